@@ -1,0 +1,42 @@
+"""Run local language models from a notebook: `%load_ext jupyter_llm`, or `import jupyter_llm as llm`."""
+
+from __future__ import annotations
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from .client.conversation import Conversation
+    from .client.lookup import devices, inspect, models
+    from .client.model import Model
+    from .client.reply import Reply
+    from .client.session import SessionManager, load, plan, ps
+    from .core.findings import Finding, LLMError
+
+# Each name is imported on first use, which keeps child processes and `%load_ext` quick.
+_HOMES = {
+    "client.conversation": ["Conversation"],
+    "client.lookup": ["devices", "inspect", "models"],
+    "client.model": ["Model"],
+    "client.reply": ["Reply"],
+    "client.session": ["SessionManager", "load", "plan", "ps"],
+    "core.findings": ["Finding", "LLMError"],
+}
+__all__ = ["Conversation", "Finding", "LLMError", "Model", "Reply", "SessionManager", "devices", "inspect", "load", "models", "plan", "ps"]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(_importlib.import_module(f".{home}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: _typing.Any) -> None:
+    from .notebook.magics import LLMMagics
+
+    shell.register_magics(LLMMagics(shell))

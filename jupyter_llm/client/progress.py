@@ -1,0 +1,44 @@
+"""Progress for callers with no front end of their own: one line on stderr, once the work proves slow."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from ..core.progress import Progress
+from ..core.view import printable
+
+_QUIET_SECONDS = 1.5
+
+
+def throttled(show: Callable[[str, float | None], None], seconds: float, delay: float = 0) -> Progress:
+    due = time.monotonic() + delay
+
+    def progress(stage: str, fraction: float | None) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + seconds
+            show(stage, fraction)
+
+    return progress
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress]:
+    width = 0
+
+    def show(stage: str, fraction: float | None) -> None:
+        nonlocal width
+        line = printable(stage if fraction is None else f"[{'#' * round(20 * fraction):.<20}] {fraction:.0%} {stage}")
+        print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+        width = max(width, len(line))
+
+    # A log file should get a line now and then, not an animation.
+    watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+    try:
+        yield throttled(show, 0.2 if watched else 10, _QUIET_SECONDS if watched else 10)
+    finally:
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""What every layer shares: findings, options, the wire format and child processes."""

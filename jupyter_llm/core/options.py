@@ -1,0 +1,190 @@
+"""Each option, declared once. Flags, keywords, `%config` and the reference are made from these."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .findings import invalid, suggest
+from .units import parse_duration, parse_size, shorten
+
+Options = dict[str, Any]
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
+DEFAULT_CTX = 8192
+DEFAULT_PARALLEL = 16
+DEFAULT_KEEP_ALIVE = 15 * 60.0
+KV_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    parse: Callable[[Any], Any]  # takes a flag's text or a Python value; its ValueError says what it wants
+    help: str
+    metavar: str = ""  # none for a switch
+    repeatable: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+def whole(low: int, high: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and re.fullmatch(r"\s*-?\d[\d_]{0,20}\s*", value):
+            value = int(value.replace("_", ""))
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+            raise ValueError(f"a whole number from {low:,} to {high:,}")
+        return int(value)
+
+    return parse
+
+
+def real(low: float, high: float) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        try:
+            number = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not low <= number <= high:
+            raise ValueError(f"a number from {low:g} to {high:g}")
+        return number
+
+    return parse
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if (choice := str(value).strip().lower()) not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return choice
+
+    return parse
+
+
+def switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("True or False")
+    return value
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return value
+
+
+def word(value: Any) -> str:
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= 200:
+        raise ValueError("a name of 1 to 200 characters")
+    return value.strip()
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [item.strip() for item in value.strip("[]() ").split(",") if item.strip()]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _gpu(value: Any) -> str | list[str] | None:
+    items = [str(item).strip() for item in _items(value)]
+    folded = [item.lower() for item in items]
+    if folded in (["cpu"], ["auto"]):
+        return "cpu" if folded == ["cpu"] else None
+    card = re.compile(r"\d{1,3}|(gpu|mig)-[\w/-]+|[0-9a-f][0-9a-f-]{3,}")
+    if not items or len(set(folded)) < len(items) or not all(map(card.fullmatch, folded)):
+        raise ValueError("cpu, or different cards by nvidia-smi index or UUID, such as 0 or 0,2")
+    return items
+
+
+def _tensor_split(value: Any) -> list[float]:
+    shares = [real(0, 1e15)(item) for item in _items(value)]
+    if not any(shares):
+        raise ValueError("one share for each device, such as 3,1")
+    return [round(share / sum(shares), 6) for share in shares]
+
+
+def _rpc(value: Any) -> list[str]:
+    entries = [str(item).strip() for item in _items(value)]
+    if not 0 < len({split_endpoint(entry)[0] for entry in entries}) == len(entries) <= 16:
+        raise ValueError("1 to 16 different servers, as host:port")
+    return entries
+
+
+def split_endpoint(entry: str) -> tuple[str, int | None]:
+    """`host:port=4GiB` as the endpoint and its budget in bytes."""
+    endpoint, _, budget = entry.partition("=")
+    match = re.fullmatch(r"([\w.-]+):(\d{1,5})", endpoint.strip().lower())
+    if not match or not 0 < int(match[2]) < 65536:
+        raise ValueError("host:port or host:port=4GiB")
+    # One server must have one name, or it could be probed while in use.
+    host = "127.0.0.1" if match[1] == "localhost" else match[1]
+    return f"{host}:{int(match[2])}", parse_size(budget) if budget else None
+
+
+def _gpu_layers(value: Any) -> int:
+    return -1 if str(value).strip().lower() == "all" else whole(-1, 100_000)(value)
+
+
+def _stop(value: Any) -> list[str]:
+    stops = list(value) if isinstance(value, list | tuple) else [value]
+    if len(stops) > 64 or not all(isinstance(stop, str) and 0 < len(stop) <= 1000 for stop in stops):
+        raise ValueError("up to 64 strings of 1 to 1,000 characters")
+    return stops
+
+
+def declare(*options: Option) -> dict[str, Option]:
+    return {option.name: option for option in options}
+
+
+LOAD = declare(
+    Option("gpu", _gpu, "`cpu`, or cards by nvidia-smi index or UUID, such as `0,2`. Default: automatic.", "CARDS"),
+    Option("ctx", whole(16, 1 << 24), "Context in tokens, shared by all answers. Default: up to 8,192.", "N"),
+    Option("parallel", whole(1, 128), "Answers generated at once. Default: 16.", "N"),
+    Option("gpu_layers", _gpu_layers, "Layers to offload, or `all`. Default: as many as fit.", "N"),
+    Option("tensor_split", _tensor_split, "Each device's share of the layers, such as `3,1`.", "SHARES"),
+    Option("cpu_moe", switch, "Keep the experts of a mixture-of-experts model in RAM."),
+    Option("kv_type", one_of(*KV_TYPES), "KV cache type, such as `q8_0`. Default: `f16`.", "TYPE"),
+    Option("strict", switch, "Fail rather than run any layer on the CPU."),
+    Option("threads", whole(1, 512), "CPU threads. Default: the physical cores that you may use.", "N"),
+    Option("mlock", switch, "Keep the weights from being paged out."),
+    Option("keep_alive", lambda v: parse_duration(str(v)), "Idle time before unloading, or `forever`. Default: `15m`.", "TIME"),
+    Option("rpc", _rpc, "llama.cpp RPC servers, as `host:port[=4GiB],...`.", "SERVERS"),
+    Option("quant", lambda v: word(v).upper(), "Quantisation to fetch or convert to, such as `Q8_0`.", "QUANT"),
+    Option("name", word, "The name to call the model by. Default: from its file.", "NAME"),
+)
+
+SAMPLING = declare(
+    Option("temperature", real(0, 100), "Randomness; 0 always takes the likeliest token. Default: 0.7.", "T"),
+    Option("top_k", whole(0, 1 << 24), "Sample among the K likeliest tokens; 0 for all. Default: 40.", "K"),
+    Option("top_p", real(0, 1), "Sample among the likeliest tokens that add up to P. Default: 0.95.", "P"),
+    Option("min_p", real(0, 1), "Drop tokens less than P times as likely as the best. Default: 0.05.", "P"),
+    Option("repeat_penalty", real(0.1, 10), "Penalty on the last 64 tokens. Default: 1, which is none.", "R"),
+    Option("seed", whole(0, (1 << 63) - 1), "Seed for sampling. Default: random.", "N"),
+    Option("max_tokens", whole(1, 1 << 30), "Longest answer. Default: until the context is full.", "N"),
+    Option("stop", _stop, "End the answer before this text. May be repeated.", "TEXT", repeatable=True),
+)
+SAMPLING_DEFAULTS: Options = {"temperature": 0.7, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repeat_penalty": 1.0}
+
+COMPLETE = SAMPLING
+CHAT = declare(Option("system", text, "The system message.", "TEXT")) | COMPLETE
+
+
+def validate(declared: Mapping[str, Option], given: Mapping[str, Any]) -> Options:
+    """The options that were named, checked and normalised. `None` counts as not named."""
+    named: Options = {}
+    for name, value in given.items():
+        if name not in declared:
+            raise invalid(f"There is no option `{name}` here.", suggest(name, declared))
+        try:
+            parsed = None if value is None else declared[name].parse(value)
+        except ValueError as wanted:
+            raise invalid(f"`{name}` cannot be {shorten(repr(value), 80)}.", f"Give {wanted}.") from None
+        if parsed is not None:
+            named[name] = parsed
+    return named

@@ -1,0 +1,106 @@
+"""The cache folder, atomic writes, locks between processes, and reading users' text files."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import hashlib
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+
+from .findings import error, invalid, writing
+from .units import format_size
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("JUPYTER_LLM_CACHE_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("jupyter-llm", False)
+
+
+def digest(value: Any, length: int = 16) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old content or the new, never a part. Only the owner may read it."""
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+            out.write(text)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_memo(name: str) -> Any:
+    """A value saved only to spare work, so any trouble with it counts as its absence."""
+    try:
+        return json.loads((cache_dir() / "memo" / f"{name}.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def write_memo(name: str, value: Any) -> None:
+    with contextlib.suppress(OSError):
+        (folder := cache_dir() / "memo").mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / f"{name}.json", json.dumps(value))
+
+
+@contextlib.contextmanager
+def locked(path: Path, timeout: float = math.inf, waiting: Callable[[str], None] | None = None) -> Iterator[None]:
+    """Hold a lock file. `waiting` is told who has it, and may raise to give up."""
+    lock, note = filelock.FileLock(path), path.with_suffix(".holder")
+    deadline = time.monotonic() + timeout
+    while True:
+        with writing(path), contextlib.suppress(filelock.Timeout):
+            lock.acquire(timeout=0.25, poll_interval=0.01)
+            break
+        holder = "another process"
+        with contextlib.suppress(OSError):
+            holder = note.read_text() or holder
+        if time.monotonic() > deadline:
+            raise error("lock-timeout", f"Waited {timeout:.0f} s for {path}, which {holder} holds.")
+        if waiting:
+            waiting(holder)
+    try:
+        with contextlib.suppress(OSError):
+            note.write_text(f"process {os.getpid()}")
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            note.unlink()
+        lock.release()
+
+
+def sniff_encoding(start: bytes) -> str:
+    """Windows tools write UTF-16, with or without a byte order mark."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    odd, even = start[1:400:2], start[0:400:2]
+    if odd.count(0) > len(odd) / 2 >= even.count(0):
+        return "utf-16-le"
+    return "utf-16-be" if even.count(0) > len(even) / 2 >= odd.count(0) else "utf-8-sig"
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A text file that a user handed us, whatever its encoding and line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as problem:
+        raise invalid(f"Cannot read {path}: {problem.strerror}.", "Check the path.") from None
+    if len(data) > limit:
+        raise invalid(f"{path} is larger than the limit of {format_size(limit)}.", "Check that it is the right file.")
+    try:
+        text = data.decode(sniff_encoding(data))
+    except UnicodeDecodeError:
+        raise invalid(f"{path} is neither UTF-8 nor UTF-16 text.", "Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,1 @@
+"""Finding, reading, checking, downloading and converting model files."""

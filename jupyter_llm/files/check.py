@@ -1,0 +1,209 @@
+"""Checks a model's files before the engine sees them, and describes the model."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core.findings import Finding, error, finding
+from ..core.units import count, format_size, shorten
+from ..core.view import Block, Callout, Code, Folded, Table, Title, Viewable
+from . import names
+from .header import MAGIC, Header, Skipped, Tensor, gguf_constants, read_header
+
+MAX_LAYERS = 1024
+_BLOCK = re.compile(r"(?:^|\.)blk\.(\d{1,6})\.")
+_ATTENTION = re.compile(r"\.attn_(q|k|qkv)\.weight$")
+_COMPANIONS = {
+    "adapter": "a LoRA adapter",
+    "mmproj": "a vision or audio projector",
+    "clip": "a vision or audio projector",
+    "imatrix": "an importance matrix",
+    "controlvector": "a control vector",
+}
+
+
+def layer_of(tensor: Tensor) -> int | None:
+    match = _BLOCK.search(tensor.name)
+    return int(match[1]) if match else None
+
+
+@dataclass(frozen=True)
+class ModelInfo(Viewable):
+    """What a model's headers say."""
+
+    parts: tuple[Path, ...]
+    size: int
+    metadata: dict[str, Any] = field(repr=False)
+    tensors: tuple[Tensor, ...] = field(repr=False)
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture", ""))
+
+    def _own(self, key: str) -> Any:
+        return self.metadata.get(f"{self.architecture}.{key}")
+
+    def _largest(self, key: str) -> int:
+        """A count, or the largest of its per-layer counts; 0 if it is absent or no count."""
+        values = value if isinstance(value := self._own(key), list) else [value]
+        return max((v for v in values if type(v) is int and v > 0), default=0)
+
+    @property
+    def layers(self) -> int:
+        return self._largest("block_count")
+
+    @property
+    def context(self) -> int:
+        """The context it was trained for; 0 if the file does not say."""
+        return self._largest("context_length")
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+
+    @property
+    def template(self) -> str | None:
+        template = self.metadata.get("tokenizer.chat_template")
+        return template if isinstance(template, str) and template.strip() else None
+
+    @property
+    def embeds(self) -> bool:
+        """Whether it is an embedding model rather than one that writes."""
+        return self._own("attention.causal") is False or self._largest("pooling_type") > 0
+
+    @property
+    def quant(self) -> str:
+        declared = self.metadata.get("general.file_type")
+        for kind in gguf_constants().LlamaFileType:
+            if kind == declared and kind.name != "GUESSED":
+                return str(kind.name).removeprefix("MOSTLY_").removeprefix("ALL_")
+        sizes = Counter[str]()
+        for tensor in self.tensors:
+            sizes[tensor.type] += tensor.size
+        return sizes.most_common(1)[0][0] if sizes else ""
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Flaws that do not stop it from loading."""
+        found = []
+        if self.metadata.get("tokenizer.ggml.model") == "gpt2" and not self.metadata.get("tokenizer.ggml.pre"):
+            found.append(finding("missing-pretokenizer", evidence="tokenizer.ggml.pre is absent"))
+        if not self.template and not self.embeds:
+            found.append(finding("chat-template-fallback", evidence="tokenizer.chat_template is absent"))
+        return found
+
+    def _blocks(self) -> Iterable[Block]:
+        yield Title(names.stem(self.parts[0].name), "embedding model" if self.embeds else "")
+        facts = {
+            "Architecture": f"{self.architecture}, {count(self.layers, 'layer')}",
+            "Size": f"{format_size(self.size)}, {self.parameters:,} parameters",
+            "Quantisation": self.quant,
+            "Context": f"{self.context:,} tokens" if self.context else "not stated",
+            "Parts": "\n".join(map(str, self.parts)),
+        }
+        yield Table([], list(facts.items()))
+        if self.template:
+            yield Folded("Chat template", Code(self.template))
+        # Every layer repeats the same tensors, so each kind is listed once.
+        kinds = Counter((_BLOCK.sub("blk.*.", t.name), t.shape, t.type, t.size) for t in self.tensors)
+        rows = [
+            (name, number, " × ".join(map(str, shape)), kind, format_size(size * number))
+            for (name, shape, kind, size), number in kinds.items()
+        ]
+        yield Folded(count(len(self.tensors), "tensor"), Table(["Tensor", "Count", "Shape", "Type", "Size"], rows))
+        shown = {k: f"({v.length:,} long)" if isinstance(v, Skipped) else str(v) for k, v in self.metadata.items()}
+        yield Folded("Metadata", Table([], [(k, shorten(" ".join(v.split()), 80)) for k, v in shown.items()]))
+        yield from map(Callout, self.findings)
+
+
+def check(path: Path) -> ModelInfo:
+    """The model that this file is, or is a part of. Raises the finding that would stop it from loading."""
+    headers = _read_parts(path)
+    tensors = tuple(tensor for header in headers for tensor in header.tensors)
+    info = ModelInfo(tuple(h.path for h in headers), sum(h.file_size for h in headers), headers[0].metadata, tensors)
+    _check_kind(info)
+    _check_counts(info)
+    _check_tensors(info)
+    return info
+
+
+def _read_parts(path: Path) -> list[Header]:
+    parts = names.parts_of(path)
+    first = _read_whole(next((part for part in parts if os.path.lexists(part)), path))
+    declared = first.metadata.get("split.count")
+    if type(declared) is not int or declared <= 1:  # perhaps merged, whatever its name says
+        return [first if first.path == path or not path.exists() else _read_whole(path)]
+    if declared != len(parts):
+        number = first.metadata.get("split.no")
+        which = f"part {number + 1}" if type(number) is int else "one part"
+        raise error(
+            "split-part-missing",
+            f"{path.name} is {which} of {declared}, and its name does not lead to the others.",
+            f"missing: the rest of NAME-00001-of-{declared:05d}.gguf to NAME-{declared:05d}-of-{declared:05d}.gguf",
+        )
+    if missing := [part.name for part in parts if not os.path.exists(part)]:
+        listed = shorten(", ".join(missing), 600)
+        raise error("split-part-missing", f"The model has {declared} parts; missing: {listed}.", f"looked in {path.parent}")
+    headers = [first, *map(_read_whole, parts[1:])]
+    for number, header in enumerate(headers):
+        if (header.metadata.get("split.no"), header.metadata.get("split.count")) != (number, declared):
+            summary = f"{header.path.name} is not part {number + 1} of {declared}, whatever its name says."
+            raise error("split-part-missing", summary, fix="Download that part again.")
+    return headers
+
+
+def _read_whole(path: Path) -> Header:
+    header = read_header(path)
+    if header.data_end > header.file_size:
+        evidence = f"{header.file_size:,} of {header.data_end:,} bytes ({header.file_size / header.data_end:.0%})"
+        raise error("truncated-file", f"{path.name} is shorter than its header says.", evidence)
+    end = max(header.data_end, header.data_start)
+    if "split.count" in header.metadata and header.file_size > end + header.alignment:
+        with path.open("rb") as file:
+            # A part without tensors may lack its padding.
+            file.seek(max(len(MAGIC), end - (0 if header.tensors else header.alignment)))
+            if MAGIC in file.read(2 * header.alignment + len(MAGIC)):
+                raise error("split-parts-concatenated", evidence=f"{path.name} has a second header near byte {end:,}")
+    return header
+
+
+def _check_kind(info: ModelInfo) -> None:
+    for key in ("general.type", "general.architecture"):
+        if kind := _COMPANIONS.get(str(info.metadata.get(key))):
+            raise error("not-a-model", f"{info.parts[0].name} is {kind}, not a model.", f"{key} = {info.metadata[key]}")
+
+
+def _check_counts(info: ModelInfo) -> None:
+    name = info.parts[0].name
+    if not info.architecture:
+        raise error("invalid-metadata", f"{name} does not name its architecture.", "general.architecture is absent")
+    needed = ["block_count", "embedding_length"]
+    if any(_ATTENTION.search(tensor.name) for tensor in info.tensors):  # recurrent models rightly have no heads
+        needed.append("attention.head_count")
+    for key in needed:
+        if not info._largest(key) or info.layers > MAX_LAYERS:
+            value = "absent" if info._own(key) is None else shorten(str(info._own(key)), 80)
+            raise error("invalid-metadata", f"{name} has no valid {key}.", f"{info.architecture}.{key}: {value}")
+
+
+def _check_tensors(info: ModelInfo) -> None:
+    name, declared = info.parts[0].name, info.metadata.get("split.tensors.count")
+    if not info.tensors:
+        raise error("missing-tensors", f"{name} has no tensors at all.")
+    present = {layer_of(tensor) for tensor in info.tensors}
+    widths = info._own("feed_forward_length")
+    # Pruned models declare empty layers, and the layers for drafting are optional.
+    empty = {layer for layer, width in enumerate(widths) if width == 0} if isinstance(widths, list) else set()
+    required = range(info.layers - info._largest("nextn_predict_layers"))
+    if present != {None} and (missing := [n for n in required if n not in present and n not in empty]):
+        blocks = shorten(", ".join(f"blk.{layer}" for layer in missing), 200)
+        raise error("missing-tensors", f"{name} declares {info.layers} blocks but lacks {len(missing)}.", f"no tensors for {blocks}")
+    if len(info.parts) > 1 and declared not in (None, len(info.tensors)):
+        raise error("missing-tensors", f"The parts of {name} hold {len(info.tensors)} tensors, not {declared}.")

@@ -1,0 +1,79 @@
+"""Converted and quantised models: made once, in a child process, and moved into the cache whole."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ...core.findings import error, writing
+from ...core.process import run_job
+from ...core.progress import Progress
+from ...core.storage import cache_dir, digest, locked
+from ...core.units import format_size
+from ...hardware.host import usable_cores
+from ...logs.judge import explain
+from .. import names
+from . import checkpoint
+
+UNQUANTISED = "F16"
+
+
+def root() -> Path:
+    # The number is the layout's version.
+    return cache_dir() / "models" / "1"
+
+
+def hub_target(repo: str, quant: str | None) -> Path:
+    return root() / repo.replace("/", "--").lower() / f"{repo.split('/')[1]}-{quant or UNQUANTISED}.gguf"
+
+
+def local_target(name: str, sources: Iterable[Path], quant: str | None) -> Path:
+    """Changing a source changes the target, so a stale conversion is never used."""
+    versions = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in sources if path.exists()]
+    return root() / digest(versions) / f"{name}-{quant or UNQUANTISED}.gguf"
+
+
+def convert(folder: Path, target: Path, quant: str | None, progress: Progress) -> Path:
+    """The checkpoint as a GGUF at `target`. The unquantised one is kept beside it for other quantisations."""
+    checkpoint.check_quant(quant)
+    checkpoint.read_config(folder, folder.name)
+    if missing := [p.name for p in (folder / "tokenizer.json", *checkpoint.weight_files(folder)) if not p.exists()]:
+        raise checkpoint.refuse(f"it lacks {', '.join(missing)}")
+    name = names.stem(target.name).rpartition("-")[0]
+    base = target.with_name(f"{name}-{UNQUANTISED}.gguf")
+    size = sum(path.stat().st_size for path in checkpoint.weight_files(folder))
+    _make(base, "convert", {"folder": str(folder), "name": name}, size, f"Converting {name} to GGUF", progress)
+    return base if target == base else quantise(base, target, str(quant), progress)
+
+
+def quantise(source: Path, target: Path, quant: str, progress: Progress) -> Path:
+    checkpoint.check_quant(quant)
+    arguments = {"source": str(source), "file_type": checkpoint.QUANTS[quant], "threads": usable_cores()}
+    _make(target, "quantise", arguments, source.stat().st_size // 2, f"Quantising to {quant}", progress)
+    return target
+
+
+def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: str, progress: Progress) -> None:
+    if target.exists():
+        return
+    with locked(target.parent / "making.lock", waiting=lambda holder: progress(f"{stage} (in {holder})", None)):
+        if target.exists():
+            return
+        scratch = target.parent / ".scratch"
+        shutil.rmtree(scratch, ignore_errors=True)  # left by a conversion that was killed
+        try:
+            if size > (free := shutil.disk_usage(target.parent).free):
+                raise error("disk-full", f"{stage} needs about {format_size(size)}; {target.parent} has {format_size(free)}.")
+            with writing(scratch):
+                scratch.mkdir()
+            draft = scratch / "draft"
+            outcome = run_job(job, {**arguments, "target": str(draft)}, tick=lambda: progress(stage, None))
+            if not outcome.ok:
+                full = shutil.disk_usage(scratch).free < 1 << 20
+                raise explain(outcome.log, "disk-full" if full else "conversion-unsupported", f"{stage} failed.")
+            with writing(target):
+                draft.replace(target)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)

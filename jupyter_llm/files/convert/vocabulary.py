@@ -1,0 +1,125 @@
+"""A checkpoint's tokenizer as GGUF metadata, and the texts on which the two must agree."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import gguf
+import tokenizers
+
+from .checkpoint import read_json, refuse
+
+# Between them these tell apart how pre-tokenizers split digits, case, apostrophes, spaces and scripts.
+PROBES = (
+    "Hello, world! It's 9:45; I'M sure they'll've DON'T we'RE. camelCaseName HTTPServer snake_case",
+    "1 22 333 4444 55555 1234567890 3.14159 1,000,000 -7e+10 x2y 2nd ½ ٣٤٥ 2024-01-31 a  1  22",
+    "a  b   c\t\td \n\ne\r\n\r\nf \n g\n\n\n    indented\n\t\ttabbed   ",
+    "def f(x):\n    return {'a': [x**2, x//3]}  # note\n</div>\n/* c */ a/b\n//\n${y} ...!!! ???\n\n",
+    "naïve café Größe mañana żółć Привет, мир! Ελληνικά עברית العربية हिन्दी ไทย",
+    "日本語のテキスト、中文文本。한국어 ＡＢＣ１２３ 🙂 👩‍👩‍👧 🚀🚀 → ± € “quoted” — dash",
+    "https://example.com/a/b?c=d&e=f#g user@example.com C:\\dir\\file.txt (a)[b]{c}",
+)
+# The engine's names for byte-level splitting rules, each after a pattern that suggests trying it first.
+_PRE_TOKENIZERS = {
+    "smollm": '"Digits"',
+    "tekken": r"\\p{Lu}",
+    "llama-bpe": r"\\p{N}{1,3}",
+    "qwen2": r"|\\p{N}|",
+    "gpt-2": '"ByteLevel"',
+    "gpt-4o": r"\\p{Lu}",
+    "deepseek-llm": "一-龥",
+    "deepseek-coder": "一-龥",
+    "deepseek-v3": "一-龥",
+    "falcon": '"Punctuation"',
+}
+
+
+class Vocabulary:
+    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
+        self._folder, self._config = folder, config
+        self._spec = read_json(folder / "tokenizer.json")
+        self._settings = read_json(folder / "tokenizer_config.json")
+        self._model = self._spec["model"]
+        if self._model.get("type", "BPE") != "BPE":
+            raise refuse(f"its tokenizer is of the kind {self._model['type']}")
+        self._added = {token["content"]: token for token in self._spec.get("added_tokens", [])}
+        self._ids: dict[str, int] = {**self._model["vocab"], **{t: a["id"] for t, a in self._added.items()}}
+        self._merges = [m.split(" ") if isinstance(m, str) else m for m in self._model.get("merges", [])]
+        if max(self._ids.values()) >= config["vocab_size"]:
+            raise refuse("its tokenizer has more tokens than its weights")
+
+    def _encode(self, text: str, *, special: bool) -> list[int]:
+        if not hasattr(self, "_original"):
+            loaded = tokenizers.Tokenizer.from_str(json.dumps({**self._spec, "padding": None, "truncation": None}))
+            self._original = loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.0 added the step
+        return list(self._original.encode(text, add_special_tokens=special).ids)
+
+    def expected(self) -> dict[str, list[int]]:
+        """What the original tokenizer makes of each probe, and of its added tokens."""
+        added = {text: [token["id"]] for text, token in list(self._added.items())[:300] if text.strip()}
+        return {text: self._encode(text, special=False) for text in PROBES} | added
+
+    def pre_tokenizers(self) -> list[str]:
+        """The candidates, likeliest first."""
+        if self._model.get("byte_fallback"):
+            return ["default"]
+        rules = json.dumps(self._spec.get("pre_tokenizer"), ensure_ascii=False)
+        return sorted(_PRE_TOKENIZERS, key=lambda name: _PRE_TOKENIZERS[name] not in rules)
+
+    def write(self, writer: gguf.GGUFWriter, pre_tokenizer: str) -> None:
+        by_id = {number: text for text, number in self._ids.items()}
+        tokens = [by_id.get(number, f"[PAD{number}]") for number in range(self._config["vocab_size"])]
+        writer.add_tokenizer_pre(pre_tokenizer)
+        writer.add_token_list(tokens)
+        writer.add_token_types([self._type(text) for text in tokens])
+        if self._model.get("byte_fallback"):
+            # The engine's SentencePiece joins the best-scoring pair first, which is the earliest merge.
+            ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(self._merges)))}
+            writer.add_tokenizer_model("llama")
+            writer.add_token_scores([-float(ranks.get(text, 1e9)) for text in tokens])
+            plain = by_id[self._encode("a", special=False)[0]]
+            writer.add_add_space_prefix(plain.startswith("▁"))
+        else:
+            writer.add_tokenizer_model("gpt2")
+            writer.add_token_merges([" ".join(pair) for pair in self._merges])
+        self._write_special_tokens(writer)
+        if template := self._template():
+            writer.add_chat_template(template)
+
+    def _type(self, text: str) -> gguf.TokenType:
+        if text not in self._ids:
+            return gguf.TokenType.UNUSED
+        if text in self._added:
+            control = self._added[text].get("special") or re.fullmatch(r"<[|｜].*[|｜]>", text)
+            return gguf.TokenType.CONTROL if control else gguf.TokenType.USER_DEFINED
+        byte = self._model.get("byte_fallback") and re.fullmatch(r"<0x[0-9A-F]{2}>", text)
+        return gguf.TokenType.BYTE if byte else gguf.TokenType.NORMAL
+
+    def _special(self, role: str) -> int | None:
+        token = self._settings.get(f"{role}_token")
+        number = self._ids.get(token["content"] if isinstance(token, dict) else token or "")
+        declared = self._config.get(f"{role}_token_id")
+        return number if number is not None else declared[0] if isinstance(declared, list) else declared
+
+    def _write_special_tokens(self, writer: gguf.GGUFWriter) -> None:
+        setters = {"bos": writer.add_bos_token_id, "eos": writer.add_eos_token_id, "unk": writer.add_unk_token_id}
+        for role, setter in setters.items():
+            if (number := self._special(role)) is not None:
+                setter(number)
+        endings = read_json(self._folder / "generation_config.json").get("eos_token_id")
+        others = [n for n in (endings if isinstance(endings, list) else [endings]) if n not in (None, self._special("eos"))]
+        for setter, number in zip((writer.add_eot_token_id, writer.add_eom_token_id), reversed(others), strict=False):
+            setter(number)
+        starts_with_bos = self._encode("a", special=True)[0] == self._special("bos")
+        writer.add_add_bos_token(bool(self._settings.get("add_bos_token", starts_with_bos)))
+
+    def _template(self) -> str | None:
+        if (separate := self._folder / "chat_template.jinja").exists():
+            return separate.read_text(encoding="utf-8-sig")
+        template = self._settings.get("chat_template")
+        if isinstance(template, list):
+            return next((entry["template"] for entry in template if entry["name"] == "default"), None)
+        return template if isinstance(template, str) else None

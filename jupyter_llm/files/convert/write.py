@@ -1,0 +1,65 @@
+"""Writes a checkpoint as an F16 GGUF, one tensor in memory at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from ...core.findings import writing
+from . import llama
+from .checkpoint import read_config, refuse
+from .vocabulary import Vocabulary
+from .weights import read_weights
+
+# The engine's token ids for some texts, given a GGUF.
+Tokenize = Callable[[Path, Iterable[str]], list[list[int]]]
+
+
+def convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
+    try:
+        with writing(target):
+            _convert(folder, name, target, tokenize)
+    except (KeyError, TypeError, ValueError, IndexError) as problem:
+        raise refuse("its settings are incomplete or unusual", f"{type(problem).__name__}: {problem}") from None
+
+
+def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
+    config, weights = read_config(folder, name), read_weights(folder)
+    vocabulary = Vocabulary(folder, config)
+
+    def begin(pre_tokenizer: str) -> tuple[gguf.GGUFWriter, dict[str, llama.Pending]]:
+        writer = gguf.GGUFWriter(target, config["model_type"])
+        writer.add_name(name)
+        writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+        vocabulary.write(writer, pre_tokenizer)
+        return writer, llama.describe(writer, config, weights)
+
+    expected, disagreement = vocabulary.expected(), ""
+    for candidate in vocabulary.pre_tokenizers():
+        _write(begin(candidate)[0], {})  # the vocabulary alone is enough to try it
+        actual = dict(zip(expected, tokenize(target, expected), strict=True))
+        wrong = next((text for text in expected if actual[text] != expected[text]), None)
+        if wrong is None:
+            return _write(*begin(candidate))
+        disagreement = disagreement or f"{wrong!r}\noriginal: {expected[wrong]}\nengine: {actual[wrong]}"
+    raise refuse("the engine would split text differently from its tokenizer", disagreement)
+
+
+def _write(writer: gguf.GGUFWriter, tensors: dict[str, llama.Pending]) -> None:
+    dtypes = {name: np.dtype(np.float16 if len(shape) > 1 else np.float32) for name, (shape, _) in tensors.items()}
+    for name, (shape, _) in tensors.items():
+        writer.add_tensor_info(name, shape, dtypes[name], math.prod(shape) * dtypes[name].itemsize)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    for name, (_, read) in tensors.items():
+        with np.errstate(over="ignore"):
+            values = read().astype(dtypes[name])
+        if not np.isfinite(values).all():
+            raise refuse(f"its tensor {name} has values that F16 cannot hold")
+        writer.write_tensor_data(values)
+    writer.close()

@@ -1,0 +1,1 @@
+"""What the machine has: GPUs as the driver sees them, memory and cores."""

@@ -1,0 +1,75 @@
+"""Cores and memory, within this process's affinity mask and cgroup limits."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_ROOT = Path("/")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except (OSError, ValueError):
+        return ""
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's cgroup folders for a controller (v1 or v2), with their ancestors: any may set a limit."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (own, *own.parents))
+
+
+def _cpu_quota(root: Path) -> float:
+    quotas = [math.inf]
+    for folder in _cgroups("cpu", root):
+        limit = _read(folder / "cpu.max") or f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        quota, _, period = limit.partition(" ")
+        if quota.isdigit() and period.isdigit():
+            quotas.append(int(quota) / int(period))
+    return min(quotas)
+
+
+def usable_cores(root: Path = _ROOT, allowed: set[int] | None = None) -> int:
+    """Physical cores, since a second thread on a core only slows the engine."""
+    if allowed is None and not hasattr(os, "sched_getaffinity"):
+        return psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    cpus = os.sched_getaffinity(0) if allowed is None else allowed
+    cores = {_read(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in cpus}
+    return max(1, int(min(len(cores), _cpu_quota(root))))
+
+
+@dataclass(frozen=True)
+class Ram:
+    total: int
+    free: int
+    limited: bool  # by a cgroup
+
+
+def ram(root: Path = _ROOT) -> Ram:
+    machine = psutil.virtual_memory()
+    total, free = machine.total, machine.available
+    for folder in _cgroups("memory", root):
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        used = _read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes")
+        if limit.isdigit() and used.isdigit():
+            counters = dict(line.split()[:2] for line in _read(folder / "memory.stat").splitlines())
+            # Cached files count as used, but are given up on demand.
+            cached = sum(int(counters.get(f"total_{n}", counters.get(n, 0))) for n in ("active_file", "inactive_file"))
+            total, free = min(total, int(limit)), min(free, max(0, int(limit) - int(used) + cached))
+    return Ram(total, free, total < machine.total)
+
+
+def cpu_flags(root: Path = _ROOT) -> set[str]:
+    """The x86 feature flags; empty where they are unknown."""
+    lines = (line for line in _read(root / "proc/cpuinfo").splitlines() if line.startswith("flags"))
+    return set(next(lines, "").partition(":")[2].split())

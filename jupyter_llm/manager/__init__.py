@@ -1,0 +1,1 @@
+"""Finding, planning, starting and retiring workers."""

@@ -1,0 +1,126 @@
+"""The workers in the runtime folder: listing them, and starting one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from ..core.findings import error, writing
+from ..core.placement import CPU
+from ..core.process import describe_exit, python_command, spawn
+from ..core.runtime import Record, WorkerFiles, runtime_dir, scope
+from ..core.storage import locked
+from ..logs.judge import explain
+from .footprint import environment
+
+LOCK_SECONDS = 30.0
+_START_SECONDS = 25.0
+# Only a parent learns how a child ended. The newest are kept for the errors that report it.
+_exit_statuses: dict[int, int] = {}
+
+
+@dataclass(frozen=True)
+class Worker:
+    files: WorkerFiles
+    record: Record = field(compare=False)
+
+    @property
+    def endpoints(self) -> set[str]:
+        return {device["endpoint"] for device in self.record.layout.devices if device["endpoint"]}
+
+    def frees(self, device: str) -> int:
+        """What its exit would add to a device's free memory. A mapped file counts as free already."""
+        mapped = device == CPU and not self.record.layout.devices
+        return max(0, self.record.planned.get(device, 0) - mapped * sum(size for _, size, _ in self.record.files))
+
+    def wait_for_exit(self, seconds: float) -> bool:
+        return wait_for_exit(self.files, self.record.pid, seconds)
+
+    def exit_status(self) -> int | None:
+        deadline = time.monotonic() + 1
+        with contextlib.suppress(psutil.Error):
+            while psutil.Process(self.record.pid).ppid() == os.getpid() and time.monotonic() < deadline:
+                time.sleep(0.01)
+        time.sleep(0.01)  # for the reaper to note it
+        return _exit_statuses.get(self.record.pid)
+
+
+def wait_for_exit(files: WorkerFiles, pid: int, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        try:
+            process = psutil.Process(pid)
+            # A zombie has let go of its memory; one of ours is about to be reaped.
+            if process.status() == psutil.STATUS_ZOMBIE and process.ppid() != os.getpid() and not files.alive():
+                return True
+        except psutil.Error:
+            return True
+        time.sleep(0.01)
+    return False
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.folder: Path = runtime_dir()
+
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        return locked(self.folder / "registry.lock", LOCK_SECONDS)
+
+    def _registered(self) -> list[WorkerFiles]:
+        ids = {path.name.partition(".")[0] for path in self.folder.glob(f"{scope()}-*")}
+        return [WorkerFiles(self.folder, worker_id) for worker_id in sorted(ids)]
+
+    def live(self) -> list[WorkerFiles]:
+        """Of any protocol version. One that is still being launched is not yet among them."""
+        return [files for files in self._registered() if files.envelope().get("pid") and files.alive()]
+
+    def workers(self) -> list[Worker]:
+        return [Worker(files, record) for files in self.live() if (record := files.read())]
+
+    def sweep(self) -> None:
+        """Remove what killed workers left. The lock must be held, or a starting worker would look dead."""
+        for files in self._registered():
+            if not files.alive():
+                files.remove()
+
+    def tidy(self) -> None:
+        if len(self.live()) < len(self._registered()):
+            with self.lock():
+                self.sweep()
+
+    def launch(self, record: Record) -> Worker:
+        """Start a worker and wait until it listens. The lock must be held."""
+        files = WorkerFiles(self.folder, f"{scope()}-{int(time.time()):x}{os.urandom(3).hex()}")
+        with writing(self.folder):
+            files.write(record)
+            log = os.open(files.path("log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            command = python_command("jupyter_llm.worker.main", str(self.folder), files.id)
+            child = spawn(command, environment(record.layout), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        finally:
+            os.close(log)
+        threading.Thread(target=_reap, args=(child,), daemon=True).start()
+        deadline = time.monotonic() + _START_SECONDS
+        while not ((started := files.read()) and started.pid):
+            if child.returncode or time.monotonic() > deadline:
+                child.kill()
+                tail = files.log_tail()
+                files.remove()
+                if not child.returncode:
+                    raise error("worker-unresponsive", f"The worker did not start in {_START_SECONDS:.0f} s.", tail, "Load again.")
+                raise explain(f"{tail}\n{describe_exit(child.returncode)}", "worker-crashed")
+            time.sleep(0.005)
+        return Worker(files, started)
+
+
+def _reap(child: subprocess.Popen[bytes]) -> None:
+    _exit_statuses[child.pid] = child.wait()
+    for pid in list(_exit_statuses)[:-64]:
+        _exit_statuses.pop(pid, None)

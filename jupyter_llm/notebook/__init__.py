@@ -1,0 +1,1 @@
+"""The IPython front end: magics, cell output and widgets."""

@@ -1,0 +1,121 @@
+"""The worker's one engine loop: choose a batch, run it, apply the results."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import time
+from collections import deque
+from typing import cast
+
+from ..core.findings import as_finding, finding
+from .engine import Engine, PoolError, max_outputs
+from .scheduler import Scheduler, Step
+from .task import Task
+
+STEP_SECONDS = 0.25
+# Each message wakes threads here and in the client, and on a small machine those stall the engine's.
+FLUSH_SECONDS = 0.08
+_RATE_SECONDS = 3.0
+
+
+class Loop:
+    def __init__(self, engine: Engine, ctx: int, parallel: int) -> None:
+        self._engine = engine
+        self.scheduler = Scheduler(ctx, parallel, engine.batch_size, max_outputs(parallel), engine.rewinds, engine.window)
+        self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._tasks: list[Task] = []
+        self._budget = 16
+        self._flushed_at = 0.0
+        self._recent: deque[tuple[float, int]] = deque(maxlen=64)
+        self._stopped = False
+        self.busy_since: float | None = None
+        self.generated = 0
+
+    def submit(self, task: Task) -> None:
+        self._inbox.put(task)
+
+    def stop(self) -> None:
+        self._inbox.put(None)
+
+    def tokens_per_second(self) -> float:
+        now = time.monotonic()
+        then, before = next((mark for mark in list(self._recent) if now - mark[0] < _RATE_SECONDS), (now, 0))
+        return (self.generated - before) / (now - then) if now - then > 0.1 else 0.0
+
+    def run(self) -> None:
+        while not self._stopped:
+            self._collect()
+            self.step()
+
+    def _collect(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while task := self._inbox.get(block=not self._tasks):
+                self._tasks.append(task)
+                self.scheduler.add(task)
+            self._stopped = True
+
+    def step(self) -> None:
+        for task in self._tasks:
+            if task.ticket.cancelled and not task.done:
+                task.cancel()
+        self._retire()
+        if not self._tasks:
+            return
+        step = self.scheduler.plan(self._budget)
+        self.busy_since = started = time.monotonic()
+        try:
+            rows = self._engine.run(step)
+        except PoolError:
+            return self._recover(step)
+        finally:
+            self.busy_since = None
+        now = time.monotonic()
+        self._pace(sum(len(chunk.tokens) for chunk in step.chunks), now - started)
+        if self._engine.window:
+            for slot in self.scheduler.slots:
+                slot.earliest = self._engine.earliest(slot.id)
+        for chunk, wanted in zip(step.chunks, rows, strict=True):
+            if wanted:
+                task = cast(Task, chunk.job)
+                before = task.generated
+                try:
+                    task.advance(chunk, wanted, self.scheduler)
+                except Exception as problem:  # one request's trouble is not the others'
+                    task.done = True
+                    task.ticket.fail(as_finding(problem))
+                self.generated += task.generated - before
+        self._retire()
+        if now - self._flushed_at >= FLUSH_SECONDS:
+            self._flushed_at = now
+            self._recent.append((now, self.generated))
+            for task in self._tasks:
+                task.flush()
+        return None
+
+    def _retire(self) -> None:
+        if finished := [task for task in self._tasks if task.done]:
+            self._tasks = [task for task in self._tasks if not task.done]
+            for task in finished:
+                self.scheduler.remove(task)
+
+    def _pace(self, tokens: int, seconds: float) -> None:
+        """Size the next step from this one, if it was large enough to tell."""
+        if tokens >= self._budget // 2:
+            fitting = int(tokens * STEP_SECONDS / max(seconds, 1e-4))
+            self._budget = max(8, min(fitting, 4 * self._budget, self._engine.batch_size))
+
+    def _recover(self, step: Step) -> None:
+        """A sliding window's own cache can fill before the pool does. Start over, with fewer at once."""
+        scheduler = self.scheduler
+        if scheduler.rewinds != self._engine.rewinds:
+            scheduler.rewinds = self._engine.rewinds
+        elif any(slot.tokens and not slot.job for slot in scheduler.slots):
+            pass  # without the idle caches it may fit
+        elif len(scheduler.running) > 1:
+            scheduler.parallel = len(scheduler.running) - 1
+        else:
+            task = cast(Task, step.chunks[0].job)
+            task.done = True
+            task.ticket.fail(finding("context-overflow", "The engine found no room in its cache for this request."))
+        scheduler.forget()

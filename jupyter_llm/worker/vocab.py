@@ -1,0 +1,87 @@
+"""Text to tokens and back, keeping control-token text inside messages as text."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+from typing import Any
+
+import llama_cpp as lib
+
+# A Unicode non-character. Put inside a control token's text, it hides that from `encode_prompt`.
+_SHIELD, _LITERAL = "\ufdd0", "\ufdd1"
+_SHIELDED = re.compile(f"{_SHIELD}({_LITERAL})?")
+_SPECIAL = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN
+
+
+class Vocab:
+    def __init__(self, model: Any) -> None:
+        self.handle: Any = lib.llama_model_get_vocab(model)
+        self.size = lib.llama_vocab_n_tokens(self.handle)
+        self.bos, self.eos = lib.llama_vocab_bos(self.handle), lib.llama_vocab_eos(self.handle)
+        self.adds_bos = lib.llama_vocab_get_add_bos(self.handle)
+        self.piece = functools.cache(self._piece)
+        attributes = {n: bits for n in range(self.size) if (bits := lib.llama_vocab_get_attr(self.handle, n)) & _SPECIAL}
+        self.control = frozenset(attributes)
+        # The engine makes every token that ends an answer a control token, except perhaps the declared ones.
+        candidates = {*attributes, self.eos, lib.llama_vocab_eot(self.handle)}
+        self.endings = frozenset(n for n in candidates if n >= 0 and lib.llama_vocab_is_eog(self.handle, n))
+        self._by_text = {text: (n, bits) for n, bits in attributes.items() if len(text := self.text(n)) > 1}
+        alternatives = "|".join(map(re.escape, sorted(self._by_text, key=len, reverse=True))) or "(?!)"
+        self._controls, self._control_starts = re.compile(f"({alternatives})"), re.compile(f"(?={alternatives})(.)", re.DOTALL)
+        count = ctypes.c_int32()
+        suppressed = lib.llama_vocab_get_suppress_tokens(self.handle, ctypes.byref(count))
+        self.suppressed = [suppressed[n] for n in range(count.value)]
+
+    def _piece(self, token: int) -> bytes:
+        buffer = ctypes.create_string_buffer(64)
+        while (length := lib.llama_token_to_piece(self.handle, token, buffer, len(buffer), 0, True)) < 0:
+            buffer = ctypes.create_string_buffer(-length)
+        return buffer.raw[:length]
+
+    def text(self, token: int) -> str:
+        return self.piece(token).decode(errors="replace") if token >= 0 else ""
+
+    def encode(self, text: str, *, controls: bool = False, framed: bool = False) -> list[int]:
+        """`controls` reads control-token text as tokens; `framed` adds the model's own start and end tokens."""
+        data = text.encode(errors="replace")
+        out = (lib.llama_token * (len(data) + 8))()
+        while (count := lib.llama_tokenize(self.handle, data, len(data), out, len(out), framed, controls)) < 0:
+            out = (lib.llama_token * -count)()
+        return out[:count]
+
+    def shield(self, value: Any) -> Any:
+        """Any JSON value, with its strings made safe to pass through a chat template."""
+        if isinstance(value, str):
+            escaped = value.replace(_SHIELD, _SHIELD + _LITERAL)
+            return self._control_starts.sub(rf"\1{_SHIELD}", escaped) if self._controls.search(value) else escaped
+        if isinstance(value, dict):
+            return {self.shield(key): self.shield(item) for key, item in value.items()}
+        return [self.shield(item) for item in value] if isinstance(value, list) else value
+
+    def encode_prompt(self, rendered: str) -> list[int]:
+        """The tokens of a template's output, with exactly one BOS if the model wants one."""
+        if _SHIELD not in rendered:
+            return self.with_bos(self.encode(rendered, controls=True))
+        parts = self._controls.split(rendered)  # text, control, text, ...
+        tokens: list[int] = []
+        for index, part in enumerate(parts):
+            if index % 2:
+                tokens.append(self._by_text[part][0])
+                continue
+            if index and self._by_text[parts[index - 1]][1] & lib.LLAMA_TOKEN_ATTR_RSTRIP:
+                part = part.lstrip()
+            if index + 1 < len(parts) and self._by_text[parts[index + 1]][1] & lib.LLAMA_TOKEN_ATTR_LSTRIP:
+                part = part.rstrip()
+            tokens += self.encode(_SHIELDED.sub(lambda match: _SHIELD if match[1] else "", part))
+        return self.with_bos(tokens)
+
+    def with_bos(self, tokens: list[int]) -> list[int]:
+        start = 0
+        while start < len(tokens) and tokens[start] == self.bos:
+            start += 1
+        return [self.bos, *tokens[start:]] if start or self.adds_bos else tokens
+
+    def has_control(self, text: str) -> bool:
+        return text in self._by_text
