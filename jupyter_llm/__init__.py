@@ -7,7 +7,7 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from .client.conversation import Conversation
-    from .client.lookup import devices, inspect, models
+    from .client.lookup import devices, doctor, inspect, models
     from .client.model import Model
     from .client.reply import Reply
     from .client.session import SessionManager, load, plan, ps
@@ -16,13 +16,27 @@ if _typing.TYPE_CHECKING:
 # Each name is imported on first use, which keeps child processes and `%load_ext` quick.
 _HOMES = {
     "client.conversation": ["Conversation"],
-    "client.lookup": ["devices", "inspect", "models"],
+    "client.lookup": ["devices", "doctor", "inspect", "models"],
     "client.model": ["Model"],
     "client.reply": ["Reply"],
     "client.session": ["SessionManager", "load", "plan", "ps"],
     "core.findings": ["Finding", "LLMError"],
 }
-__all__ = ["Conversation", "Finding", "LLMError", "Model", "Reply", "SessionManager", "devices", "inspect", "load", "models", "plan", "ps"]
+__all__ = [
+    "Conversation",
+    "Finding",
+    "LLMError",
+    "Model",
+    "Reply",
+    "SessionManager",
+    "devices",
+    "doctor",
+    "inspect",
+    "load",
+    "models",
+    "plan",
+    "ps",
+]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ..core.findings import invalid
 from ..core.protocol import Message
 from ..core.view import Block, Note, Table, Viewable
 from .messages import as_text
@@ -34,12 +35,14 @@ class Conversation(Viewable):
     def chat(self, text: str, **options: Any) -> Reply:
         """Like `Model.chat`. A turn that fails is not remembered; a cancelled one is, as far as it got."""
         assert self._model
-        reply = self._ask(self._model, self._settled(), text, options)
+        if "system" in options:
+            raise invalid("A conversation has one system message.", "Set `conversation.system`.")
+        reply = self._ask(self._model, text, options)
         self._turns.append(Turn(text, reply))
         return reply
 
-    def _ask(self, model: Model, before: list[Turn], text: str, options: dict[str, Any]) -> Reply:
-        messages = [*self._messages(before), {"role": "user", "content": as_text(text)}]
+    def _ask(self, model: Model, text: str, options: dict[str, Any]) -> Reply:
+        messages = [*self.messages, {"role": "user", "content": as_text(text)}]
         return model._chat(messages, options, trim=self._skipped)
 
     def _settled(self) -> list[Turn]:
@@ -53,16 +56,16 @@ class Conversation(Viewable):
                 self._turns[-1].answer, self._skipped = reply.text, reply._result.get("skipped_turns", 0)
         return self._turns
 
-    def _messages(self, turns: list[Turn]) -> list[Message]:
-        messages = [] if self.system is None else [{"role": "system", "content": self.system}]
-        for turn in turns:
-            messages += [{"role": "user", "content": turn.question}, {"role": "assistant", "content": str(turn.answer)}]
-        return messages
-
     @property
     def messages(self) -> list[Message]:
         """A copy of the history, as dictionaries of `role` and `content`. It waits for a running answer."""
-        return self._messages(self._settled())
+        messages = [] if self.system is None else [{"role": "system", "content": self.system}]
+        for turn in self._settled():
+            messages += [
+                {"role": "user", "content": turn.question},
+                {"role": "assistant", "content": str(turn.answer)},
+            ]
+        return messages
 
     def undo(self) -> None:
         """Forget the last question and its answer."""

@@ -64,13 +64,32 @@ class Link:
             summary = f"The model was reloaded because {new.worker.record.reload_reason}."
             notices = [finding("reload-on-option-change", summary, severity="info")]
         else:
-            why = "it was unloaded" if self.unloaded else old.farewell or ("its worker died" if old.failure else "its worker was stopped")
+            why = (
+                "it was unloaded"
+                if self.unloaded
+                else old.farewell or ("its worker died" if old.failure else "its worker was stopped")
+            )
             notices = [finding("worker-restarted", f"The model was loaded again, as {why}.")]
         was, now = before.placement, self.lease.placement
         if now.gpu_layers < was.gpu_layers or now.ctx < was.ctx:
-            summary = f"The model is now on {now.where} with a context of {now.ctx:,}; it was on {was.where} with {was.ctx:,}."
-            notices.append(finding("placement-differs", summary, fix="Load it again with the `--gpu` and `--ctx` that you need."))
-        return notices + [found for found in self.lease.findings if found not in before.findings and found.id != notices[0].id]
+            summary = (
+                f"The model is now on {now.where} with a context of {now.ctx:,}; it was on {was.where} with "
+                f"{was.ctx:,}."
+            )
+            notices.append(
+                finding(
+                    "placement-differs",
+                    summary,
+                    fix="Load it again with the `--gpu` and `--ctx` that you need.",
+                )
+            )
+        return notices + [
+            found for found in self.lease.findings if found not in before.findings and found.id != notices[0].id
+        ]
+
+    @property
+    def gone(self) -> bool:
+        return not self.lease.connection.worker.files.alive()
 
     def unload(self) -> None:
         connection, self.unloaded = self.lease.connection, True
@@ -107,7 +126,9 @@ class _Call:
             if self._cancelled:
                 return self._handler({"event": "done", "finish_reason": "cancelled"})
             if self._resends > _RESENDS:
-                raise LLMError(failed.failure or finding("worker-unresponsive", "The model's workers keep being stopped."))
+                raise LLMError(
+                    failed.failure or finding("worker-unresponsive", "The model's workers keep being stopped.")
+                )
             self._handler({"event": "reloading"})
             connection, notices = self._link.renew(failed)
             self._handler({"event": "notice", "findings": [asdict(notice) for notice in notices]})

@@ -1,14 +1,19 @@
-"""Questions about the machine and its model files, which need no worker."""
+"""Questions about the machine and its model files, which start no worker."""
 
 from __future__ import annotations
 
 import os
 
+from ..core.findings import Finding, LLMError
+from ..diagnosis import report
+from ..diagnosis.report import Report
 from ..files import catalog
 from ..files.check import ModelInfo, check
 from ..files.resolve import resolve
 from ..manager.inventory import Devices, inventory
+from .model import Model
 from .progress import progress_bar
+from .session import DEFAULT, SourceName
 
 
 def models() -> catalog.FoundModels:
@@ -21,7 +26,26 @@ def devices() -> Devices:
     return inventory()
 
 
-def inspect(source: str | os.PathLike[str]) -> ModelInfo:
+def inspect(source: SourceName) -> ModelInfo:
     """A model's architecture, size, quantisation, context, template, parts and tensors."""
     with progress_bar() as progress:
         return check(resolve(source, progress=progress).path)
+
+
+def doctor(model: Model | SourceName | None = None, log: str | os.PathLike[str] | None = None) -> Report:
+    """Check the machine, and a model's file and fit. Given a log (its text or a `Path`), judge only that."""
+    if log is not None:
+        return report.of_log(log)
+    if isinstance(model, Model):
+        return report.of_machine(lambda: [*check(model.path).findings, *model.findings])
+    return report.of_machine(None if model is None else lambda: _check_model(model))
+
+
+def _check_model(source: SourceName) -> list[Finding]:
+    with progress_bar() as progress:
+        found = resolve(source, progress=progress)
+    known = [*found.findings, *check(found.path).findings]
+    try:
+        return [*known, *DEFAULT.plan(source).findings]
+    except LLMError as problem:
+        return [*known, problem.finding]

@@ -40,14 +40,19 @@ def as_messages(prompt: object) -> list[Message]:
 
 def _message(number: int, message: Any) -> Message:
     if not isinstance(message, Mapping) or not isinstance(message.get("content"), str):
-        raise invalid(f"Message {number} has no text as its `content`.", 'Write it as {"role": "user", "content": "..."}.')
+        raise invalid(
+            f"Message {number} has no text as its `content`.",
+            'Write it as {"role": "user", "content": "..."}.',
+        )
     role = str(message.get("role")).strip().lower()
     if role not in _ROLES:
         raise invalid(f"Message {number} has the role {shorten(role, 40)}.", suggest(role, _ROLES))
     return {"role": role, "content": message["content"]}
 
 
-def opened(messages: list[Message], system: str | None, default_system: str | None, examples: Iterable[Message]) -> list[Message]:
+def opened(
+    messages: list[Message], system: str | None, default_system: str | None, examples: Iterable[Message]
+) -> list[Message]:
     """With the system message that applies, and a Modelfile's example turns, in front."""
     own = messages[0]["content"] if messages[0]["role"] == "system" else None
     chosen = next((text for text in (system, own, default_system) if text is not None), None)

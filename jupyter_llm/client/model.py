@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from ..core import options as declared
-from ..core.findings import Finding
+from ..core.findings import Finding, invalid
 from ..core.options import Options
 from ..core.placement import Placement
 from ..core.protocol import Message
 from ..core.view import Block, Callout, Title, Viewable
 from .conversation import Conversation
+from .frames import Rows
 from .link import Link
+from .mapping import MapRun
 from .messages import as_messages, as_text, opened
+from .progress import log_warnings, progress_bar
 from .reply import Reply
+from .tools import Toolbox
+from .typed import AnswerType, answer_type
 
 
 class Model(Viewable):
@@ -54,6 +59,19 @@ class Model(Viewable):
         named = declared.validate(declared.COMPLETE, options)
         return self._generate({"text": as_text(text)}, named)
 
+    def map(self, prompts: Any, frame: Any = None, /, **options: Any) -> Any:
+        """Answer a list of prompts, or a template with `{{column}}` fields for each row of a DataFrame.
+
+        Returns a list, or a Series (a DataFrame with an object schema) in the input's order. It is greedy unless
+        given a `temperature`. A row that fails or lacks input has a missing result. After an interrupt, the
+        same call continues.
+        """
+        run = self._map(Rows(prompts, frame), options)
+        with progress_bar() as progress:
+            run.run(progress)
+        log_warnings(run.findings)
+        return run.result()
+
     def conversation(self, system: str | None = None) -> Conversation:
         """A new chat with memory."""
         return Conversation(self, system)
@@ -63,13 +81,56 @@ class Model(Viewable):
         self._link.unload()
 
     def _chat(self, prompt: object, options: Options, **request: Any) -> Reply:
-        named, source = declared.validate(declared.CHAT, options), self._link.source
-        messages = opened(as_messages(prompt), named.pop("system", None), source.chat_options.get("system"), source.messages)
-        return self._generate({"messages": messages, **request}, named)
+        named = declared.validate(declared.CHAT, options)
+        return self._generate(
+            {"messages": self._opened(as_messages(prompt), named.pop("system", None)), **request}, named
+        )
+
+    def _opened(self, messages: list[Message], system: str | None) -> list[Message]:
+        source = self._link.source
+        return opened(messages, system, source.chat_options.get("system"), source.messages)
 
     def _generate(self, request: Message, named: Options) -> Reply:
-        defaults = {name: value for name, value in self._link.source.chat_options.items() if name != "system"}
-        return Reply(self._link.submit, {"op": "generate", **request, "options": defaults | named})
+        options, typed = self._for_worker(named)
+        toolbox = Toolbox(options["tools"]) if "tools" in options else None
+        if toolbox:
+            options["tools"] = toolbox.descriptions
+        elif "tool_choice" in options:
+            raise invalid("`tool_choice` needs `tools`.", "Pass some, or leave it out.")
+        return Reply(self._link.submit, {"op": "generate", **request, "options": options}, typed, toolbox)
+
+    def _for_worker(self, named: Options) -> tuple[Options, AnswerType | None]:
+        options = {name: value for name, value in self._link.source.chat_options.items() if name != "system"}
+        if not (typed := answer_type(named)):
+            return options | named, None
+        if typed.kind == "choices":  # a label should be the likeliest one, unless the caller wants a sample
+            options["temperature"] = 0.0
+        return options | named | {typed.kind: typed.constraint}, typed
+
+    def _map(self, rows: Rows, options: Options) -> MapRun:
+        named: Options = {"temperature": 0.0} | declared.validate(declared.MAP, options)
+        checkpoint, system = named.pop("checkpoint", None), named.pop("system", None)
+        sent, typed = self._for_worker(named)
+
+        def request_for(prompt: str) -> Message:
+            messages = self._opened([{"role": "user", "content": prompt}], system)
+            return {"op": "generate", "bulk": True, "messages": messages, "options": sent}
+
+        record = self._link.lease.connection.worker.record
+        version = [record.files, record.layout.kv_type]
+        window = max(32, 3 * record.layout.parallel)
+        return MapRun(
+            rows,
+            request_for,
+            typed,
+            submit=self._link.submit,
+            window=window,
+            model_version=version,
+            checkpoint=checkpoint,
+        )
+
+    def _where(self) -> str:
+        return self.placement.where
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.placement.where}>"

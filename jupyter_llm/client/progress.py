@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from ..core.findings import Finding
 from ..core.progress import Progress
-from ..core.view import printable
+from ..core.view import Meter, printable
 
 _QUIET_SECONDS = 1.5
 
@@ -31,7 +33,7 @@ def progress_bar() -> Iterator[Progress]:
 
     def show(stage: str, fraction: float | None) -> None:
         nonlocal width
-        line = printable(stage if fraction is None else f"[{'#' * round(20 * fraction):.<20}] {fraction:.0%} {stage}")
+        line = printable(Meter(stage, fraction).text())
         print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
         width = max(width, len(line))
 
@@ -42,3 +44,9 @@ def progress_bar() -> Iterator[Progress]:
     finally:
         if width:
             print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
+
+
+def log_warnings(findings: Iterable[Finding]) -> None:
+    for found in findings:
+        if found.severity != "info":
+            logging.getLogger("jupyter_llm").warning("%s", printable(str(found)))

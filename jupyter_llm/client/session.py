@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import sys
 import weakref
@@ -21,10 +20,9 @@ from ..manager import status
 from ..manager.acquire import Acquisition
 from .link import Link
 from .model import Model
-from .progress import progress_bar
+from .progress import log_warnings, progress_bar
 
 SourceName = str | os.PathLike[str]
-_log = logging.getLogger("jupyter_llm")
 
 
 class SessionManager:
@@ -39,9 +37,7 @@ class SessionManager:
         """Load a model, or share the worker that already has it. Warnings are logged, and kept in `findings`."""
         with progress_bar() as progress:
             model = self._load(source, options, progress)
-        for found in model.findings:
-            if found.severity != "info":
-                _log.warning("%s", found)
+        log_warnings(model.findings)
         return model
 
     def plan(self, source: SourceName, **options: Any) -> Plan:
@@ -56,9 +52,15 @@ class SessionManager:
     def _prepare(self, source: SourceName, options: Options, progress: Progress) -> tuple[Source, Options, Message]:
         named = declared.validate(declared.LOAD, options)
         found = resolve(source, named.pop("quant", None), progress)
-        notebook = os.environ.get("JPY_SESSION_NAME") or (sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python")
+        notebook = os.environ.get("JPY_SESSION_NAME") or (
+            sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python"
+        )
         label = f"{Path(notebook).name} (pid {os.getpid()})"
-        holder = {"client": f"{self._id}-{os.getpid()}", "label": label, "name": named.pop("name", found.name)}
+        holder = {
+            "client": f"{self._id}-{os.getpid()}",
+            "label": label,
+            "name": named.pop("name", found.name),
+        }
         return found, found.load_options | named, holder
 
     def _plan(self, source: SourceName, options: Options, progress: Progress = silent) -> Plan:
@@ -85,13 +87,20 @@ class SessionManager:
         if name is None:
             raise error("no-model-loaded")
         fix = suggest(name, held, f"Load it first: `%llm_load {name}`.")
-        raise error("no-model-loaded", f"No model called {name} is loaded in this kernel.", f"loaded: {', '.join(held) or 'none'}", fix)
+        raise error(
+            "no-model-loaded",
+            f"No model called {name} is loaded in this kernel.",
+            f"loaded: {', '.join(held) or 'none'}",
+            fix,
+        )
 
-    def _unload(self, name: str) -> None:
-        """Let go of every model of that name that was loaded here."""
+    def _unload(self, name: str) -> bool:
+        """Let go of every model of that name that was loaded here. Returns whether that freed its memory."""
+        models = [model for model in self._all if model.name == name]
         self._latest.pop(name, None)
-        for model in [model for model in self._all if model.name == name]:
+        for model in models:
             model.unload()
+        return all(model._link.gone for model in models)
 
 
 DEFAULT = SessionManager()

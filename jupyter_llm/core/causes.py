@@ -86,6 +86,11 @@ CAUSES: dict[str, Cause] = {
         "Reinstall the engine (`jupyter llm setup`; for Ollama, its installer), and check that its "
         "library folder holds the GPU backend and is readable.",
     ),
+    "setup-failed": Cause(
+        "error",
+        "The installer failed, and the engine was left as it was.",
+        "See its output. `--prebuilt` needs no compiler; `--source` needs no wheel.",
+    ),
     "rpc-unavailable": Cause(
         "error",
         "This engine build has no RPC backend.",
@@ -106,18 +111,15 @@ CAUSES: dict[str, Cause] = {
         "The runtime folder cannot be kept private.",
         "Set `JUPYTER_LLM_RUNTIME_DIR` to a folder of your own on a local disk.",
     ),
-    "disk-full": Cause(
-        "error", "The disk is full.", "Free some space, or move `JUPYTER_LLM_CACHE_DIR` and `HF_HOME`."
-    ),
+    "disk-full": Cause("error", "The disk is full.", "Free some space, or move `JUPYTER_LLM_CACHE_DIR` and `HF_HOME`."),
     "cannot-write": Cause(
         "error",
         "A file could not be written.",
         "Choose a writable place. `JUPYTER_LLM_CACHE_DIR` and `HF_HOME` move the caches.",
     ),
+    "unknown-variable": Cause("warning", "An environment variable looks like ours, but is not.", "Correct its name."),
     # Finding the model
-    "model-path-unopenable": Cause(
-        "error", "The model file cannot be opened.", "Check the path and its permissions."
-    ),
+    "model-path-unopenable": Cause("error", "The model file cannot be opened.", "Check the path and its permissions."),
     "model-ambiguous": Cause("error", "The name fits several models.", "Name one of them."),
     "hub-not-found": Cause(
         "error",
@@ -154,12 +156,8 @@ CAUSES: dict[str, Cause] = {
         "Parts of a split model are missing.",
         "Put all the parts in one folder, under their original names.",
     ),
-    "truncated-file": Cause(
-        "error", "The file is shorter than its header says.", "Delete it and download it again."
-    ),
-    "not-a-model": Cause(
-        "error", "The file is a companion to a model, not a model.", "Load the base model's GGUF."
-    ),
+    "truncated-file": Cause("error", "The file is shorter than its header says.", "Delete it and download it again."),
+    "not-a-model": Cause("error", "The file is a companion to a model, not a model.", "Load the base model's GGUF."),
     "invalid-metadata": Cause(
         "error", "The file's metadata cannot describe a model.", "Download or convert the model again."
     ),
@@ -201,9 +199,7 @@ CAUSES: dict[str, Cause] = {
         "Raise the client's (or its proxy's) timeout, or load the model beforehand.",
     ),
     "load-failed": Cause("error", "The engine could not load the model.", "Run `%llm_doctor MODEL`."),
-    "lock-timeout": Cause(
-        "error", "Another process holds a lock for too long.", "Resume or end that process."
-    ),
+    "lock-timeout": Cause("error", "Another process holds a lock for too long.", "Resume or end that process."),
     "gpu-layers-not-requested": Cause(
         "warning",
         "A GPU was found, but no layers were asked of it.",
@@ -296,6 +292,22 @@ CAUSES: dict[str, Cause] = {
         "Start afresh with `--new`, or load with a larger `--ctx`.",
     ),
     "max-tokens-reached": Cause("info", "The answer was cut at `max_tokens`.", "Raise `--max-tokens`."),
+    "constraint-unsupported": Cause(
+        "error",
+        "The schema or pattern cannot be enforced.",
+        "Remove the feature named in the evidence, and check it afterwards.",
+    ),
+    "constraint-failed": Cause(
+        "error", "The answer could not be kept within its constraint.", "Simplify the schema or pattern."
+    ),
+    "answer-incomplete": Cause(
+        "error",
+        "The answer was cut short, so it has no value.",
+        "Raise `max_tokens` or `ctx`, or bound the schema's strings, numbers and lists.",
+    ),
+    "tool-limit-reached": Cause(
+        "warning", "The model used up its tool calls, and had to answer without more.", "Ask for less at once."
+    ),
     # Logs
     "log-unexplained": Cause(
         "warning",

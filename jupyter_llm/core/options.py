@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import math
 import numbers
+import os
 import re
+import typing
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .findings import invalid, suggest
@@ -18,6 +23,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 DEFAULT_CTX = 8192
 DEFAULT_PARALLEL = 16
 DEFAULT_KEEP_ALIVE = 15 * 60.0
+MAX_CONSTRAINT = 200_000
 KV_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 
@@ -28,6 +34,7 @@ class Option:
     help: str
     metavar: str = ""  # none for a switch
     repeatable: bool = False
+    negatable: bool = False  # it also has a --no- flag
 
     @property
     def flag(self) -> str:
@@ -87,7 +94,7 @@ def word(value: Any) -> str:
 
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
-        return [item.strip() for item in value.strip("[]() ").split(",") if item.strip()]
+        return [item.strip() for item in re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", value).split(",") if item.strip()]
     return list(value) if isinstance(value, Iterable) else [value]
 
 
@@ -138,12 +145,63 @@ def _stop(value: Any) -> list[str]:
     return stops
 
 
+def _schema(value: Any) -> Any:
+    """A JSON Schema, as a private copy; or a type, which the client describes."""
+    if isinstance(value, type) or typing.get_origin(value):
+        return value
+    try:
+        source = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
+        schema = json.loads(source) if len(source) <= MAX_CONSTRAINT else None
+    except (TypeError, ValueError, RecursionError):
+        schema = None
+    if not isinstance(schema, dict):
+        raise ValueError(f"a JSON Schema of up to {MAX_CONSTRAINT:,} characters, a pydantic model or a dataclass")
+    return schema
+
+
+def _choices(value: Any) -> list[Any]:
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with contextlib.suppress(ValueError):
+            value = json.loads(value)
+    choices = sorted(value, key=str) if isinstance(value, set | frozenset) else _items(value)
+    if not 0 < len(choices) <= 1000:
+        raise ValueError("1 to 1,000 labels")
+    return [choice.item() if type(choice).__module__ == "numpy" else choice for choice in choices]
+
+
+def _regex(value: Any) -> str:
+    if isinstance(value, re.Pattern):
+        flags = "".join(letter for letter, flag in (("i", re.I), ("s", re.S), ("x", re.X)) if value.flags & flag)
+        value = f"(?{flags}){value.pattern}" if flags else value.pattern
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_CONSTRAINT:
+        raise ValueError(f"a regular expression of up to {MAX_CONSTRAINT:,} characters")
+    return value
+
+
+def _tools(value: Any) -> list[Any] | None:
+    tools = _items(value)
+    if len(tools) > 128 or not all(map(callable, tools)):
+        raise ValueError("up to 128 Python functions")
+    return tools or None
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("a file's path")
+    return Path(value).expanduser()
+
+
 def declare(*options: Option) -> dict[str, Option]:
     return {option.name: option for option in options}
 
 
 LOAD = declare(
-    Option("gpu", _gpu, "`cpu`, or cards by nvidia-smi index or UUID, such as `0,2`. Default: automatic.", "CARDS"),
+    Option(
+        "gpu",
+        _gpu,
+        "`cpu`, or cards by nvidia-smi index or UUID, such as `0,2`. Default: automatic.",
+        "CARDS",
+    ),
     Option("ctx", whole(16, 1 << 24), "Context in tokens, shared by all answers. Default: up to 8,192.", "N"),
     Option("parallel", whole(1, 128), "Answers generated at once. Default: 16.", "N"),
     Option("gpu_layers", _gpu_layers, "Layers to offload, or `all`. Default: as many as fit.", "N"),
@@ -153,7 +211,12 @@ LOAD = declare(
     Option("strict", switch, "Fail rather than run any layer on the CPU."),
     Option("threads", whole(1, 512), "CPU threads. Default: the physical cores that you may use.", "N"),
     Option("mlock", switch, "Keep the weights from being paged out."),
-    Option("keep_alive", lambda v: parse_duration(str(v)), "Idle time before unloading, or `forever`. Default: `15m`.", "TIME"),
+    Option(
+        "keep_alive",
+        lambda v: parse_duration(str(v)),
+        "Idle time before unloading, or `forever`. Default: `15m`.",
+        "TIME",
+    ),
     Option("rpc", _rpc, "llama.cpp RPC servers, as `host:port[=4GiB],...`.", "SERVERS"),
     Option("quant", lambda v: word(v).upper(), "Quantisation to fetch or convert to, such as `Q8_0`.", "QUANT"),
     Option("name", word, "The name to call the model by. Default: from its file.", "NAME"),
@@ -169,10 +232,36 @@ SAMPLING = declare(
     Option("max_tokens", whole(1, 1 << 30), "Longest answer. Default: until the context is full.", "N"),
     Option("stop", _stop, "End the answer before this text. May be repeated.", "TEXT", repeatable=True),
 )
-SAMPLING_DEFAULTS: Options = {"temperature": 0.7, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repeat_penalty": 1.0}
+SAMPLING_DEFAULTS: Options = {
+    "temperature": 0.7,
+    "top_k": 40,
+    "top_p": 0.95,
+    "min_p": 0.05,
+    "repeat_penalty": 1.0,
+}
 
-COMPLETE = SAMPLING
-CHAT = declare(Option("system", text, "The system message.", "TEXT")) | COMPLETE
+COMPLETE = SAMPLING | declare(
+    Option("schema", _schema, "Answer in JSON that fits a JSON Schema, pydantic model or dataclass.", "SCHEMA"),
+    Option("choices", _choices, "Answer with one of these labels, such as `yes,no`.", "LABELS"),
+    Option("regex", _regex, "Answer with text that matches this regular expression.", "PATTERN"),
+    Option("exact", switch, "With a seed, the same answer whatever else is running or cached. It runs alone."),
+)
+ROW = (
+    declare(
+        Option("system", text, "The system message.", "TEXT"),
+        Option(
+            "think", switch, "Whether a reasoning model thinks first. Default: as its template does.", negatable=True
+        ),
+    )
+    | COMPLETE
+)
+MAP = ROW | declare(Option("checkpoint", _path, "A file that keeps finished rows, to continue from.", "FILE"))
+CHAT = ROW | declare(
+    Option("tools", _tools, "Python functions that the model may call, such as `f,g`.", "FUNCTIONS"),
+    Option(
+        "tool_choice", one_of("auto", "required"), "`required` makes it call a tool first. Default: `auto`.", "MODE"
+    ),
+)
 
 
 def validate(declared: Mapping[str, Option], given: Mapping[str, Any]) -> Options:

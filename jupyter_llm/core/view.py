@@ -135,6 +135,23 @@ class Bar(Block):
 
 
 @dataclass
+class Meter(Block):
+    """Progress. Without a fraction, it only names the stage."""
+
+    stage: str
+    fraction: float | None
+
+    def text(self) -> str:
+        done = self.fraction
+        return self.stage if done is None else f"[{'#' * round(20 * done):.<20}] {done:.0%} {self.stage}"
+
+    def html(self) -> str:
+        value = "" if self.fraction is None else f' value="{self.fraction:.3f}"'
+        bar = f'<progress{value} style="width:12em;margin-right:.8em;vertical-align:middle"></progress>'
+        return f'<div role="status" style="margin:4px 0">{bar}{escape(self.stage)}</div>'
+
+
+@dataclass
 class Folded(Block):
     label: str
     content: Block

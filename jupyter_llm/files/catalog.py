@@ -54,7 +54,13 @@ class FoundModels(Listing[FoundModel]):
             yield Note("No models found. `%llm_load` fetches a small one; `JUPYTER_LLM_MODELS` adds folders.")
             return
         rows = [
-            (m.name, format_size(m.size), m.quant, f"broken: {m.finding.id}" if m.finding else m.architecture, m.origin)
+            (
+                m.name,
+                format_size(m.size),
+                m.quant,
+                f"broken: {m.finding.id}" if m.finding else m.architecture,
+                m.origin,
+            )
             for m in self
         ]
         yield Table(["Model", "Size", "Quantisation", "Architecture", "Found in"], rows)
@@ -63,7 +69,7 @@ class FoundModels(Listing[FoundModel]):
 
 def _walk(root: Path, depth: int) -> Iterator[Path]:
     """The files under a folder, shallowest first, passing over what cannot be read."""
-    queue, seen = [(root, 0)], set()
+    queue, seen = [(root, 0)], set[str]()
     for folder, level in queue:
         try:
             if (real := os.path.realpath(folder)) in seen or len(seen) >= _MAX_FOLDERS:

@@ -150,7 +150,11 @@ def _read_parts(path: Path) -> list[Header]:
         )
     if missing := [part.name for part in parts if not os.path.exists(part)]:
         listed = shorten(", ".join(missing), 600)
-        raise error("split-part-missing", f"The model has {declared} parts; missing: {listed}.", f"looked in {path.parent}")
+        raise error(
+            "split-part-missing",
+            f"The model has {declared} parts; missing: {listed}.",
+            f"looked in {path.parent}",
+        )
     headers = [first, *map(_read_whole, parts[1:])]
     for number, header in enumerate(headers):
         if (header.metadata.get("split.no"), header.metadata.get("split.count")) != (number, declared):
@@ -177,7 +181,11 @@ def _read_whole(path: Path) -> Header:
 def _check_kind(info: ModelInfo) -> None:
     for key in ("general.type", "general.architecture"):
         if kind := _COMPANIONS.get(str(info.metadata.get(key))):
-            raise error("not-a-model", f"{info.parts[0].name} is {kind}, not a model.", f"{key} = {info.metadata[key]}")
+            raise error(
+                "not-a-model",
+                f"{info.parts[0].name} is {kind}, not a model.",
+                f"{key} = {info.metadata[key]}",
+            )
 
 
 def _check_counts(info: ModelInfo) -> None:
@@ -204,6 +212,10 @@ def _check_tensors(info: ModelInfo) -> None:
     required = range(info.layers - info._largest("nextn_predict_layers"))
     if present != {None} and (missing := [n for n in required if n not in present and n not in empty]):
         blocks = shorten(", ".join(f"blk.{layer}" for layer in missing), 200)
-        raise error("missing-tensors", f"{name} declares {info.layers} blocks but lacks {len(missing)}.", f"no tensors for {blocks}")
+        raise error(
+            "missing-tensors",
+            f"{name} declares {info.layers} blocks but lacks {len(missing)}.",
+            f"no tensors for {blocks}",
+        )
     if len(info.parts) > 1 and declared not in (None, len(info.tensors)):
         raise error("missing-tensors", f"The parts of {name} hold {len(info.tensors)} tensors, not {declared}.")

@@ -83,7 +83,11 @@ class _Scanner:
         self.position = 0
 
     def refuse(self, what: str) -> LLMError:
-        return error("invalid-metadata", f"The header of {self._path.name} is corrupt.", f"byte {self.position:,}: {what}")
+        return error(
+            "invalid-metadata",
+            f"The header of {self._path.name} is corrupt.",
+            f"byte {self.position:,}: {what}",
+        )
 
     def _advance(self, size: int) -> None:
         if self.position + size > MAX_HEADER:
@@ -244,9 +248,21 @@ def _foreign(path: Path, start: bytes) -> LLMError:
         return error("lfs-pointer", f"{path.name} is a Git LFS pointer, not the model.", start.decode(errors="replace"))
     kinds = [
         (not start, "empty", "Download it again."),
-        (text.startswith(b"<"), "an HTML page", "Download the file itself: use `/resolve/` in its address, not `/blob/`."),
-        (start[8:10] == b'{"', "a safetensors file", "Load the folder that also holds its config.json, or a GGUF."),
-        (start[:4] in (b"lmgg", b"fmgg", b"tjgg", b"algg"), "in the old GGML format", "Download a GGUF of the model."),
+        (
+            text.startswith(b"<"),
+            "an HTML page",
+            "Download the file itself: use `/resolve/` in its address, not `/blob/`.",
+        ),
+        (
+            start[8:10] == b'{"',
+            "a safetensors file",
+            "Load the folder that also holds its config.json, or a GGUF.",
+        ),
+        (
+            start[:4] in (b"lmgg", b"fmgg", b"tjgg", b"algg"),
+            "in the old GGML format",
+            "Download a GGUF of the model.",
+        ),
         (start.startswith((b"PK\x03\x04", b"\x80\x02")), "a zip archive or PyTorch checkpoint", ""),
         (text.startswith(b"{"), "JSON, perhaps a server's error message", ""),
         (not any(start), "filled with zeros, as an unfinished download is", "Download it again."),

@@ -94,7 +94,11 @@ def _download_model(repo: str, selector: str | None, progress: Progress) -> Path
     if models := names.models_among(listed):
         parts = names.part_names(names.choose(models, selector, repo, "hub-not-found"))
         if missing := [part for part in parts if part not in listed]:
-            raise error("split-part-missing", f"{repo} lacks {', '.join(missing)}.", fix="Choose another quantisation.")
+            raise error(
+                "split-part-missing",
+                f"{repo} lacks {', '.join(missing)}.",
+                fix="Choose another quantisation.",
+            )
         return [_download(repo, part, progress) for part in parts][0]  # noqa: RUF015
     if "config.json" not in listed or not {checkpoint.WEIGHTS, checkpoint.INDEX} & set(listed):
         raise error("conversion-unsupported", f"{repo} holds neither GGUF nor safetensors weights.")
@@ -160,7 +164,11 @@ def _append(url: str, partial: Path, report: Callable[[int], None]) -> None:
     from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
     have = partial.stat().st_size
-    headers = {**build_hf_headers(), "Accept-Encoding": "identity", **({"Range": f"bytes={have}-"} if have else {})}
+    headers = {
+        **build_hf_headers(),
+        "Accept-Encoding": "identity",
+        **({"Range": f"bytes={have}-"} if have else {}),
+    }
     timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
     with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout) as response:
         hf_raise_for_status(response)

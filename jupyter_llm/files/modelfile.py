@@ -14,9 +14,26 @@ from ..core.storage import read_text, sniff_encoding
 from ..core.units import MIB
 from .source import Source
 
-_INSTRUCTIONS = ("FROM", "SYSTEM", "PARAMETER", "MESSAGE", "TEMPLATE", "ADAPTER", "LICENSE", "REQUIRES", "RENDERER", "PARSER")
+_INSTRUCTIONS = (
+    "FROM",
+    "SYSTEM",
+    "PARAMETER",
+    "MESSAGE",
+    "TEMPLATE",
+    "ADAPTER",
+    "LICENSE",
+    "REQUIRES",
+    "RENDERER",
+    "PARSER",
+)
 _ROLES = ("system", "user", "assistant")
-_OUR_NAMES = {"num_ctx": "ctx", "num_gpu": "gpu_layers", "num_thread": "threads", "use_mlock": "mlock", "num_predict": "max_tokens"}
+_OUR_NAMES = {
+    "num_ctx": "ctx",
+    "num_gpu": "gpu_layers",
+    "num_thread": "threads",
+    "use_mlock": "mlock",
+    "num_predict": "max_tokens",
+}
 _BLANK = re.compile(r"[ \t\u00a0]*(#[^\n]*)?(\n|\Z)")
 _WORD = re.compile(r"[ \t\u00a0]*(\S*)[ \t\u00a0]*")
 _VALUE = re.compile(r'"""(.*?)"""[ \t]*(?=\n|\Z)|"(?!"")(.*?)"[ \t]*(?=\n|\Z)|(?!""")([^\n]*)', re.DOTALL)
@@ -50,12 +67,19 @@ def parse(text: str) -> Iterator[tuple[str, str, str]]:
         if instruction not in _INSTRUCTIONS or not value or (instruction == "MESSAGE" and key.lower() not in _ROLES):
             line = text.count("\n", 0, start) + 1
             if instruction not in _INSTRUCTIONS:
-                raise invalid(f"Line {line} of the Modelfile starts with {instruction[:40]}.", suggest(instruction, _INSTRUCTIONS))
+                raise invalid(
+                    f"Line {line} of the Modelfile starts with {instruction[:40]}.",
+                    suggest(instruction, _INSTRUCTIONS),
+                )
             if not value:
                 raise invalid(f'Line {line} of the Modelfile opens """ and never closes it.', 'Close it with """.')
             raise invalid(f"Line {line} of the Modelfile has the role {key[:40]}.", suggest(key, _ROLES))
         position = value.end()
-        yield instruction, key.lower(), value[3].strip() if value[3] is not None else value[1] or value[2] or ""
+        yield (
+            instruction,
+            key.lower(),
+            value[3].strip() if value[3] is not None else value[1] or value[2] or "",
+        )
 
 
 def _word(text: str, position: int) -> tuple[str, int]:
@@ -80,7 +104,10 @@ def translate(key: str, value: Any) -> options.Options | None:
     if key not in _OUR_NAMES and (key not in options.SAMPLING or key == "max_tokens"):
         return None
     spelt = str(value).strip().lower()
-    if (name in ("max_tokens", "seed", "gpu_layers") and spelt in ("-1", "-2")) or (name, spelt) == ("threads", "0"):
+    if (name in ("max_tokens", "seed", "gpu_layers") and spelt in ("-1", "-2")) or (name, spelt) == (
+        "threads",
+        "0",
+    ):
         return {}
     if name == "mlock":
         value = {"true": True, "1": True, "false": False, "0": False}.get(spelt, value)
@@ -106,7 +133,9 @@ def apply(source: Source, instructions: Iterable[tuple[str, str, Any]]) -> Sourc
     if ignored:
         summary = f"Ignored in the Modelfile: {', '.join(dict.fromkeys(ignored))}."
         fix = "The GGUF's own chat template and weights are used; merge an adapter into the GGUF to apply it."
-        source.findings.append(finding("modelfile-ignored", summary, fix=fix if {"TEMPLATE", "ADAPTER"} & set(ignored) else ""))
+        source.findings.append(
+            finding("modelfile-ignored", summary, fix=fix if {"TEMPLATE", "ADAPTER"} & set(ignored) else "")
+        )
     return source
 
 

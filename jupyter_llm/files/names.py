@@ -9,7 +9,10 @@ from pathlib import Path, PurePosixPath
 from ..core.findings import error, suggest
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
-_QUANT = re.compile(r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?))(?![a-z0-9])", re.IGNORECASE)
+_QUANT = re.compile(
+    r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?))(?![a-z0-9])",
+    re.IGNORECASE,
+)
 
 
 def is_gguf_name(name: str) -> bool:
@@ -76,4 +79,9 @@ def choose(models: list[str], selector: str | None, place: str, missing: str) ->
     if not found:
         raise error(missing, f"{place} has no {selector} model.", listing, suggest(selector or "", choices))
     example = "Q4_K_M" if "Q4_K_M" in choices else choices[0]
-    raise error("model-ambiguous", f"{place} has {len(found)} models.", listing, f"Choose one, such as `--quant {example}`.")
+    raise error(
+        "model-ambiguous",
+        f"{place} has {len(found)} models.",
+        listing,
+        f"Choose one, such as `--quant {example}`.",
+    )

@@ -31,7 +31,10 @@ def name_of(manifest: Path) -> str:
 def _layers(manifest: Path) -> Iterator[tuple[str, Path]]:
     for layer in json.loads(read_text(manifest, MIB))["layers"] or []:
         if re.fullmatch(r"sha256[:-][0-9a-zA-Z]+", layer["digest"]):
-            yield layer["mediaType"].rpartition(".")[2], manifest.parents[4] / "blobs" / layer["digest"].replace(":", "-")
+            yield (
+                layer["mediaType"].rpartition(".")[2],
+                manifest.parents[4] / "blobs" / layer["digest"].replace(":", "-"),
+            )
 
 
 def _instructions(kind: str, blob: Path) -> Iterator[tuple[str, str, Any]]:
@@ -54,7 +57,9 @@ def _guarded(manifest: Path) -> list[tuple[str, Path]]:
     try:
         return list(_layers(manifest))
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise error("invalid-metadata", f"Ollama's manifest {manifest} is corrupt.", fix="Pull the model again.") from None
+        raise error(
+            "invalid-metadata", f"Ollama's manifest {manifest} is corrupt.", fix="Pull the model again."
+        ) from None
 
 
 def read(manifest: Path, name: str) -> Source:

@@ -20,7 +20,9 @@ def resolve(source: str | os.PathLike[str], quant: str | None = None, progress: 
     if not isinstance(text, str) or not text.strip() or "\0" in text or len(text) > 4096:
         raise invalid(f"{shorten(repr(source), 80)} does not name a model.", "Give a path, a name or owner/repo.")
     try:
-        return _resolve(text if os.path.lexists(text) else text.strip(), quant and names.canonical_quant(quant), progress)
+        return _resolve(
+            text if os.path.lexists(text) else text.strip(), quant and names.canonical_quant(quant), progress
+        )
     except OSError as problem:
         raise error("model-path-unopenable", f"Cannot open {problem.filename or text}: {problem.strerror}.") from None
 
@@ -40,7 +42,11 @@ def _resolve(text: str, quant: str | None, progress: Progress) -> Source:
         if converted.exists():
             return Source.of(converted)
     if entry := catalog.find(text):
-        return _requantised(ollama.read(entry.manifest, entry.name) if entry.manifest else Source.of(entry.path), quant, progress)
+        return _requantised(
+            ollama.read(entry.manifest, entry.name) if entry.manifest else Source.of(entry.path),
+            quant,
+            progress,
+        )
     if not reference:
         raise _not_found(text, path)
     fetched = hub.fetch(repo, selector or quant, progress)
@@ -62,7 +68,7 @@ def _base_of(path: Path, base: str, quant: str | None, progress: Progress) -> So
         return _requantised(Source.of(Path(os.path.abspath(beside))), quant, progress)
     if os.path.isdir(beside):
         return _from_folder(beside, quant, progress, follow_modelfile=False)
-    if os.path.exists(base) or names.is_gguf_name(base) and not hub.parse(base):
+    if os.path.exists(base) or (names.is_gguf_name(base) and not hub.parse(base)):
         raise _not_found(base, beside)
     return _resolve(base, quant, progress)
 
@@ -83,7 +89,11 @@ def _from_folder(folder: Path, quant: str | None, progress: Progress, follow_mod
 
 
 def _from_checkpoint(folder: Path, quant: str | None, progress: Progress) -> Source:
-    files = [folder / "config.json", *(folder / name for name in checkpoint.SMALL_FILES), *checkpoint.weight_files(folder)]
+    files = [
+        folder / "config.json",
+        *(folder / name for name in checkpoint.SMALL_FILES),
+        *checkpoint.weight_files(folder),
+    ]
     target = cache.local_target(folder.name, files, quant)
     return Source.of(target if target.exists() else cache.convert(folder, target, quant, progress))
 
@@ -103,6 +113,13 @@ def _requantised(source: Source, quant: str | None, progress: Progress) -> Sourc
 def _not_found(text: str, path: Path) -> LLMError:
     known = [entry.name for entry in catalog.entries()]
     if os.path.isdir(path.parent):
-        known += [os.path.join(os.path.dirname(text), name) for name in os.listdir(path.parent) if names.is_gguf_name(name)]
+        known += [
+            os.path.join(os.path.dirname(text), name) for name in os.listdir(path.parent) if names.is_gguf_name(name)
+        ]
     otherwise = "Give a path, a name from `%llm_models`, or a hub repository as `hf.co/owner/repo:QUANT`."
-    return error("model-path-unopenable", f"There is no file or model called {text}.", f"looked for {path}", suggest(text, known, otherwise))
+    return error(
+        "model-path-unopenable",
+        f"There is no file or model called {text}.",
+        f"looked for {path}",
+        suggest(text, known, otherwise),
+    )

@@ -32,7 +32,9 @@ def _cgroups(controller: str, root: Path) -> Iterator[Path]:
 def _cpu_quota(root: Path) -> float:
     quotas = [math.inf]
     for folder in _cgroups("cpu", root):
-        limit = _read(folder / "cpu.max") or f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        limit = (
+            _read(folder / "cpu.max") or f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        )
         quota, _, period = limit.partition(" ")
         if quota.isdigit() and period.isdigit():
             quotas.append(int(quota) / int(period))

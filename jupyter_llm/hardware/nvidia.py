@@ -37,6 +37,7 @@ class Card:
     utilization: int | None = None
     processes: tuple[GpuProcess, ...] = ()
     instances: tuple[Card, ...] = ()
+    capability: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ def read_driver() -> Driver:
         return Driver(findings=[finding(_CAUSES.get(code or 0, "gpu-not-visible"), evidence=evidence)])
     try:
         cuda = _ask(lambda: nvml.nvmlSystemGetCudaDriverVersion())
-        driver = Driver(_ask(lambda: nvml.nvmlSystemGetDriverVersion()) or "", cuda and (cuda // 1000, cuda % 1000 // 10))
+        driver = Driver(
+            _ask(lambda: nvml.nvmlSystemGetDriverVersion()) or "", cuda and (cuda // 1000, cuda % 1000 // 10)
+        )
         for index in range(_ask(lambda: nvml.nvmlDeviceGetCount()) or 0):
             try:
                 driver.cards.append(_read_card(nvml, nvml.nvmlDeviceGetHandleByIndex(index), index))
@@ -96,6 +99,7 @@ def _read_card(nvml: Any, handle: Any, index: int, *, instance: bool = False) ->
         free=memory and memory.free,
         utilization=_ask(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu),
         processes=tuple({p.pid: GpuProcess(p.pid, _owner(p.pid), p.usedGpuMemory) for p in running}.values()),
+        capability=_ask(lambda: tuple(nvml.nvmlDeviceGetCudaComputeCapability(handle))),
         instances=() if instance else _read_instances(nvml, handle, index),
     )
 
@@ -106,7 +110,9 @@ def _read_instances(nvml: Any, handle: Any, index: int) -> tuple[Card, ...]:
     instances = []
     for slot in range(_ask(lambda: nvml.nvmlDeviceGetMaxMigDeviceCount(handle)) or 0):
         with contextlib.suppress(Exception):  # an empty slot
-            instances.append(_read_card(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot), index, instance=True))
+            instances.append(
+                _read_card(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot), index, instance=True)
+            )
     return tuple(instances)
 
 

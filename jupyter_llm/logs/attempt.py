@@ -10,9 +10,16 @@ from ..core.causes import Severity
 from .facts import Fact
 
 _GPU_BACKEND = re.compile(r"CUDA|ROCm|HIP|Metal|MTL|Vulkan|SYCL|BLAS = 1", re.IGNORECASE)
-_FLAG = re.compile(r"--([a-z][a-z-]*?)(?=\s|--|\d|/|$)\s*((?:(?!--).)*)")
+# A flag may have been wrapped at one of its hyphens, and a path may hold two hyphens.
+_FLAG = re.compile(r"(?<!\S)-\s?-\s?([a-z]+(?:-\s?[a-z]+)*)\s*((?:(?!\s-\s?-).)*)")
 _FIELD = re.compile(r"\b([A-Z][A-Za-z]+):(\S*)")
-_REQUEST_FLAGS = {"KvSize": "ctx-size", "BatchSize": "batch-size", "NumThreads": "threads", "Parallel": "parallel", "KvCacheType": "kv-cache-type"}
+_REQUEST_FLAGS = {
+    "KvSize": "ctx-size",
+    "BatchSize": "batch-size",
+    "NumThreads": "threads",
+    "Parallel": "parallel",
+    "KvCacheType": "kv-cache-type",
+}
 _OUTCOMES = ("offloaded", "weights", "started", "failure")
 
 
@@ -47,7 +54,7 @@ class Attempt:
         elif kind == "layer":
             kind = "host-layer" if fact.on_host else "gpu-layer"
         elif kind == "runner":
-            self.flags = {name: value.strip() for name, value in _FLAG.findall(fact["command"])}
+            self.flags = {"".join(name.split()): value.strip() for name, value in _FLAG.findall(fact["command"])}
         elif kind == "load-request":
             self._add_request(dict(_FIELD.findall(fact["request"])))
         elif kind in ("started", "retrying"):
@@ -103,13 +110,24 @@ class Attempt:
         if self.used_gpu or "allocation-failed" in self.seen or "gpu-layer" in self.seen:
             return None
         asked, failed, backends = self._asked_for_gpu(), get("backend-failed"), get("backends")
-        cpu_only_list = backends if backends and "CPU" in backends["list"] and not _GPU_BACKEND.search(backends["list"]) else None
+        cpu_only_list = (
+            backends if backends and "CPU" in backends["list"] and not _GPU_BACKEND.search(backends["list"]) else None
+        )
         # A log cut after its first buffer line proves nothing, as that line is the CPU's in healthy loads too.
         settled = "kv" in self.seen or "started" in self.seen or not (get("gpu-backend") or (gpu and not ollama))
         on_host = get("host-weights") if settled else None
         if unusable := get("no-usable-gpu"):
             return Verdict("backend-not-loaded" if failed else "cpu-only-build", (failed, unusable))
-        if asked and (on_host or (ollama and not get("gpu-backend") and cpu_only_list and gpu and gpu["library"].lower() in ("cuda", "rocm"))):
+        if asked and (
+            on_host
+            or (
+                ollama
+                and not get("gpu-backend")
+                and cpu_only_list
+                and gpu
+                and gpu["library"].lower() in ("cuda", "rocm")
+            )
+        ):
             summary = "Layers were planned for the GPU, but no GPU backend loaded: the model is wholly on the CPU."
             return Verdict("backend-not-loaded", (gpu, asked, failed, cpu_only_list, on_host), summary)
         if failed and not get("gpu-backend") and (asked or (gpu and not get("plan")) or "load_best" in failed.match[0]):
@@ -133,6 +151,13 @@ class Attempt:
             return Verdict("gpu-layers-not-requested", (gpu, counted))
         summary = f"Only {layers} of {total} layers are on the GPU; the rest run on the much slower CPU."
         if plan and plan["required"]:
-            extras = [f"{plan[key]} {name}" for key, name in (("kv", "of KV cache"), ("projector", "for a vision projector")) if plan[key]]
-            summary += f" It asked for {plan['required']} ({', '.join(extras)}), with {plan['available'].strip(chr(34) + '[]')} free."
+            extras = [
+                f"{plan[key]} {name}"
+                for key, name in (("kv", "of KV cache"), ("projector", "for a vision projector"))
+                if plan[key]
+            ]
+            summary += (
+                f" It asked for {plan['required']} ({', '.join(extras)}), with "
+                f"{plan['available'].strip(chr(34) + '[]')} free."
+            )
         return Verdict("partial-offload", (plan, measured), summary)

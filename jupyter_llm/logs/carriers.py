@@ -16,8 +16,10 @@ _COLOUR = re.compile(r"(?:\x1b|#033|\\u001b|\^\[|␛)\[[0-9;?]*[A-Za-z]")
 _STAMP = r"time=\d{4}-|\[GIN\]"
 _ENGINE_PREFIX = r"(?:llama|llm|ggml|gguf|load|print|common|system|alloc|sched|graph)_\w+:"
 # What only a record starts with: a date in any language, or a logger's own stamp.
-_SURE_START = re.compile(rf"{_STAMP}|\[?\d{{4}}[-/]\d\d[-/]\d\d|\S{{1,12}} +\d\d? \d\d:\d\d:\d\d|\S+ +\| ")
-_LIKELY_START = re.compile(rf"{_ENGINE_PREFIX}|(?:main|warning|build|panic|init|load|\w+Error):|srv |slot |CUDA error|\d+\.\d\d\.\d{{3}}")
+_SURE_START = re.compile(rf"{_STAMP}|\[?\d{{4}}[-/]\d\d[-/]\d\d|\S{{1,12}} +\d\d? \d\d:\d\d:\d\d|[a-z][\w-]* +\| ")
+_LIKELY_START = re.compile(
+    rf"{_ENGINE_PREFIX}|(?:main|warning|build|panic|init|load|\w+Error):|srv |slot |CUDA error|\d+\.\d\d\.\d{{3}}"
+)
 _INNER_START = re.compile(rf"(?={_STAMP}|(?<=\s){_ENGINE_PREFIX})")
 _JSON_START = re.compile(r'(?<=\})\s*(?=\{"log":)')
 
@@ -52,7 +54,13 @@ class Records:
                 text = text.rpartition(" ")[0]  # the last word may be half a number
             mid_word = not paged and len(previous) == width
             starts = _SURE_START.match(text) or (not mid_word and _LIKELY_START.match(text))
-            if record and not starts and text and number == record.line + len(record.joins) + 1 and len(record.text) < _MAX_JOINED:
+            if (
+                record
+                and not starts
+                and text
+                and number == record.line + len(record.joins) + 1
+                and len(record.text) < _MAX_JOINED
+            ):
                 record.joins.append(len(record.text))
                 record.text += text if mid_word else f" {text}"
             else:
@@ -71,8 +79,8 @@ class Records:
             if not whole and (last := max(map(text.rfind, ("time=2", "[GIN]", " llama_")))) > len(text) - _MAX_JOINED:
                 text, carried = text[:last], text[last:]
             text = text.rstrip("\r\n").lstrip("\ufeff")
-            if text.startswith("{"):
-                text = " ".join(map(_unwrap_json, _JSON_START.split(text)))
+            if (start := text.find('{"log":', 0, 80)) >= 0 or text.startswith("{"):
+                text = " ".join(map(_unwrap_json, _JSON_START.split(text[max(start, 0) :])))
             yield number, _COLOUR.sub("", text) if "[" in text else text
             number += whole
         if carried:
@@ -97,7 +105,19 @@ def _shape(sample: Iterable[str]) -> tuple[int, bool]:
         return width, True
     if ends[">"] + ends["…"] >= max(2, ends.total() - 1):
         return width, True
-    return (width if 40 <= width <= 400 and sum(len(line) == width for line in lines) > 1 else -1), False
+    return (
+        width
+        if 40 <= width <= 400 and (sum(len(line) == width for line in lines) > 1 or _is_cut_word(lines, width))
+        else -1
+    ), False
+
+
+def _is_cut_word(lines: list[str], width: int) -> bool:
+    """In a short log only one line may have been wrapped: the longest, with a stub after it."""
+    following = [after for line, after in itertools.pairwise(lines) if len(line) == width]
+    return any(map(_SURE_START.match, lines)) and any(
+        a and not (_SURE_START.match(a) or _LIKELY_START.match(a)) for a in following
+    )
 
 
 def _separated(record: LogRecord) -> Iterator[LogRecord]:

@@ -17,7 +17,13 @@ _WORDS = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256)).lo
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|\w+_Host", re.IGNORECASE)
 _TIME = re.compile(r"\d\d:\d\d:\d\d")
 _PREAMBLE = re.compile(r"^.{0,200}?(?:source=\S+ |\w\[\d+\]: (?!time=))")
-_USES = {"": "weights", "model": "weights", "modelweights": "weights", "output": "compute", "input": "compute"}
+_USES = {
+    "": "weights",
+    "model": "weights",
+    "modelweights": "weights",
+    "output": "compute",
+    "input": "compute",
+}
 
 
 @dataclass(slots=True)
@@ -93,6 +99,8 @@ def read_facts(records: Iterable[LogRecord]) -> Iterator[Fact]:
     rules = _rules()
     triggers = frozenset(rules)
     for record in records:
+        if "loader: - kv" in record.text and not record.joins and len(record.text) < 300:
+            continue  # a model's own metadata may say anything
         if present := triggers.intersection(_words(record)):
             candidates = dict.fromkeys(rule for word in sorted(present) for rule in rules[word])
             facts = [

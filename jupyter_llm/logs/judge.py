@@ -77,7 +77,14 @@ class _Judge:
         elif fact.kind == "busy":
             self.busy += 1
             # A lone 503 is usually a server that is starting.
-            self.record(Verdict("queue-full", (fact,), "Requests were refused at once with status 503.", None if self.busy > 2 else "info"))
+            self.record(
+                Verdict(
+                    "queue-full",
+                    (fact,),
+                    "Requests were refused at once with status 503.",
+                    None if self.busy > 2 else "info",
+                )
+            )
         elif fact.kind in ("threads", "cores"):
             self.note_threads(fact)
         else:
@@ -130,7 +137,9 @@ class _Judge:
                 self.tallies[cause].symptoms += self.unexplained
                 self.unexplained = []
         if self.no_gpu and not self.gpu and not self.discovery:
-            self.record(Verdict("gpu-not-visible", (self.no_gpu,), "No GPU was found, so models run on the CPU.", "info"))
+            self.record(
+                Verdict("gpu-not-visible", (self.no_gpu,), "No GPU was found, so models run on the CPU.", "info")
+            )
         self.reloads.server_restarted()
         self.discovery, self.attempt_causes = {}, []
         self.gpu = self.no_gpu = None
@@ -139,7 +148,10 @@ class _Judge:
     def findings(self) -> list[Finding]:
         self.end_session()
         for symptom, roots in _SYMPTOM_OF.items():
-            root = next((c for c in CAUSES if c in roots and c in self.tallies and self.tallies[c].severity == "error"), None)
+            root = next(
+                (c for c in CAUSES if c in roots and c in self.tallies and self.tallies[c].severity == "error"),
+                None,
+            )
             if root and symptom in self.tallies:
                 self.tallies[root].symptoms[:0] = self.tallies.pop(symptom).quotes
         found = [_finding(cause, tally) for cause, tally in self.tallies.items()]

@@ -54,7 +54,9 @@ def read_memory(log: str) -> MemoryReport:
         elif fact.kind == "cache-layer":
             layers.append(fact.number("layer"))
         elif fact.kind == "cache":
-            report.caches.append(Cache("recurrent" if fact["recurrent"] else kind, fact.size, fact.number("cells"), layers))
+            report.caches.append(
+                Cache("recurrent" if fact["recurrent"] else kind, fact.size, fact.number("cells"), layers)
+            )
             kind, layers = "full", []
     for (device, *_), size in working.items():
         report.buffers[device, "compute"] += size

@@ -12,7 +12,13 @@ from .attempt import Attempt
 
 # These follow from free memory or chance, not from what a client asked for.
 _INCIDENTAL = {"model", "port", "n-gpu-layers", "tensor-split", "verbose", "log-disable"}
-_OLLAMA_NAMES = {"mlock": "use_mlock", "ctx-size": "num_ctx", "no-mmap": "use_mmap", "batch-size": "num_batch", "threads": "num_thread"}
+_OLLAMA_NAMES = {
+    "mlock": "use_mlock",
+    "ctx-size": "num_ctx",
+    "no-mmap": "use_mmap",
+    "batch-size": "num_batch",
+    "threads": "num_thread",
+}
 _TIMELINE = 20
 _MAX_MODELS = 200
 
@@ -53,8 +59,12 @@ class Reloads:
             history.seconds += seconds
             history.changed.update(changed)
         if (changed or history.starts == 1) and len(history.timeline) < _TIMELINE:
-            what = ", ".join(f"--{n} {flags[n]}".strip() if n in flags else f"no --{n}" for n in changed) or "first start"
-            history.timeline.append(f"line {runner.line}: {runner.time} {what}" + (f" ({seconds:.1f} s)" if seconds else ""))
+            what = (
+                ", ".join(f"--{n} {flags[n]}".strip() if n in flags else f"no --{n}" for n in changed) or "first start"
+            )
+            history.timeline.append(
+                f"line {runner.line}: {runner.time} {what}" + (f" ({seconds:.1f} s)" if seconds else "")
+            )
 
     def findings(self) -> Iterator[Finding]:
         for history in self._models.values():

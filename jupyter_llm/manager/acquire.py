@@ -80,9 +80,19 @@ class Acquisition:
                 out_of_memory.append(failure)
                 caps = {device: size * 85 // 100 for device, size in found[0].record.planned.items() if device != CPU}
                 deadline = time.monotonic() + _PATIENCE_SECONDS
-                self._notices = [finding("settings-reduced", "The engine ran out of GPU memory, so the load was retried with less.", failure.finding.evidence)]
+                self._notices = [
+                    finding(
+                        "settings-reduced",
+                        "The engine ran out of GPU memory, so the load was retried with less.",
+                        failure.finding.evidence,
+                    )
+                ]
             if time.monotonic() > deadline:
-                raise error("worker-unresponsive", f"No worker could be reached in {_PATIENCE_SECONDS:.0f} s.", fix="Run `jupyter llm stop --all`.")
+                raise error(
+                    "worker-unresponsive",
+                    f"No worker could be reached in {_PATIENCE_SECONDS:.0f} s.",
+                    fix="Run `jupyter llm stop --all`.",
+                )
 
     def plan(self) -> Plan:
         """What loading would do, leaving every worker alone."""
@@ -92,7 +102,10 @@ class Acquisition:
         neighbours.replaced += sharing  # its memory is this model's own
         neighbours.idle = [worker for worker in neighbours.idle if worker not in sharing]
         decision = self._decide(workers, neighbours, {})
-        notes = [finding("worker-retired", f"The idle model {w.record.name} would be unloaded to make room.") for w in decision.retired]
+        notes = [
+            finding("worker-retired", f"The idle model {w.record.name} would be unloaded to make room.")
+            for w in decision.retired
+        ]
         if busy := self._endpoint_conflict(workers, neighbours):
             notes.append(busy.finding)
         return replace(decision.plan, findings=tuple(root_first([*decision.plan.findings, *notes])))
@@ -127,15 +140,28 @@ class Acquisition:
         except BaseException:
             connection.release()  # a cancelled load must not carry on for nobody
             raise
-        found = [*status.findings_of(worker, ready), *self._notices, *reuse.unapplied(worker.record, self._options)]
-        return Lease(connection, read_placement(ready["placement"]), root_first([*found, *self._source.findings]), started)
+        found = [
+            *status.findings_of(worker, ready),
+            *self._notices,
+            *reuse.unapplied(worker.record, self._options),
+        ]
+        return Lease(
+            connection,
+            read_placement(ready["placement"]),
+            root_first([*found, *self._source.findings]),
+            started,
+        )
 
     def _neighbours(self, workers: list[Worker]) -> _Neighbours:
         found = _Neighbours(self._options)
         answers = {w: a for w, a in status.ask(workers, {"op": "status"}).items() if not isinstance(a, LLMError)}
         endpoints = {split_endpoint(entry)[0] for entry in self._options.get("rpc", [])}
         for worker, answer in sorted(answers.items(), key=lambda pair: -pair[1]["idle_seconds"]):
-            others = [h for h in answer["holders"] if (h["client"], h["name"]) != (self._holder["client"], self._holder["name"])]
+            others = [
+                h
+                for h in answer["holders"]
+                if (h["client"], h["name"]) != (self._holder["client"], self._holder["name"])
+            ]
             if answer["state"] == "draining":
                 (found.replaced if worker.endpoints & endpoints else found.idle).insert(0, worker)
             elif not self._is_this_model(worker):
@@ -150,12 +176,17 @@ class Acquisition:
                     found.reason = found.reason or " and ".join(conflicts.values())
                 else:
                     holders = ", ".join(dict.fromkeys(holder["label"] for holder in others)) or "nobody"
-                    found.in_the_way.append(f"another copy (pid {worker.record.pid}) is held by {holders}, but {' and '.join(conflicts.values())}")
+                    found.in_the_way.append(
+                        f"another copy (pid {worker.record.pid}) is held by {holders}, but "
+                        f"{' and '.join(conflicts.values())}"
+                    )
         return found
 
     def _decide(self, workers: list[Worker], neighbours: _Neighbours, caps: dict[str, int]) -> Decision:
         self._progress(f"Planning {self._source.name}", None)
-        planning = Planning(check(self._source.path), [self._files, self._engine], neighbours.options, inventory(), workers)
+        planning = Planning(
+            check(self._source.path), [self._files, self._engine], neighbours.options, inventory(), workers
+        )
         return planning.decide(neighbours.replaced, neighbours.idle, caps)
 
     def _endpoint_conflict(self, workers: list[Worker], neighbours: _Neighbours) -> LLMError | None:
@@ -196,11 +227,17 @@ class Acquisition:
                 return self._registry.launch(self._record(neighbours, decision)), True
 
     def _make_room(self, neighbours: _Neighbours, decision: Decision) -> bool:
-        request = {"op": "drain", "if_idle": True, "reason": f"it was idle, and {self._source.name} needed the room"}
+        request = {
+            "op": "drain",
+            "if_idle": True,
+            "reason": f"it was idle, and {self._source.name} needed the room",
+        }
         for worker, answer in status.ask(decision.retired, request).items():
             if isinstance(answer, LLMError) or not answer["draining"]:
                 return False
-            self._notices.append(finding("worker-retired", f"The idle model {worker.record.name} was unloaded to make room."))
+            self._notices.append(
+                finding("worker-retired", f"The idle model {worker.record.name} was unloaded to make room.")
+            )
         status.ask(neighbours.replaced, {"op": "drain", "reason": neighbours.reason})
         if neighbours.reason:
             summary = f"The model was reloaded because {neighbours.reason}."

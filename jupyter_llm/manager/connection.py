@@ -183,7 +183,9 @@ class Connection:
     def _unresponsive(self) -> Finding:
         record = self.worker.record
         fix = f"Run `jupyter llm stop {record.pid}` and load again."
-        return error("worker-unresponsive", f"The worker of {record.name} does not answer.", f"pid {record.pid}", fix).finding
+        return error(
+            "worker-unresponsive", f"The worker of {record.name} does not answer.", f"pid {record.pid}", fix
+        ).finding
 
     def _crash(self) -> Finding | None:
         """None if the worker only turned this connection away."""
@@ -203,7 +205,10 @@ class Connection:
             return root
         evidence = f"pid {record.pid} {ending}\n{last_lines(log)}".strip()
         if self.worker.endpoints and "RPC" in log.upper():
-            summary = f"The worker of {record.name} died on losing an RPC server ({', '.join(sorted(self.worker.endpoints))})."
+            summary = (
+                f"The worker of {record.name} died on losing an RPC server "
+                f"({', '.join(sorted(self.worker.endpoints))})."
+            )
             return finding("worker-crashed", summary, evidence, "Restart the server, then run the cell again.")
         summary = f"The worker of {record.name} died. Your variables are safe. {root.summary if root else ''}".strip()
         fix = "Run the cell again: a new worker starts. If nobody killed it, memory ran out: use a smaller `--ctx`."

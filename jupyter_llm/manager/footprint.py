@@ -16,6 +16,7 @@ from ..core.storage import digest, read_memo, write_memo
 from ..files.check import ModelInfo, layer_of
 from ..logs.judge import explain
 from ..logs.memory import Cache, read_memory
+from .inventory import pin
 
 # Large enough that the engine's log, which rounds to 0.01 MiB, gives each token's share precisely.
 _CONTEXTS = [8192, 32768]
@@ -47,7 +48,11 @@ class Footprint:
     def kv(self, ctx: int, parallel: int) -> list[float]:
         """For each layer."""
         sequences, full = parallel + 1, _padded(ctx)
-        cells = {"full": full, "window": _padded(min(full, self.window * sequences + _BATCH)), "recurrent": sequences}
+        cells = {
+            "full": full,
+            "window": _padded(min(full, self.window * sequences + _BATCH)),
+            "recurrent": sequences,
+        }
         return [sum(sizes[n] * cells[kind] for kind, sizes in self.caches) for n in range(len(self.layers))]
 
     def compute(self, ctx: int) -> int:
@@ -59,11 +64,7 @@ class Footprint:
 
 
 def environment(layout: Layout) -> dict[str, str]:
-    """Hides every card but the layout's, which are named by UUID as CUDA's order is not the driver's."""
-    local = [device for device in layout.devices if not device["endpoint"]]
-    if all(device["uuid"] and device["engine_name"].startswith("CUDA") for device in local):
-        return {"CUDA_VISIBLE_DEVICES": ",".join(device["uuid"] for device in local) or "-1"}
-    return {}
+    return pin([(device["uuid"], device["engine_name"]) for device in layout.devices if not device["endpoint"]])[0]
 
 
 def dry_run(info: ModelInfo, layout: Layout, contexts: list[int], version: object) -> Mapping[str, Any]:
@@ -74,10 +75,18 @@ def dry_run(info: ModelInfo, layout: Layout, contexts: list[int], version: objec
     arguments = {"path": str(info.parts[0]), "layout": asdict(layout), "contexts": contexts}
     outcome = run_job("dry_run", arguments, env=environment(layout), timeout=_DRY_RUN_SECONDS)
     if outcome.timed_out:
-        raise error("load-timeout", f"Planning took over {_DRY_RUN_SECONDS:.0f} s.", fix="Check the disk, the GPUs and any RPC server.")
+        raise error(
+            "load-timeout",
+            f"Planning took over {_DRY_RUN_SECONDS:.0f} s.",
+            fix="Check the disk, the GPUs and any RPC server.",
+        )
     if not outcome.ok:
         if re.search(r"cache type \w+ with block size", outcome.log):
-            raise error("invalid-argument", f"This model's heads do not divide into {layout.kv_type} blocks.", fix="Use `--kv-type f16`.")
+            raise error(
+                "invalid-argument",
+                f"This model's heads do not divide into {layout.kv_type} blocks.",
+                fix="Use `--kv-type f16`.",
+            )
         raise explain(outcome.log, "load-failed")
     result = {**outcome.result, "loading": ""}
     if not layout.devices:

@@ -15,7 +15,12 @@ from ..hardware import host, nvidia
 from . import engine_build
 from .engine_build import Survey
 
-VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")
+VISIBILITY = (
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GGML_VK_VISIBLE_DEVICES",
+)
 _KFD = "/dev/kfd"
 
 
@@ -58,8 +63,13 @@ class Devices(Listing[Device]):
 
     def _blocks(self) -> Iterable[Block]:
         def row(device: Device) -> list[str]:
-            memory = "unknown" if device.total is None else f"{format_size(device.free or 0)} of {format_size(device.total)}"
-            holders = [f"{p.user} (pid {p.pid}{'' if p.memory is None else ', ' + format_size(p.memory)})" for p in device.processes]
+            memory = (
+                "unknown" if device.total is None else f"{format_size(device.free or 0)} of {format_size(device.total)}"
+            )
+            holders = [
+                f"{p.user} (pid {p.pid}{'' if p.memory is None else ', ' + format_size(p.memory)})"
+                for p in device.processes
+            ]
             return [
                 device.name,
                 device.description,
@@ -103,7 +113,9 @@ def _bus(address: str) -> str:
     return address.lower()[-12:]  # the driver pads the PCI domain to eight digits
 
 
-def _engine_names(cards: Sequence[nvidia.Card], granted: list[nvidia.Card], survey: Survey) -> tuple[dict[str, str], Survey]:
+def _engine_names(
+    cards: Sequence[nvidia.Card], granted: list[nvidia.Card], survey: Survey
+) -> tuple[dict[str, str], Survey]:
     """The engine's name for each card that it sees, by UUID."""
     cuda = [device["name"] for device in survey.devices if device["name"].startswith("CUDA")]
     if cuda and any(card.instances for card in cards):  # a process sees one instance at a time
@@ -131,13 +143,31 @@ def inventory(*, fresh: bool = False) -> Devices:
     devices = Devices()
     devices.survey, devices.findings = survey, list(driver.findings)
     blind = survey.why_no_gpu(f"the driver sees {', '.join(f'GPU {c.index} ({c.name})' for c in driver.cards)}")
-    withheld = finding("gpu-not-visible", "CUDA_VISIBLE_DEVICES withholds this card.", f"CUDA_VISIBLE_DEVICES={grant}", "Ask your scheduler for it, or correct the variable and restart the kernel.")
+    withheld = finding(
+        "gpu-not-visible",
+        "CUDA_VISIBLE_DEVICES withholds this card.",
+        f"CUDA_VISIBLE_DEVICES={grant}",
+        "Ask your scheduler for it, or correct the variable and restart the kernel.",
+    )
     for card in driver.cards:
         for number, unit in enumerate(card.instances or [card]):
             outside = grant is not None and (unit not in granted or len(seen) == len(granted))
             reason = None if unit.uuid in seen else withheld if outside else blind
             name = f"GPU {card.index}" + (f" MIG {number}" if card.instances else "")
-            devices.append(Device(name, unit.name, unit.total, unit.free, card.index, unit.uuid, unit.utilization, unit.processes, reason, seen.get(unit.uuid, "")))
+            devices.append(
+                Device(
+                    name,
+                    unit.name,
+                    unit.total,
+                    unit.free,
+                    card.index,
+                    unit.uuid,
+                    unit.utilization,
+                    unit.processes,
+                    reason,
+                    seen.get(unit.uuid, ""),
+                )
+            )
     reasons = [device.finding for device in devices if device.finding]
     if blind in reasons:
         devices.findings.append(blind)
@@ -164,7 +194,14 @@ def _other_gpus(survey: Survey, driver: nvidia.Driver) -> list[Device]:
         survey = engine_build.survey(measure_cuda=True)
     first = max((card.index + 1 for card in driver.cards), default=0)
     return [
-        Device(f"GPU {index}", f"{d['description']} ({d['name']})", d["total"], d["free"], index, engine_name=d["name"])
+        Device(
+            f"GPU {index}",
+            f"{d['description']} ({d['name']})",
+            d["total"],
+            d["free"],
+            index,
+            engine_name=d["name"],
+        )
         for index, d in enumerate((device for device in survey.devices if not known(device)), first)
     ]
 
@@ -189,10 +226,25 @@ def choose_cards(devices: Devices, words: list[str]) -> list[Device]:
             raise error("gpu-not-visible", f"There is no GPU {word}.", listing, "Choose from `%llm_devices`.")
         usable = [device for device in found if device.usable] or found[:1]
         if len(usable) > 1 or usable[0] in chosen:
-            raise error("invalid-argument", f"`{word}` does not name one card of its own.", listing, "Give each card once, by its UUID.")
+            raise error(
+                "invalid-argument",
+                f"`{word}` does not name one card of its own.",
+                listing,
+                "Give each card once, by its UUID.",
+            )
         if problem := usable[0].finding:
             raise LLMError(replace(problem, summary=f"{usable[0].name} cannot be used. {problem.summary}"))
         chosen.append(usable[0])
     if len(chosen) > 1 and any(device.uuid.startswith("MIG-") for device in chosen):
         raise invalid("A process can use a MIG instance only on its own.", "Name one instance.")
     return chosen
+
+
+def pin(cards: Sequence[tuple[str, str]]) -> tuple[dict[str, str], list[str]]:
+    """For cards given by UUID and engine name: the environment that hides all others, and their names in it.
+
+    By UUID, since CUDA's order is not the driver's. Other backends are held to their devices by name alone.
+    """
+    if all(uuid and name.startswith("CUDA") for uuid, name in cards):
+        return {VISIBILITY[0]: ",".join(uuid for uuid, _ in cards) or "-1"}, [f"CUDA{n}" for n in range(len(cards))]
+    return {}, [name for _, name in cards]

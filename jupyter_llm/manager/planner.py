@@ -57,7 +57,9 @@ class Planner:
     def __init__(self, model: Footprint, wishes: Wishes, ram: int) -> None:
         self._model, self._wishes, self._ram = model, wishes, ram
         self.total_layers = len(model.layers)
-        self._weights = [size - wishes.cpu_moe * experts for size, experts in zip(model.layers, model.experts, strict=True)]
+        self._weights = [
+            size - wishes.cpu_moe * experts for size, experts in zip(model.layers, model.experts, strict=True)
+        ]
 
     def choose(self, targets: Sequence[Target]) -> Choice:
         """The most preferred choice that fits; if none does, the nearest miss."""
@@ -69,7 +71,9 @@ class Planner:
     def _candidates(self, targets: Sequence[Target]) -> Iterator[Choice]:
         wishes = self._wishes
         named = wishes.gpu_layers is not None
-        wanted = self.total_layers if wishes.gpu_layers in (None, -1) else min(wishes.gpu_layers or 0, self.total_layers)
+        wanted = (
+            self.total_layers if wishes.gpu_layers in (None, -1) else min(wishes.gpu_layers or 0, self.total_layers)
+        )
         groups = self._groups(targets, wanted) if targets and wanted else []
         for ctx, parallel in self._settings():
             yield from (self.spread(group, wanted, ctx, parallel) for group in groups)
@@ -85,7 +89,10 @@ class Planner:
 
     def _settings(self) -> Iterator[tuple[int, int]]:
         ctx, parallel = self._wishes.ctx, self._wishes.parallel
-        parallels = [parallel, *(n for n in _SMALLER_PARALLEL if n < parallel and self._wishes.may_shrink_parallel)]
+        parallels = [
+            parallel,
+            *(n for n in _SMALLER_PARALLEL if n < parallel and self._wishes.may_shrink_parallel),
+        ]
         contexts = [ctx, *(n for n in _SMALLER_CTX if n < ctx and self._wishes.may_shrink_ctx)]
         for ctx in contexts:
             # Fewer answers at once is worth it only where each has state of its own.
@@ -105,7 +112,7 @@ class Planner:
         best = None
         for group in groups:
             counts = range(self.total_layers - 1, len(group) - 1, -1)
-            at = bisect.bisect_left(counts, True, key=lambda n: _fits_devices(self.spread(group, n, ctx, parallel)))  # noqa: B023
+            at = bisect.bisect_left(counts, True, key=lambda n: _fits_devices(self.spread(group, n, ctx, parallel)))
             if at < len(counts) and (not best or counts[at] > sum(best.layers)):
                 best = self.spread(group, counts[at], ctx, parallel)
         return best
@@ -123,8 +130,18 @@ class Planner:
         memory, start = [], first
         for target, count in taken:
             span = slice(start, start := start + count)
-            memory.append(DeviceMemory(target.label, sum(self._weights[span]), round(sum(kv[span])), model.compute(ctx), target.free))
-        in_ram = model.inputs + sum(model.layers) - sum(device.weights for device in memory) - (0 if layers else model.tied)
+            memory.append(
+                DeviceMemory(
+                    target.label,
+                    sum(self._weights[span]),
+                    round(sum(kv[span])),
+                    model.compute(ctx),
+                    target.free,
+                )
+            )
+        in_ram = (
+            model.inputs + sum(model.layers) - sum(device.weights for device in memory) - (0 if layers else model.tied)
+        )
         working = model.compute(ctx) + model.logits * (parallel + 1)
         memory.append(DeviceMemory(CPU, in_ram, round(sum(kv[:first])), working, self._ram))
         return Choice(ctx, parallel, tuple(t for t, _ in taken), tuple(n for _, n in taken), tuple(memory))

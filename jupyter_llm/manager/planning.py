@@ -13,8 +13,8 @@ from ..core.units import count, format_size
 from ..files.check import ModelInfo
 from ..hardware.host import usable_cores
 from ..logs.memory import read_memory
-from .footprint import Footprint, dry_run, environment, measure_footprint
-from .inventory import Devices
+from .footprint import Footprint, dry_run, measure_footprint
+from .inventory import Devices, pin
 from .planner import Choice, Planner, Wishes
 from .registry import Worker
 from .targets import Room, find_room
@@ -31,7 +31,9 @@ class Decision:
 
 
 class Planning:
-    def __init__(self, info: ModelInfo, version: object, options: Options, devices: Devices, workers: Sequence[Worker]) -> None:
+    def __init__(
+        self, info: ModelInfo, version: object, options: Options, devices: Devices, workers: Sequence[Worker]
+    ) -> None:
         """`version` stands for the files and the engine build."""
         self._info, self._version, self._options = info, version, options
         self._devices, self._workers = devices, workers
@@ -48,16 +50,28 @@ class Planning:
             tensor_split=options.get("tensor_split"),
             cpu_moe=options.get("cpu_moe", False),
         )
-        layers = min(len(self._model.layers), options["gpu_layers"]) if options.get("gpu_layers", -1) > 0 else len(self._model.layers)
+        layers = (
+            min(len(self._model.layers), options["gpu_layers"])
+            if options.get("gpu_layers", -1) > 0
+            else len(self._model.layers)
+        )
         if self._wishes.use_every_target and layers < len(self._room.targets):
-            raise invalid(f"{count(layers, 'layer')} cannot be spread over {len(self._room.targets)} devices.", "Name fewer devices.")
+            raise invalid(
+                f"{count(layers, 'layer')} cannot be spread over {len(self._room.targets)} devices.",
+                "Name fewer devices.",
+            )
 
-    def decide(self, leaving: Sequence[Worker] = (), idle: Sequence[Worker] = (), caps: dict[str, int] | None = None) -> Decision:
+    def decide(
+        self, leaving: Sequence[Worker] = (), idle: Sequence[Worker] = (), caps: dict[str, int] | None = None
+    ) -> Decision:
         """`leaving` will exit first; of `idle`, as few as help are retired, in order. `caps` limits devices."""
 
         def attempt(retired: int) -> tuple[Room, Choice]:
             room = self._room.given(self._workers, [*leaving, *idle[:retired]])
-            room = replace(room, targets=[replace(t, free=min(t.free, (caps or {}).get(t.id, t.free))) for t in room.targets])
+            room = replace(
+                room,
+                targets=[replace(t, free=min(t.free, (caps or {}).get(t.id, t.free))) for t in room.targets],
+            )
             return room, self._planner(room).choose(room.targets)
 
         def merit(choice: Choice) -> tuple[bool, int, int, int]:
@@ -67,26 +81,41 @@ class Planning:
         room, choice = attempt(retired)
         choice = self._verified(room, choice)
         used = {target.id for target in choice.targets} or {CPU}
-        in_the_way = [w for w in idle[:retired] if used & w.record.planned.keys() or choice.memory[-1].total > self._room.ram]
+        in_the_way = [
+            w for w in idle[:retired] if used & w.record.planned.keys() or choice.memory[-1].total > self._room.ram
+        ]
         planner = self._planner(room)
-        max_ctx = planner.largest_ctx(choice.targets, sum(choice.layers), choice.parallel, max(self._trained, choice.ctx))
+        max_ctx = planner.largest_ctx(
+            choice.targets, sum(choice.layers), choice.parallel, max(self._trained, choice.ctx)
+        )
         found = tuple(self._explain(room, choice, max_ctx))
-        plan = Plan(sum(choice.layers), planner.total_layers, choice.memory, choice.ctx, choice.parallel, max_ctx, found)
+        plan = Plan(
+            sum(choice.layers),
+            planner.total_layers,
+            choice.memory,
+            choice.ctx,
+            choice.parallel,
+            max_ctx,
+            found,
+        )
         ids = [*(target.id for target in choice.targets), CPU]
-        return Decision(plan, self._layout(choice), dict(zip(ids, (m.total for m in choice.memory), strict=True)), in_the_way)
+        return Decision(
+            plan,
+            self._layout(choice),
+            dict(zip(ids, (m.total for m in choice.memory), strict=True)),
+            in_the_way,
+        )
 
     def _planner(self, room: Room, model: Footprint | None = None) -> Planner:
         return Planner(model or self._model, self._wishes, room.ram)
 
     def _layout(self, choice: Choice) -> Layout:
         devices = [{**asdict(target), "layers": n} for target, n in zip(choice.targets, choice.layers, strict=True)]
-        layout = Layout(choice.ctx, choice.parallel, self._options.get("kv_type", "f16"), self._wishes.cpu_moe, devices)
-        renumbered = bool(environment(layout))
-        for number, device in enumerate(devices):  # local devices come first
-            if renumbered and not device["endpoint"]:
-                device["engine_name"] = f"CUDA{number}"
-            device["buffer"] = device["engine_name"] or f"RPC{device['remote_index']}[{device['endpoint']}]"
-        return layout
+        names = pin([(target.uuid, target.engine_name) for target in choice.targets if not target.endpoint])[1]
+        for number, device in enumerate(devices):
+            name = "" if device["endpoint"] else names[number]  # local devices come first
+            device["engine_name"], device["buffer"] = name, name or f"RPC{device['remote_index']}[{device['endpoint']}]"
+        return Layout(choice.ctx, choice.parallel, self._options.get("kv_type", "f16"), self._wishes.cpu_moe, devices)
 
     def _verified(self, room: Room, choice: Choice) -> Choice:
         """With compute buffers from a dry run on the devices themselves, choosing again if they overflow."""
@@ -100,7 +129,9 @@ class Planning:
             layout = self._layout(choice)
             report = read_memory(dry_run(self._info, layout, [choice.ctx], self._version)["contexts"][0])
             buffers = [*(device["buffer"] for device in layout.devices), ""]
-            exact = tuple(replace(m, compute=report.on(b, "").compute) for m, b in zip(choice.memory, buffers, strict=True))
+            exact = tuple(
+                replace(m, compute=report.on(b, "").compute) for m, b in zip(choice.memory, buffers, strict=True)
+            )
             excess = max(after.compute - before.compute for before, after in zip(choice.memory, exact, strict=True))
             choice = replace(choice, memory=exact)
             if choice.fits or not corrections_left:
@@ -117,21 +148,42 @@ class Planning:
         if room.targets and sum(choice.layers) < len(self._model.layers):
             found.append(self._partial(room, choice))
         if (choice.ctx, choice.parallel) != (wishes.ctx, wishes.parallel):
-            summary = f"To fit, the context is {choice.ctx:,} tokens with {choice.parallel} at once, not {wishes.ctx:,} with {wishes.parallel}."
+            summary = (
+                f"To fit, the context is {choice.ctx:,} tokens with {choice.parallel} at once, not {wishes.ctx:,} "
+                f"with {wishes.parallel}."
+            )
             found.append(finding("settings-reduced", summary))
         if self._info.context and choice.ctx > self._info.context:
-            found.append(finding("context-beyond-training", evidence=f"ctx={choice.ctx}, trained for {self._info.context}"))
+            found.append(
+                finding("context-beyond-training", evidence=f"ctx={choice.ctx}, trained for {self._info.context}")
+            )
         if options.get("threads", 0) > (cores := usable_cores()):
-            found.append(finding("cpu-threads-oversubscribed", f"{options['threads']} threads compete for {count(cores, 'core')}."))
+            found.append(
+                finding(
+                    "cpu-threads-oversubscribed",
+                    f"{options['threads']} threads compete for {count(cores, 'core')}.",
+                )
+            )
         if wishes.cpu_moe and not self._model.has_experts:
-            found.append(finding("option-not-applied", "`cpu_moe` does nothing: the model has no experts.", fix="Leave it out."))
+            found.append(
+                finding(
+                    "option-not-applied",
+                    "`cpu_moe` does nothing: the model has no experts.",
+                    fix="Leave it out.",
+                )
+            )
         return found
 
     def _refusal(self, choice: Choice, max_ctx: int) -> Finding:
         full = next(device for device in choice.memory if device.total > (device.free or 0))
         cause = "system-ram-insufficient" if full.name == CPU else "vram-oom-context" if max_ctx else "vram-oom-weights"
-        summary = f"The model does not fit: it needs {format_size(full.total)} on {full.name}, where {format_size(max(0, full.free or 0))} is free."
-        sizes = f"weights {format_size(full.weights)}, KV cache {format_size(full.kv)}, compute {format_size(full.compute)}"
+        summary = (
+            f"The model does not fit: it needs {format_size(full.total)} on {full.name}, where "
+            f"{format_size(max(0, full.free or 0))} is free."
+        )
+        sizes = (
+            f"weights {format_size(full.weights)}, KV cache {format_size(full.kv)}, compute {format_size(full.compute)}"
+        )
         fix = f"Use `--ctx {max_ctx}` or less, or `--kv-type q8_0`." if max_ctx else ""
         return error(cause, summary, "\n".join([sizes, *self._occupants(choice)]), fix).finding
 
@@ -159,8 +211,23 @@ class Planning:
                 fixes.append("try `--cpu-moe`")
             if "kv_type" not in self._options and needed - sum(m.kv for m in whole.memory) * 0.46 <= free:
                 fixes.append("use `--kv-type q8_0`")
-            fixes += [f"find {format_size(max(needed - free, 1))} more GPU memory", "take a smaller quantisation"]
+            fixes += [
+                f"find {format_size(max(needed - free, 1))} more GPU memory",
+                "take a smaller quantisation",
+            ]
         strict = self._options.get("strict")
-        summary = f"Only {sum(choice.layers)} of {total} layers {'would be' if strict else 'are'} offloaded; the rest run on the much slower CPU."
-        evidence = [f"all layers need {format_size(needed)}; {format_size(free)} is free", *self._occupants(choice)]
-        return finding("partial-offload", summary, "\n".join(evidence), f"To offload them all, {', or '.join(fixes)}.", "error" if strict else None)
+        summary = (
+            f"Only {sum(choice.layers)} of {total} layers {'would be' if strict else 'are'} offloaded; the rest "
+            "run on the much slower CPU."
+        )
+        evidence = [
+            f"all layers need {format_size(needed)}; {format_size(free)} is free",
+            *self._occupants(choice),
+        ]
+        return finding(
+            "partial-offload",
+            summary,
+            "\n".join(evidence),
+            f"To offload them all, {', or '.join(fixes)}.",
+            "error" if strict else None,
+        )

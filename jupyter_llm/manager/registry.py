@@ -114,7 +114,12 @@ class Registry:
                 tail = files.log_tail()
                 files.remove()
                 if not child.returncode:
-                    raise error("worker-unresponsive", f"The worker did not start in {_START_SECONDS:.0f} s.", tail, "Load again.")
+                    raise error(
+                        "worker-unresponsive",
+                        f"The worker did not start in {_START_SECONDS:.0f} s.",
+                        tail,
+                        "Load again.",
+                    )
                 raise explain(f"{tail}\n{describe_exit(child.returncode)}", "worker-crashed")
             time.sleep(0.005)
         return Worker(files, started)

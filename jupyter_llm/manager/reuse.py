@@ -31,7 +31,9 @@ def conflicts(record: Record, options: Options) -> dict[str, str]:
                 return not cards and ("rpc" in options or not endpoints)
             case "rpc", list(entries):
                 budgets = dict(map(split_endpoint, entries))
-                used = {e: sum(record.planned[d["id"]] for d in layout.devices if d["endpoint"] == e) for e in endpoints}
+                used = {
+                    e: sum(record.planned[d["id"]] for d in layout.devices if d["endpoint"] == e) for e in endpoints
+                }
                 return budgets.keys() == endpoints and all(b is None or used[e] <= b for e, b in budgets.items())
             case "gpu_layers", int(layers):
                 return offloaded == (record.total_layers if layers < 0 else min(layers, record.total_layers))
@@ -64,7 +66,13 @@ def _spelt(value: object) -> str:
 
 def unapplied(record: Record, options: Options) -> list[Finding]:
     """The load-time options that are not worth a reload, where the shared worker differs."""
-    has = {"mlock": record.named.get("mlock", False), "threads": record.threads, "parallel": record.layout.parallel}
-    differing = [f"{name}={options[name]} (it has {value})" for name, value in has.items() if options.get(name, value) != value]
+    has = {
+        "mlock": record.named.get("mlock", False),
+        "threads": record.threads,
+        "parallel": record.layout.parallel,
+    }
+    differing = [
+        f"{name}={options[name]} (it has {value})" for name, value in has.items() if options.get(name, value) != value
+    ]
     summary = f"The running worker is shared, so this was not applied: {', '.join(differing)}."
     return [finding("option-not-applied", summary)] if differing else []

@@ -41,7 +41,9 @@ class WorkerStatus:
     findings: tuple[Finding, ...] = ()
 
     def is_called(self, name: str) -> bool:
-        return name.strip().casefold() in {str(known).casefold() for known in (self.name, self.pid, self.path, *self.aliases)}
+        return name.strip().casefold() in {
+            str(known).casefold() for known in (self.name, self.pid, self.path, *self.aliases)
+        }
 
 
 class Statuses(Listing[WorkerStatus]):
@@ -56,13 +58,20 @@ class Statuses(Listing[WorkerStatus]):
                 f"{placed.ctx:,}" if placed else "",
                 f"{status.running} / {status.waiting}",
                 ", ".join(status.holders) or "nobody",
-                "" if not placed else "never" if status.expires_in is None else f"in {format_duration(status.expires_in)}",
+                ""
+                if not placed
+                else "never"
+                if status.expires_in is None
+                else f"in {format_duration(status.expires_in)}",
             ]
 
         if not self:
             yield Note("No model is loaded.")
             return
-        yield Table(["Model", "PID", "Runs on", "Memory", "Context", "Running / waiting", "Held by", "Expires"], list(map(row, self)))
+        yield Table(
+            ["Model", "PID", "Runs on", "Memory", "Context", "Running / waiting", "Held by", "Expires"],
+            list(map(row, self)),
+        )
         yield from (Note(f"{s.name} was last reloaded because {s.reload_reason}.") for s in self if s.reload_reason)
         yield from (Callout(found) for status in self for found in status.findings if found.severity != "info")
 
@@ -94,26 +103,32 @@ def statuses() -> Statuses:
     for worker, answer in ask(registry.workers(), {"op": "status"}).items():
         record = worker.record
         if isinstance(answer, LLMError):
-            found.append(WorkerStatus(record.name, record.pid, "unresponsive", Path(record.path), findings=(answer.finding,)))
+            found.append(
+                WorkerStatus(record.name, record.pid, "unresponsive", Path(record.path), findings=(answer.finding,))
+            )
             continue
-        found.append(WorkerStatus(
-            name=record.name,
-            pid=record.pid,
-            state=answer["state"],
-            path=Path(record.path),
-            placement=read_placement(answer["placement"]) if "placement" in answer else None,
-            running=answer["running"],
-            waiting=answer["waiting"],
-            tokens_per_second=answer["tokens_per_second"],
-            holders=tuple({holder["client"]: holder["label"] for holder in answer["holders"]}.values()),
-            aliases=tuple(sorted({holder["name"] for holder in answer["holders"]})),
-            expires_in=answer["expires_in"],
-            reload_reason=record.reload_reason,
-            findings=tuple(findings_of(worker, answer)),
-        ))
+        found.append(
+            WorkerStatus(
+                name=record.name,
+                pid=record.pid,
+                state=answer["state"],
+                path=Path(record.path),
+                placement=read_placement(answer["placement"]) if "placement" in answer else None,
+                running=answer["running"],
+                waiting=answer["waiting"],
+                tokens_per_second=answer["tokens_per_second"],
+                holders=tuple({holder["client"]: holder["label"] for holder in answer["holders"]}.values()),
+                aliases=tuple(sorted({holder["name"] for holder in answer["holders"]})),
+                expires_in=answer["expires_in"],
+                reload_reason=record.reload_reason,
+                findings=tuple(findings_of(worker, answer)),
+            )
+        )
     for files in registry.live():
         if not files.read() and (envelope := files.envelope()):
-            foreign = finding("worker-incompatible", evidence=f"pid {envelope['pid']}, protocol {envelope.get('protocol')}")
+            foreign = finding(
+                "worker-incompatible", evidence=f"pid {envelope['pid']}, protocol {envelope.get('protocol')}"
+            )
             found.append(WorkerStatus(str(envelope.get("name")), envelope["pid"], "incompatible", findings=(foreign,)))
     return found
 
@@ -131,8 +146,14 @@ def stop(pid: int, *, force: bool = False, wait: float = 30) -> bool:
     if not files:
         return True
     record = files.read()
-    answers = ask([Worker(files, record)], {"op": "drain", "reason": "it was stopped"}) if record and not force else None
-    if answers is None or any(isinstance(answer, LLMError) for answer in answers.values()) or (not answers and not wait_for_exit(files, pid, 2)):
+    answers = (
+        ask([Worker(files, record)], {"op": "drain", "reason": "it was stopped"}) if record and not force else None
+    )
+    if (
+        answers is None
+        or any(isinstance(answer, LLMError) for answer in answers.values())
+        or (not answers and not wait_for_exit(files, pid, 2))
+    ):
         _kill(files, pid)
     stopped = wait_for_exit(files, pid, wait)
     registry.tidy()

@@ -33,7 +33,9 @@ class Room:
         """Less what loading workers have yet to allocate, plus what the leaving ones will free."""
 
         def change(device: str) -> int:
-            reserved = sum(w.record.planned.get(device, 0) for w in workers if w.record.state == "loading" and w not in leaving)
+            reserved = sum(
+                w.record.planned.get(device, 0) for w in workers if w.record.state == "loading" and w not in leaving
+            )
             return sum(w.frees(device) for w in leaving if w.record.state != "loading") - reserved
 
         targets = [t if t.endpoint else replace(t, free=max(0, t.free + change(t.id))) for t in self.targets]
@@ -56,11 +58,17 @@ def find_room(devices: Devices, options: Options, workers: Sequence[Worker]) -> 
     if automatic and not targets:
         if layers or options.get("strict") or "tensor_split" in options:
             raise LLMError(replace(devices.why_no_gpu(), severity="error"))
-        on_cpu = [replace(f, severity="warning", summary=f"The model runs on the CPU. {f.summary}") for f in devices.findings[:1]]
+        on_cpu = [
+            replace(f, severity="warning", summary=f"The model runs on the CPU. {f.summary}")
+            for f in devices.findings[:1]
+        ]
         return replace(room, findings=on_cpu)
     if "tensor_split" in options and len(options["tensor_split"]) != len(targets):
         names = ", ".join(target.label for target in targets)
-        raise invalid(f"`tensor_split` has {len(options['tensor_split'])} shares, for {names}.", "Give one share for each.")
+        raise invalid(
+            f"`tensor_split` has {len(options['tensor_split'])} shares, for {names}.",
+            "Give one share for each.",
+        )
     return room
 
 
@@ -93,9 +101,19 @@ def _probe(endpoint: str) -> list[Target]:
         summary = f"{endpoint} accepts connections but is silent: it is serving someone else, or is stuck."
         raise error("rpc-unreachable", summary, last_lines(outcome.log), "Wait for its user, or restart it.")
     if not outcome.ok:
-        raise error("rpc-unreachable", f"{endpoint} is not an RPC server of this engine version.", last_lines(outcome.log))
+        raise error(
+            "rpc-unreachable",
+            f"{endpoint} is not an RPC server of this engine version.",
+            last_lines(outcome.log),
+        )
     several = len(outcome.result) > 1
     return [
-        Target(f"{endpoint}/{n}", f"RPC {endpoint}" + f" #{n}" * several, max(0, d["free"] - GPU_MARGIN), endpoint=endpoint, remote_index=n)
+        Target(
+            f"{endpoint}/{n}",
+            f"RPC {endpoint}" + f" #{n}" * several,
+            max(0, d["free"] - GPU_MARGIN),
+            endpoint=endpoint,
+            remote_index=n,
+        )
         for n, d in enumerate(outcome.result)
     ]

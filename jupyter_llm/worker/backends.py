@@ -59,7 +59,10 @@ def _ggml(name: str) -> Callable[..., Any]:
         if function := getattr(library, f"ggml_backend_{name}", None):
             function.restype, *function.argtypes = _SIGNATURES[name]
             return function  # type: ignore[no-any-return]
-    raise error("rpc-unavailable" if name.startswith("rpc") else "shared-library-load-failed", evidence=f"no ggml_backend_{name}")
+    raise error(
+        "rpc-unavailable" if name.startswith("rpc") else "shared-library-load-failed",
+        evidence=f"no ggml_backend_{name}",
+    )
 
 
 class EngineLog:
@@ -129,7 +132,7 @@ def survey_remote(endpoint: str) -> list[dict[str, Any]]:
 def open_device(wanted: dict[str, Any]) -> int:
     """The engine's handle for one of a layout's devices."""
     if wanted.get("endpoint"):
-        return _remote_devices(wanted["endpoint"])[wanted["remote_index"]]
+        return _remote_devices(wanted["endpoint"])[int(wanted["remote_index"])]
     if not (device := _ggml("dev_by_name")(wanted["engine_name"].encode())):
         raise error("backend-not-loaded", f"The engine does not see {wanted['label']} in the worker.")
     return int(device)
@@ -143,7 +146,7 @@ def host_buffer_type() -> int:
     return int(_ggml("dev_buffer_type")(_ggml("dev_by_type")(_CPU)))
 
 
-def serve_rpc(endpoint: str, threads: int) -> None:
-    """Offers this machine's GPUs, or failing that its CPU. Returns only if it cannot listen."""
-    devices = _gpus() or [_ggml("dev_by_type")(_CPU)]
+def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
+    """Offers the named GPUs, or if there are none the CPU. Returns only if it cannot listen."""
+    devices = [open_device({"engine_name": name, "label": name}) for name in names] or [_ggml("dev_by_type")(_CPU)]
     _ggml("rpc_start_server")(endpoint.encode(), None, threads, len(devices), (_pointer * len(devices))(*devices))

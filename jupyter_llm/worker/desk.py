@@ -145,7 +145,12 @@ class Desk:
         with self._lock:
             deadline, reason = self._lifetime.expiry(len(self._holders()))
             loading_for_someone = not self.service and self._holders()
-            if not self._open_requests and not loading_for_someone and (self.service or self.first_holder.is_set()) and time.monotonic() >= deadline:
+            if (
+                not self._open_requests
+                and not loading_for_someone
+                and (self.service or self.first_holder.is_set())
+                and time.monotonic() >= deadline
+            ):
                 self._drain(reason)
 
     def _status(self) -> Message:
@@ -159,7 +164,9 @@ class Desk:
             "running": min(running, self._open_requests),
             "waiting": max(0, self._open_requests - running),
             "idle_seconds": 0 if self._open_requests else now - self._lifetime.used_at,
-            "expires_in": None if deadline == math.inf else max(0, deadline - (self._lifetime.used_at if self._open_requests else now)),
+            "expires_in": None
+            if deadline == math.inf
+            else max(0, deadline - (self._lifetime.used_at if self._open_requests else now)),
             "tokens_per_second": self.service.loop.tokens_per_second() if self.service else 0,
             "generated": self.service.loop.generated if self.service else 0,
         }
@@ -169,7 +176,11 @@ class Desk:
             self.closing_reason = self.closing_reason or "it failed"
             peers = list(self._peers)
             for peer in peers:
-                peer.send({"event": "failed", "finding": asdict(failure)} if failure else {"event": "bye", "reason": self.closing_reason})
+                peer.send(
+                    {"event": "failed", "finding": asdict(failure)}
+                    if failure
+                    else {"event": "bye", "reason": self.closing_reason}
+                )
                 peer.hang_up()
         deadline = time.monotonic() + 1
         for peer in peers:

@@ -20,7 +20,17 @@ Logits = npt.NDArray[np.float32]
 
 BATCH = 512
 _EXPERTS = rb"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
-_GGML_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
+_GGML_TYPES = {
+    "f32": 0,
+    "f16": 1,
+    "q4_0": 2,
+    "q4_1": 3,
+    "q5_0": 6,
+    "q5_1": 7,
+    "q8_0": 8,
+    "iq4_nl": 20,
+    "bf16": 30,
+}
 _NO_ROOM = 1
 
 
@@ -64,7 +74,13 @@ def quantise(source: str, target: str, file_type: int, threads: int) -> None:
 
 class Engine:
     def __init__(
-        self, path: str, layout: Layout, *, dry: bool = False, mlock: bool = False, progress: Callable[[float], None] | None = None
+        self,
+        path: str,
+        layout: Layout,
+        *,
+        dry: bool = False,
+        mlock: bool = False,
+        progress: Callable[[float], None] | None = None,
     ) -> None:
         """Loads the weights; `open` then makes the context. A dry run allocates neither."""
         backends.start()
@@ -87,7 +103,11 @@ class Engine:
         # A mapped file is shared by all users of the machine. But the engine reports the span that it maps,
         # not what it uses, so with a discrete device the CPU's share is read instead.
         mapped = not dry and all(name.startswith("MTL") for name in self.device_names)
-        modes = (lib.LLAMA_LOAD_MODE_MMAP, lib.LLAMA_LOAD_MODE_MMAP_MLOCK) if mapped else (lib.LLAMA_LOAD_MODE_NONE, lib.LLAMA_LOAD_MODE_MLOCK)
+        modes = (
+            (lib.LLAMA_LOAD_MODE_MMAP, lib.LLAMA_LOAD_MODE_MMAP_MLOCK)
+            if mapped
+            else (lib.LLAMA_LOAD_MODE_NONE, lib.LLAMA_LOAD_MODE_MLOCK)
+        )
         params.load_mode = modes[mlock]
         self.model: Any = lib.llama_model_load_from_file(_native(path), params)
         if not self.model:
@@ -159,7 +179,7 @@ class Engine:
 
     def logits(self, row: int) -> Logits:
         """The engine's own array: valid until the next step, and what `Sampler` reads."""
-        address = ctypes.addressof(lib.llama_get_logits_ith(self._context, row).contents)  # type: ignore[attr-defined]
+        address = ctypes.addressof(lib.llama_get_logits_ith(self._context, row).contents)
         return np.frombuffer((ctypes.c_float * self.vocabulary_size).from_address(address), np.float32)
 
 
@@ -173,7 +193,11 @@ class Sampler:
         self.greedy = not (penalised or random)
         if self.greedy:
             return
-        stages = [lib.llama_sampler_init_penalties(engine.vocabulary_size, 64, options["repeat_penalty"], 0, 0)] if penalised else []
+        stages = (
+            [lib.llama_sampler_init_penalties(engine.vocabulary_size, 64, options["repeat_penalty"], 0, 0)]
+            if penalised
+            else []
+        )
         if random:
             seed = options["seed"] % lib.LLAMA_DEFAULT_SEED if "seed" in options else lib.LLAMA_DEFAULT_SEED
             stages += [
@@ -190,7 +214,7 @@ class Sampler:
     def sample(self, row: int, logits: Logits) -> int:
         if self.greedy:
             return int(logits.argmax())
-        return lib.llama_sampler_sample(self._chain, self._engine._context, row)
+        return int(lib.llama_sampler_sample(self._chain, self._engine._context, row))
 
     def __del__(self) -> None:
         if self._chain:

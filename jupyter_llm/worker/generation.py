@@ -1,82 +1,231 @@
-"""One answer: sampling, stopping, and streaming."""
+"""One answer: choosing its tokens, and knowing when it is over."""
 
 from __future__ import annotations
 
+import json
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from ..core.findings import finding
 from ..core.options import SAMPLING_DEFAULTS
 from ..core.protocol import Message
-from .engine import Engine, Sampler
-from .prompts import Prompt
+from . import tools
+from .drafts import Drafter
+from .engine import Engine, Logits, Sampler
+from .grammar import Grammar, Grammars
+from .labels import Labels
+from .prompts import Prompts
 from .scheduler import Chunk, Scheduler
 from .task import Task, Ticket
-from .text import Until, utf8_decoder
+from .thinking import Splitter
+from .transcript import Transcript
 from .vocab import Vocab
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What every request on a model shares."""
+
+    engine: Engine
+    vocab: Vocab
+    prompts: Prompts
+    grammars: Grammars
+    ctx: int
+
+
 class Generation(Task):
-    def __init__(self, ticket: Ticket, request: Message, prompt: Prompt, engine: Engine, vocab: Vocab, ctx: int) -> None:
+    """It runs free until its thinking is over. Then a grammar or a set of labels takes over, if it has one."""
+
+    def __init__(self, ticket: Ticket, request: Message, parts: Parts) -> None:
         self._options = options = SAMPLING_DEFAULTS | request["options"]
-        super().__init__(ticket, list(prompt.tokens), bulk=request.get("bulk", False))
-        self._prompt, self._engine, self._vocab, self._ctx = prompt, engine, vocab, ctx
-        self._sampler = Sampler(engine, options)
-        self._decoder, self._until_stop = utf8_decoder(), Until(options.get("stop", []) + prompt.stop)
-        self._strip_space = "messages" in request
-        self._unsent = ""
+        self._parts, self._vocab = parts, parts.vocab
+        self._grammar: Grammar | None = None
+        self._labels: Labels | None = None
+        may_call = bool(options.get("tools")) and options.get("tool_choice") != "none"
+        if may_call:
+            self._grammar = parts.grammars.start("set of tools", tools.call_schema(options["tools"]))
+        elif kind := next((kind for kind in ("schema", "regex") if kind in options), None):
+            self._grammar = parts.grammars.start(kind, options[kind])
+        elif "choices" in options:
+            exhaustive = not request.get("bulk") or options["temperature"] > 0
+            self._labels = Labels(
+                list(map(self._vocab.encode, options["choices"])), self._vocab.endings, exhaustive=exhaustive
+            )
+        self._prompt = prompt = parts.prompts.build(
+            request, room=max(map(len, self._labels.paths)) if self._labels else 1
+        )
+        super().__init__(
+            ticket, list(prompt.tokens), bulk=request.get("bulk", False), exact=options.get("exact", False)
+        )
+
+        splitter = Splitter(parts.prompts.thinking if "messages" in request else None, prompt.text)
+        stops = options.get("stop", []) + prompt.stop
+        self._transcript = Transcript(
+            self._vocab, splitter, stops, may_call=may_call, strip_space="messages" in request
+        )
+        self._sampler = Sampler(parts.engine, options)
+        self._must_call = may_call and options.get("tool_choice") == "required"
+        self._typed = not may_call and bool(self._grammar or self._labels)
+        self._guided_from: int | None = None  # where the constraint took over
+        self._shortcuts = request.get("shortcuts", True)
+        self._drafter = Drafter()
         self._first_token_at = 0.0
+        self._extras: Message = {}
+        self._steer(None)
+
+    def propose(self, limit: int) -> None:
+        if self._shortcuts and self.answering and not (self.exact or self._grammar or self._labels):
+            self.draft = self._drafter.propose(self.tokens, min(limit, self._room() - 1))
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
-        logits = self._engine.logits(rows[0])
-        logits[self._vocab.suppressed] = -np.inf
-        token = self._sampler.sample(rows[0], logits)
         first, self.answering = not self.answering, True
-        if first:
-            self._first_token_at = time.monotonic()
-        if token in self._vocab.endings:
-            return self._end("stop")
-        self.tokens.append(token)
-        self.generated += 1
-        if token not in self._vocab.control:
-            self._write(self._decoder.decode(self._vocab.piece(token)))
-        if self._until_stop.found:
-            return self._end("stop")
-        if self.generated >= self._options.get("max_tokens", self._ctx) or len(self.tokens) >= self._ctx:
-            return self._end("length")
-        return self.flush() if first else None
+        self._first_token_at = self._first_token_at or time.monotonic()
+        guesses, accepted = chunk.tokens[len(chunk.tokens) - chunk.drafted :], 0
+        # Each guess is checked against a real sample, so the answer is what it would have been without them.
+        for row, guess in zip(rows, [*guesses, None], strict=True):
+            length = len(self.tokens)
+            self._step(row, scheduler)
+            if self.done or self.tokens[length:] != [guess]:
+                break
+            accepted += 1
+        if guesses:
+            scheduler.reject(self, len(guesses) - accepted)
+            self._drafter.learn(accepted)
+        if first and not self.done:
+            self.flush()
 
-    def _write(self, text: str) -> None:
-        if self._strip_space and text:  # SentencePiece starts an answer with a space
-            text, self._strip_space = text.removeprefix(" "), False
-        self._unsent += self._until_stop.feed(text)
+    def _step(self, row: int, scheduler: Scheduler) -> None:
+        logits, splitter = self._parts.engine.logits(row), self._transcript.splitter
+        if self._vocab.suppressed:
+            logits[self._vocab.suppressed] = -np.inf
+        if splitter.phase == "undecided" and (self._typed or self._must_call):
+            length = len(self.tokens)
+            self._decide_on_thinking(logits)
+            self._steer(None)
+            if self.done or len(self.tokens) > length:  # so these logits are out of date
+                return None
+        if self._labels and self._guided_from is not None:
+            self._labels.observe(logits)
+        elif self._grammar and self._guided_from is not None:
+            self._take([self._grammar.pick(self._sampler, row, logits)])
+        elif (token := self._sampler.sample(row, logits)) not in self._vocab.endings:
+            self._take([token])
+        elif splitter.phase == "thinking":  # it would end with no answer at all
+            self._force(splitter.style.closing)
+        else:
+            return self._end("stop")
+        return self._steer(scheduler)
+
+    def _decide_on_thinking(self, logits: Logits) -> None:
+        """A constrained answer may think first, if that is what the model would do."""
+        splitter = self._transcript.splitter
+        likeliest = self._vocab.text(int(logits.argmax())).strip()
+        if likeliest and splitter.style.opening.startswith(likeliest) and self._options.get("think") is not False:
+            self._force(splitter.style.opening)
+        else:
+            self._force(splitter.style.lead)
+            splitter.skip_to_answer()
+
+    def _steer(self, scheduler: Scheduler | None) -> None:
+        """Hand over to the constraint when it is due, take what it forces, and end if that is due."""
+        transcript = self._transcript
+        if self._guided_from is None and transcript.splitter.phase == "answer":
+            if self._must_call and not transcript.calling:
+                transcript.start_verbatim()
+                self._force(tools.OPENING)
+            if self._typed or transcript.calling:
+                self._begin_guided()
+        if self._guided_from is not None and self._labels:
+            return self._seek_label(scheduler)
+        if self._guided_from is not None and self._grammar:
+            forced = self._grammar.forced() if self._shortcuts else []
+            if self._take(forced) and self._grammar.complete:
+                return self._end("stop")
+        if transcript.stopped:
+            return self._end("stop")
+        return self._end("length") if self._room() <= 0 else None
+
+    def _begin_guided(self) -> None:
+        if self._transcript.calling:
+            if not self._vocab.text(self.tokens[-1]).endswith("\n"):
+                self._force("\n")
+            self._transcript.call = ""
+        else:
+            if self.generated:
+                self._force(self._transcript.splitter.style.gap)
+            self._transcript.start_verbatim()
+        self._guided_from = len(self.tokens)
+
+    def _seek_label(self, scheduler: Scheduler | None) -> None:
+        assert self._labels and self._guided_from is not None
+        if (fork := self._labels.next_fork()) is not None:
+            if self._guided_from + len(fork) > self._parts.ctx or self.generated >= self._max_tokens:
+                return self._end("length")
+            self.tokens = self.tokens[: self._guided_from] + fork
+            return scheduler.requeue(self) if scheduler else None
+        chosen = self._labels.choose(self._options["temperature"], self._options.get("seed"))
+        self.generated += len(self._labels.paths[chosen])
+        self._transcript.write(self._options["choices"][chosen])
+        self._extras = {} if self.bulk else {"probabilities": self._labels.probabilities}
+        return self._end("stop")
+
+    @property
+    def _max_tokens(self) -> int:
+        return int(self._options.get("max_tokens", self._parts.ctx))
+
+    def _room(self) -> int:
+        return min(self._max_tokens - self.generated, self._parts.ctx - len(self.tokens))
+
+    def _take(self, tokens: list[int]) -> bool:
+        """Add as many as there is room for. Returns whether that was all."""
+        for token in tokens:
+            if token not in self._vocab.endings:
+                if self._room() <= 0:
+                    return False
+                self.tokens.append(token)
+                self.generated += 1
+                self._transcript.add(token)
+        return True
+
+    def _force(self, text: str) -> None:
+        self._take(self._vocab.encode(text, controls=True) if text else [])
 
     def flush(self) -> None:
-        if self._unsent and not self.bulk:
-            self.ticket.send({"event": "text", "text": self._unsent})
-            self._unsent = ""
+        if not self.bulk and (written := self._transcript.take()):
+            self.ticket.send({"event": "text", **written})
 
     def cancel(self) -> None:
         self._end("cancelled")
 
     def _end(self, reason: str) -> None:
-        if not self._until_stop.found:
-            self._write(self._decoder.decode(b"", final=reason == "stop"))  # half a character at a cut is dropped
-            self._unsent += self._until_stop.flush()
+        self._transcript.end(whole=reason == "stop")
         findings, prompt = list(self._prompt.findings), len(self._prompt.tokens)
-        if reason == "length" and self.generated >= self._options.get("max_tokens", self._ctx):
+        if reason == "length" and self.generated >= self._max_tokens:
             findings.append(finding("max-tokens-reached", f"The answer was cut at max_tokens={self.generated:,}."))
         elif reason == "length":
-            summary = f"The answer was cut: with the prompt's {prompt:,} tokens, it filled the context of {self._ctx:,}."
+            summary = (
+                f"The answer was cut: with the prompt's {prompt:,} tokens, it filled the context of "
+                f"{self._parts.ctx:,}."
+            )
             findings.append(finding("context-overflow", summary, severity="warning"))
-        usage = {"prompt_tokens": prompt, "cached_tokens": min(self.cached or 0, prompt), "completion_tokens": self.generated}
-        self.finish({
-            "text": self._unsent,
-            "finish_reason": reason,
-            "usage": usage,
-            "seconds": time.monotonic() - self._first_token_at if self._first_token_at else 0,
-            "skipped_turns": self._prompt.skipped_turns,
-            "findings": [asdict(found) for found in findings],
-        })
+        elif reason == "stop" and self._transcript.calling:
+            self._extras = {"tool_calls": [json.loads(self._transcript.call)]}
+        usage = {
+            "prompt_tokens": prompt,
+            "cached_tokens": min(self.cached or 0, prompt),
+            "completion_tokens": self.generated,
+        }
+        self.finish(
+            {
+                **self._transcript.take(),
+                **self._extras,
+                "finish_reason": reason,
+                "usage": usage,
+                "steps": self.steps,
+                "seconds": time.monotonic() - self._first_token_at if self._first_token_at else 0,
+                "skipped_turns": self._prompt.skipped_turns,
+                "findings": [asdict(found) for found in findings],
+            }
+        )

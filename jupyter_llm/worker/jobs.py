@@ -51,12 +51,14 @@ def convert(folder: str, name: str, target: str) -> None:
     write.convert(Path(folder), name, Path(target), tokenize)
 
 
-def serve_rpc(endpoint: str, threads: int) -> None:
-    backends.start()
-    backends.serve_rpc(endpoint, threads)
+def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
+    backends.start().quieten()
+    backends.serve_rpc(endpoint, threads, names)
 
 
-_JOBS: dict[str, Any] = {job.__name__: job for job in (survey, survey_remote, dry_run, convert, engine.quantise, serve_rpc)}
+_JOBS: dict[str, Any] = {
+    job.__name__: job for job in (survey, survey_remote, dry_run, convert, engine.quantise, serve_rpc)
+}
 
 
 def _exit_with_parent() -> None:

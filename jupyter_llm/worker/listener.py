@@ -79,7 +79,12 @@ class Peer:
             self._socket.shutdown(socket.SHUT_WR)
 
 
-def accept(server: socket.socket, secret: str, receive: Callable[[Peer, Message], None], leave: Callable[[Peer], None]) -> None:
+def accept(
+    server: socket.socket,
+    secret: str,
+    receive: Callable[[Peer, Message], None],
+    leave: Callable[[Peer], None],
+) -> None:
     places = threading.BoundedSemaphore(MAX_CONNECTIONS)
 
     def serve(sock: socket.socket) -> None:

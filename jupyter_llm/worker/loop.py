@@ -17,12 +17,16 @@ STEP_SECONDS = 0.25
 # Each message wakes threads here and in the client, and on a small machine those stall the engine's.
 FLUSH_SECONDS = 0.08
 _RATE_SECONDS = 3.0
+# With more answers running, a batch is already wide enough that a wrong guess costs what a right one saves.
+_DRAFTING_TASKS = 2
 
 
 class Loop:
     def __init__(self, engine: Engine, ctx: int, parallel: int) -> None:
         self._engine = engine
-        self.scheduler = Scheduler(ctx, parallel, engine.batch_size, max_outputs(parallel), engine.rewinds, engine.window)
+        self.scheduler = Scheduler(
+            ctx, parallel, engine.batch_size, max_outputs(parallel), engine.rewinds, engine.window
+        )
         self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._tasks: list[Task] = []
         self._budget = 16
@@ -61,7 +65,10 @@ class Loop:
                 task.cancel()
         self._retire()
         if not self._tasks:
-            return
+            return None
+        if len(self._tasks) <= _DRAFTING_TASKS and self.scheduler.rewinds:
+            for task in self._tasks:
+                task.propose(8 // len(self._tasks) - 1)
         step = self.scheduler.plan(self._budget)
         self.busy_since = started = time.monotonic()
         try:
@@ -79,6 +86,7 @@ class Loop:
             if wanted:
                 task = cast(Task, chunk.job)
                 before = task.generated
+                task.steps += 1
                 try:
                     task.advance(chunk, wanted, self.scheduler)
                 except Exception as problem:  # one request's trouble is not the others'

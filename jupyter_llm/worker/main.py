@@ -43,7 +43,9 @@ class Worker:
         server, record.address = listener.listen(self._files)
         record.pid = os.getpid()
         self._files.write(record)
-        threading.Thread(target=listener.accept, args=(server, record.secret, desk.receive, desk.leave), daemon=True).start()
+        threading.Thread(
+            target=listener.accept, args=(server, record.secret, desk.receive, desk.leave), daemon=True
+        ).start()
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             self._serve()
@@ -89,11 +91,22 @@ class Worker:
                 if os.fstat(2).st_size > MAX_LOG:
                     os.ftruncate(2, 0)
             # Counted in ticks, so that time spent suspended is not held against the server.
-            since, limit = (desk.service.loop.busy_since, RPC_STEP_SECONDS) if desk.service else (self._progress_at, RPC_LOAD_SECONDS)
+            since, limit = (
+                (desk.service.loop.busy_since, RPC_STEP_SECONDS)
+                if desk.service
+                else (self._progress_at, RPC_LOAD_SECONDS)
+            )
             watched, silent = since, silent + 0.5 if since and since == watched else 0
             if endpoints and silent > limit:
                 summary = f"An RPC server has been silent for {limit:.0f} s, so the model was unloaded."
-                self._exit(finding("worker-unresponsive", summary, ", ".join(endpoints), "Restart the server and load again."))
+                self._exit(
+                    finding(
+                        "worker-unresponsive",
+                        summary,
+                        ", ".join(endpoints),
+                        "Restart the server and load again.",
+                    )
+                )
         if desk.service:
             desk.service.loop.stop()
             time.sleep(10)  # the main thread exits first, unless freeing the model hangs
@@ -114,7 +127,12 @@ def main() -> None:
     folder, worker_id, *detached = sys.argv[1:]
     if sys.platform == "win32" and not detached:
         # ipykernel kills all its descendants at shutdown; a child whose parent has exited is not one.
-        spawn(python_command(__name__, folder, worker_id, "detached"), stdin=subprocess.DEVNULL, stdout=1, stderr=2)
+        spawn(
+            python_command(__name__, folder, worker_id, "detached"),
+            stdin=subprocess.DEVNULL,
+            stdout=1,
+            stderr=2,
+        )
         return
     files = WorkerFiles(Path(folder), worker_id)
     with filelock.FileLock(files.path("lock"), timeout=30):

@@ -35,11 +35,24 @@ def prove(placement: Placement, record: Record, log: str) -> list[Finding]:
         planned = record.planned.get(device_id, 0)
         evidence = f"planned {format_size(planned)}, measured {format_size(memory.total)}"
         if device_id != CPU and not memory.weights:
-            raise error("backend-not-loaded", f"Nothing was put on {memory.name}, so the model was unloaded.", evidence)
+            raise error(
+                "backend-not-loaded",
+                f"Nothing was put on {memory.name}, so the model was unloaded.",
+                evidence,
+            )
         if abs(memory.total - planned) > max(planned / 10, 64 * MIB):
-            found.append(finding("placement-differs", f"{memory.name} does not hold what was planned.", evidence, severity="info"))
+            found.append(
+                finding(
+                    "placement-differs",
+                    f"{memory.name} does not hold what was planned.",
+                    evidence,
+                    severity="info",
+                )
+            )
     if record.named.get("mlock") and "failed to mlock" in log:
-        found.append(finding("option-not-applied", "The weights could not be locked in memory.", fix="Raise `ulimit -l`."))
+        found.append(
+            finding("option-not-applied", "The weights could not be locked in memory.", fix="Raise `ulimit -l`.")
+        )
     if any(device.get("uuid") for device in record.layout.devices):
         found += cross_check(placement, record.layout, nvidia.read_driver(), os.getpid())
     return found
@@ -55,5 +68,11 @@ def cross_check(placement: Placement, layout: Layout, driver: nvidia.Driver, pid
         counted = ours.get(device["uuid"], 0) if device.get("uuid") else None
         if counted is not None and counted < memory.total * 0.8:
             evidence = f"engine: {format_size(memory.total)}, driver: {format_size(counted)}"
-            found.append(finding("placement-differs", f"The driver sees less on {memory.name} than the engine reports.", evidence))
+            found.append(
+                finding(
+                    "placement-differs",
+                    f"The driver sees less on {memory.name} than the engine reports.",
+                    evidence,
+                )
+            )
     return found

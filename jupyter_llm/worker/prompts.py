@@ -10,6 +10,8 @@ from ..core.findings import Finding, LLMError, error, finding, invalid
 from ..core.protocol import Message
 from ..core.units import count
 from .renderers import Renderers
+from .thinking import Style, style_of
+from .tools import as_plain_turns
 from .vocab import Vocab
 
 _CHATML = (
@@ -52,10 +54,16 @@ class Prompts:
 
     def _try(self, renderers: Renderers) -> str:
         try:
-            text = renderers.render([{"role": "user", "content": "Ping"}], {**self._variables, "add_generation_prompt": True})
+            text = renderers.render(
+                [{"role": "user", "content": "Ping"}], {**self._variables, "add_generation_prompt": True}
+            )
         except LLMError as problem:
             return problem.finding.evidence or problem.finding.summary
         return "" if "Ping" in text else "the template leaves out the user's message"
+
+    @property
+    def thinking(self) -> Style | None:
+        return style_of(self.template)
 
     def close(self) -> None:
         self._renderers.close()
@@ -83,7 +91,10 @@ class Prompts:
         variables: dict[str, Any] = {**self._variables, "add_generation_prompt": not request.get("closed")}
         if (think := request.get("options", {}).get("think")) is not None:
             variables |= {"enable_thinking": think, "thinking": think} | ({} if think else {"reasoning_effort": "low"})
-        text = self._renderers.render(self._vocab.shield(messages), variables)
+        turns = as_plain_turns(messages, request.get("options", {}).get("tools", []))
+        text = self._renderers.render(self._vocab.shield(turns), variables)
+        if think is False and (style := self.thinking) and text.rstrip().endswith(style.opening):
+            text += style.closing + style.gap  # this template opens the thinking whatever it is told
         if bounded:
             self._refuse_huge(text)
         return Prompt(self._vocab.encode_prompt(text), text, self._stop, findings=list(self.findings))
@@ -117,6 +128,8 @@ class Prompts:
             prompt = without(turns)
         prompt.skipped_turns = turns
         if turns:
-            summary = f"The oldest {count(turns, 'turn')} had to be left out to fit the context of {self._ctx:,} tokens."
+            summary = (
+                f"The oldest {count(turns, 'turn')} had to be left out to fit the context of {self._ctx:,} tokens."
+            )
             prompt.findings.append(finding("history-trimmed", summary))
         return prompt

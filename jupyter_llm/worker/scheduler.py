@@ -84,7 +84,9 @@ def _rank(job: Job) -> tuple[bool, int]:
 
 
 class Scheduler:
-    def __init__(self, ctx: int, parallel: int, batch: int, outputs: int, rewinds: bool = True, window: int = 0) -> None:
+    def __init__(
+        self, ctx: int, parallel: int, batch: int, outputs: int, rewinds: bool = True, window: int = 0
+    ) -> None:
         """`rewinds` is false for recurrent state, which is kept or dropped whole. No job may exceed `ctx`."""
         self.ctx, self.parallel, self.batch, self.outputs = ctx, parallel, batch, outputs
         self.rewinds, self.window = rewinds, window
@@ -153,13 +155,17 @@ class Scheduler:
 
     def _fill(self, budget: int) -> list[Chunk]:
         """Running answers get their tokens; prompts share the rest, chats and short ones first."""
-        chunks, used = [], 0
+        chunks, used = list[Chunk](), 0
         outputs_left = self.outputs - len(self.running)  # beyond the one that each may need
         for job in sorted(self.running, key=lambda j: (not self._streams(j), j.bulk, j.pending, j.order)):
             assert job.slot
             start, streams = len(job.slot.tokens), self._streams(job)
             room = _EXACT_CHUNK if job.exact else self.batch if streams else max(budget, len(chunks) + 8) - used
-            end = min(len(job.tokens), start + min(room, self.batch - used), job.fork if job.fork > start else self.ctx)
+            end = min(
+                len(job.tokens),
+                start + min(room, self.batch - used),
+                job.fork if job.fork > start else self.ctx,
+            )
             if job.logits_from is not None:
                 end = min(end, max(start, job.logits_from) + outputs_left + 1)
             if end <= start or (used >= budget and not streams and any(not self._streams(c.job) for c in chunks)):
@@ -267,7 +273,7 @@ class Scheduler:
             origin = source or slot
             slot.tokens, slot.cells = origin.tokens[:length], origin.cells[:length]
             slot.earliest = origin.earliest if length else 0
-            self._step.edits.append(Edit(slot.id, length, source and source.id))
+            self._step.edits.append(Edit(slot.id, length, source.id if source else None))
 
     def _make_room(self, cells: int) -> bool:
         """Drops idle caches until this many more cells fit."""

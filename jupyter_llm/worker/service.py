@@ -10,7 +10,8 @@ from ..core.protocol import Message
 from ..core.runtime import Record
 from . import backends
 from .engine import Engine
-from .generation import Generation
+from .generation import Generation, Parts
+from .grammar import Grammars
 from .loop import Loop
 from .measure import measure, prove
 from .prompts import Prompts
@@ -23,7 +24,6 @@ from .vocab import Vocab
 class Service:
     def __init__(self, record: Record, progress: Callable[[float], None]) -> None:
         log, layout = backends.start(), record.layout
-        self._ctx = layout.ctx
         self._engine = engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
         engine.open(layout, record.threads)
@@ -37,6 +37,7 @@ class Service:
         log.quieten()
         self._prompts = Prompts(self._vocab, engine.template, renderers, layout.ctx)
         self.findings += self._prompts.findings
+        self._parts = Parts(engine, self._vocab, self._prompts, Grammars(self._vocab), layout.ctx)
         self.loop = Loop(engine, layout.ctx, layout.parallel)
 
     def describe(self) -> Message:
@@ -46,8 +47,9 @@ class Service:
         """Runs off the engine's thread, as templates and tokenizing take time."""
         if request["op"] != "generate":
             raise invalid(f"The worker has no operation {request['op']}.")
-        prompt = self._prompts.build(request)
-        self.loop.submit(Generation(ticket, request, prompt, self._engine, self._vocab, self._ctx))
+        task = Generation(ticket, request, self._parts)
+        if not task.done:  # a constraint may leave nothing to choose
+            self.loop.submit(task)
 
     def close(self) -> None:
         self._prompts.close()

@@ -27,6 +27,7 @@ class Task(Job):
         super().__init__(tokens, bulk, exact)
         self.ticket = ticket
         self.generated = 0
+        self.steps = 0  # that gave it logits
         self.done = False
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:

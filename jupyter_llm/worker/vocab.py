@@ -22,14 +22,19 @@ class Vocab:
         self.bos, self.eos = lib.llama_vocab_bos(self.handle), lib.llama_vocab_eos(self.handle)
         self.adds_bos = lib.llama_vocab_get_add_bos(self.handle)
         self.piece = functools.cache(self._piece)
-        attributes = {n: bits for n in range(self.size) if (bits := lib.llama_vocab_get_attr(self.handle, n)) & _SPECIAL}
+        attributes = {
+            n: bits for n in range(self.size) if (bits := lib.llama_vocab_get_attr(self.handle, n)) & _SPECIAL
+        }
         self.control = frozenset(attributes)
         # The engine makes every token that ends an answer a control token, except perhaps the declared ones.
         candidates = {*attributes, self.eos, lib.llama_vocab_eot(self.handle)}
         self.endings = frozenset(n for n in candidates if n >= 0 and lib.llama_vocab_is_eog(self.handle, n))
         self._by_text = {text: (n, bits) for n, bits in attributes.items() if len(text := self.text(n)) > 1}
         alternatives = "|".join(map(re.escape, sorted(self._by_text, key=len, reverse=True))) or "(?!)"
-        self._controls, self._control_starts = re.compile(f"({alternatives})"), re.compile(f"(?={alternatives})(.)", re.DOTALL)
+        self._controls, self._control_starts = (
+            re.compile(f"({alternatives})"),
+            re.compile(f"(?={alternatives})(.)", re.DOTALL),
+        )
         count = ctypes.c_int32()
         suppressed = lib.llama_vocab_get_suppress_tokens(self.handle, ctypes.byref(count))
         self.suppressed = [suppressed[n] for n in range(count.value)]

@@ -65,7 +65,10 @@ def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: s
         shutil.rmtree(scratch, ignore_errors=True)  # left by a conversion that was killed
         try:
             if size > (free := shutil.disk_usage(target.parent).free):
-                raise error("disk-full", f"{stage} needs about {format_size(size)}; {target.parent} has {format_size(free)}.")
+                raise error(
+                    "disk-full",
+                    f"{stage} needs about {format_size(size)}; {target.parent} has {format_size(free)}.",
+                )
             with writing(scratch):
                 scratch.mkdir()
             draft = scratch / "draft"

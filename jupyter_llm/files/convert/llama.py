@@ -70,7 +70,9 @@ def _describe_rope(writer: gguf.GGUFWriter, config: dict[str, Any], head_size: i
     if kind != "llama3":
         return {}
     # Slow rotations are stretched by `factor`, fast ones not at all, and those between are blended.
-    turns = rope["original_max_position_embeddings"] / (2 * math.pi * rope["rope_theta"] ** (np.arange(0, head_size, 2) / head_size))
+    turns = rope["original_max_position_embeddings"] / (
+        2 * math.pi * rope["rope_theta"] ** (np.arange(0, head_size, 2) / head_size)
+    )
     kept = np.clip((turns - rope["low_freq_factor"]) / (rope["high_freq_factor"] - rope["low_freq_factor"]), 0, 1)
     divisors = (1 / (kept + (1 - kept) / rope["factor"])).astype(np.float32)
     return {"rope_freqs.weight": (divisors.shape, lambda: divisors)}

@@ -53,7 +53,7 @@ class Vocabulary:
 
     def _encode(self, text: str, *, special: bool) -> list[int]:
         if not hasattr(self, "_original"):
-            loaded = tokenizers.Tokenizer.from_str(json.dumps({**self._spec, "padding": None, "truncation": None}))
+            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps({**self._spec, "padding": None, "truncation": None}))
             self._original = loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.0 added the step
         return list(self._original.encode(text, add_special_tokens=special).ids)
 
@@ -105,12 +105,18 @@ class Vocabulary:
         return number if number is not None else declared[0] if isinstance(declared, list) else declared
 
     def _write_special_tokens(self, writer: gguf.GGUFWriter) -> None:
-        setters = {"bos": writer.add_bos_token_id, "eos": writer.add_eos_token_id, "unk": writer.add_unk_token_id}
+        setters = {
+            "bos": writer.add_bos_token_id,
+            "eos": writer.add_eos_token_id,
+            "unk": writer.add_unk_token_id,
+        }
         for role, setter in setters.items():
             if (number := self._special(role)) is not None:
                 setter(number)
         endings = read_json(self._folder / "generation_config.json").get("eos_token_id")
-        others = [n for n in (endings if isinstance(endings, list) else [endings]) if n not in (None, self._special("eos"))]
+        others = [
+            n for n in (endings if isinstance(endings, list) else [endings]) if n not in (None, self._special("eos"))
+        ]
         for setter, number in zip((writer.add_eot_token_id, writer.add_eom_token_id), reversed(others), strict=False):
             setter(number)
         starts_with_bos = self._encode("a", special=True)[0] == self._special("bos")

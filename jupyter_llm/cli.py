@@ -1,0 +1,252 @@
+"""`jupyter llm ...`"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .client import lookup
+from .client.progress import progress_bar
+from .client.session import DEFAULT
+from .core import options
+from .core.findings import Finding, LLMError, error, invalid, suggest
+from .core.flags import Parser
+from .core.plain import plain
+from .core.process import describe_exit
+from .core.protocol import MAX_PROMPT_CHARACTERS
+from .core.storage import sniff_encoding
+from .core.view import Callout, printable
+from .diagnosis.report import of_stream
+from .manager import installer, status
+from .manager.inventory import inventory
+from .manager.rpc_server import rpc_server
+
+Command = Callable[[argparse.Namespace], int]
+_SOURCE = "A GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `jupyter llm models`."
+FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+
+
+def _say(text: object) -> None:
+    print(printable(str(text)), file=sys.stderr, flush=True)
+
+
+def _report(result: Any, arguments: argparse.Namespace) -> int:
+    print(json.dumps(plain(result), indent=2) if arguments.json else result)
+    return 0
+
+
+def _chat(arguments: argparse.Namespace) -> int:
+    """Chat with a model: one answer to PROMPT or to standard input, or a conversation in a terminal."""
+    chosen = {name: value for name, value in arguments.options.items() if name in options.ROW}
+    options.validate(options.ROW, chosen)
+    with progress_bar() as progress:
+        model = DEFAULT._load(
+            arguments.source, {k: v for k, v in arguments.options.items() if k not in chosen}, progress
+        )
+    for found in model.findings:
+        _say(Callout(found).text())
+    conversation = model.conversation(chosen.pop("system", None))
+
+    def answer(prompt: str) -> None:
+        if not prompt.strip():
+            raise invalid("The prompt is empty.", "Give it after the model, or on standard input.")
+        reply = conversation.chat(prompt, **chosen)
+        try:
+            for piece in reply:
+                print(printable(piece), end="", flush=True)
+        finally:
+            print()
+        for found in reply.findings:
+            _say(Callout(found).text())
+
+    if arguments.prompt or not sys.stdin.isatty():
+        data = b"" if arguments.prompt else sys.stdin.buffer.read(4 * MAX_PROMPT_CHARACTERS + 4)
+        answer(" ".join(arguments.prompt) or data.decode(sniff_encoding(data), "replace").replace("\r\n", "\n").strip())
+        return 0
+    _say(f"{model.name} on {model.placement.where}. Ctrl-C stops an answer; Ctrl-D leaves.")
+    while True:
+        try:
+            if prompt := input("> ").strip():
+                answer(prompt)
+        except EOFError:
+            return 0
+        except (KeyboardInterrupt, LLMError) as problem:
+            _say(problem)
+
+
+def _stop(arguments: argparse.Namespace) -> int:
+    """Unload a model for everyone, once its running answers have finished."""
+    if bool(arguments.model) == arguments.all:
+        raise invalid("Say which model to stop.", "Give a name or pid from `jupyter llm ps`, or `--all`.")
+    running = status.statuses()
+    chosen = [worker for worker in running if arguments.all or worker.is_called(arguments.model)]
+    if not chosen and not arguments.all:
+        fix = suggest(arguments.model, [worker.name for worker in running], "See `jupyter llm ps`.")
+        raise error("no-model-loaded", f"No model called {arguments.model} is loaded.", fix=fix)
+    for worker in chosen:
+        stopped = status.stop(worker.pid, force=arguments.force or worker.state == "unresponsive")
+        print(printable(f"Stopped {worker.name}." if stopped else f"{worker.name} will stop when its answers finish."))
+    return 0
+
+
+def _ps(arguments: argparse.Namespace) -> int:
+    """Show your loaded models."""
+    return _report(DEFAULT.ps(), arguments)
+
+
+def _models(arguments: argparse.Namespace) -> int:
+    """List the models already on this machine."""
+    return _report(lookup.models(), arguments)
+
+
+def _devices(arguments: argparse.Namespace) -> int:
+    """Show the GPUs and the CPU, and whether the engine can use them."""
+    return _report(lookup.devices(), arguments)
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    """Describe a model's file."""
+    return _report(lookup.inspect(arguments.source), arguments)
+
+
+def _plan(arguments: argparse.Namespace) -> int:
+    """Show where a model would go, without loading it. The exit status is 1 if it would be refused."""
+    plan = DEFAULT.plan(arguments.source, **arguments.options)
+    _report(plan, arguments)
+    return _status(plan.findings)
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    """Check the machine and a model, or judge a log. The exit status is 1 if an error is found."""
+    if arguments.log == "-":
+        report = of_stream(sys.stdin.buffer)
+    else:
+        report = lookup.doctor(arguments.source, Path(arguments.log) if arguments.log else None)
+    if arguments.report:
+        print(report.markdown())
+    else:
+        _report(report, arguments)
+    return _status(report.findings)
+
+
+def _setup(arguments: argparse.Namespace) -> int:
+    """Print the command that installs the right engine build for this machine; with --yes, run it."""
+    recipe = installer.choose(installer.this_machine(), arguments.backend, source=arguments.source, rpc=arguments.rpc)
+    print(f"{recipe.explanation}\n\n    {recipe.shell_line()}\n", flush=True)
+    if not arguments.yes:
+        print("Add --yes to run it.")
+        return 0
+    if subprocess.call(recipe.command, env={**os.environ, **recipe.environment}):
+        raise error("setup-failed")
+    devices = inventory(fresh=True)
+    print(devices)
+    if not devices.survey.works or (recipe.backend != "cpu" and not any(card.usable for card in devices.gpus)):
+        raise LLMError(devices.why_no_gpu())
+    print("Done. The next load uses it; no kernel needs a restart.")
+    return 0
+
+
+def _rpc_serve(arguments: argparse.Namespace) -> int:
+    """Offer this machine's GPUs (or its CPU) to one worker at a time, over llama.cpp's RPC protocol."""
+    named = options.validate(options.LOAD, arguments.options)
+    with rpc_server(arguments.host, arguments.port, named.get("gpu"), named.get("threads")) as (endpoint, server):
+        _say(
+            "warning: the RPC protocol is unauthenticated and unencrypted. Anyone who can reach this port, other "
+            "users of this machine included, can read prompts and may be able to run code as you."
+        )
+        print(f"Listening on {endpoint}", flush=True)
+        raise error("rpc-unreachable", "The RPC server ended.", describe_exit(server.wait()), "Start it again.")
+
+
+def _status(findings: Iterable[Finding]) -> int:
+    return FAILED if any(found.severity == "error" for found in findings) else 0
+
+
+def _address(parser: Parser, port: int) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="The address to listen on. Default: 127.0.0.1.")
+    parser.add_argument("--port", type=_port, default=port, help=f"0 picks a free one. Default: {port}.")
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise invalid(f"{text} is not a port.", "Give a number up to 65535.")
+    return int(text)
+
+
+def commands() -> dict[str, tuple[Parser, Command]]:
+    table: dict[str, tuple[Parser, Command]] = {}
+
+    def add(command: Command, *, reports: bool = False) -> Parser:
+        name = command.__name__.strip("_").replace("_", "-")
+        parser = Parser(f"jupyter llm {name}", description=command.__doc__)
+        if reports:
+            parser.add_argument("--json", action="store_true", help="Print JSON.")
+        table[name] = parser, command
+        return parser
+
+    chat = add(_chat).declare(options.LOAD | options.ROW)
+    chat.add_argument("source", nargs="?", default=options.DEFAULT_MODEL, metavar="MODEL", help=_SOURCE)
+    chat.add_argument("prompt", nargs="*", metavar="PROMPT", help="The question.")
+    add(_models, reports=True)
+    add(_ps, reports=True)
+    stop = add(_stop)
+    stop.add_argument("model", nargs="?", metavar="MODEL", help="A name or pid from `jupyter llm ps`.")
+    stop.add_argument("--all", action="store_true", help="Every loaded model.")
+    stop.add_argument("--force", action="store_true", help="Kill it without waiting for its answers.")
+    add(_inspect, reports=True).add_argument("source", metavar="MODEL", help=_SOURCE)
+    add(_devices, reports=True)
+    add(_plan, reports=True).declare(options.LOAD).add_argument("source", metavar="MODEL", help=_SOURCE)
+    doctor = add(_doctor, reports=True)
+    doctor.add_argument("source", nargs="?", metavar="MODEL", help="A model whose file and fit to check.")
+    doctor.add_argument("--log", metavar="FILE", help="Judge this log instead; `-` reads standard input.")
+    doctor.add_argument(
+        "--report", action="store_true", help="Print Markdown for a bug tracker, without personal details."
+    )
+    setup = add(_setup)
+    setup.add_argument(
+        "--backend",
+        type=str.lower,
+        choices=installer.BACKENDS,
+        metavar="NAME",
+        help=f"One of {', '.join(installer.BACKENDS)}. Default: detected.",
+    )
+    setup.add_argument("--source", action="store_true", default=None, help="Compile it here.")
+    setup.add_argument("--prebuilt", action="store_false", default=None, dest="source", help="Use a prebuilt wheel.")
+    setup.add_argument("--rpc", action="store_true", help="Make sure that it has the RPC backend.")
+    setup.add_argument("--yes", action="store_true", help="Run the command.")
+    _address(add(_rpc_serve).declare({name: options.LOAD[name] for name in ("gpu", "threads")}), 50052)
+    return table
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words, table = list(sys.argv[1:] if argv is None else argv), commands()
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot encode every answer
+    if not words or words[0] in ("-h", "--help"):
+        print("usage: jupyter llm COMMAND [--help]\n")
+        print(
+            "\n".join(
+                f"  {name:10} {(parser.description or '').splitlines()[0]}" for name, (parser, _) in table.items()
+            )
+        )
+        return 0
+    try:
+        if words[0] not in table:
+            raise invalid(f"jupyter llm has no command `{words[0]}`.", suggest(words[0], table))
+        parser, command = table[words[0]]
+        return command(parser.read(words[1:]))
+    except LLMError as problem:
+        if "--json" in words:
+            print(json.dumps({"error": plain(problem.finding)}, indent=2))
+        _say(f"error: {problem}")
+        return MISUSED if problem.finding.id == "invalid-argument" else FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return 0

@@ -1,0 +1,100 @@
+"""Python functions as tools: described from their signatures, and called with validated arguments."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.findings import invalid
+from ..core.protocol import Message
+from ..core.units import shorten
+from .typed import closed
+
+MAX_ROUNDS = 8
+MAX_RESULT = 4000  # characters of a result that the model sees
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """One call that the model made. `error` is set if it was refused or raised."""
+
+    name: str
+    arguments: dict[str, Any]
+    result: Any = None
+    error: str | None = None
+
+    def _report(self) -> str:
+        if self.error:
+            return f"Error: {self.error}"
+        try:
+            text = self.result if isinstance(self.result, str) else json.dumps(self.result, ensure_ascii=False)
+        except (TypeError, ValueError):
+            text = str(self.result)
+        return text if len(text) <= MAX_RESULT else f"{text[:MAX_RESULT]}\n(cut from {len(text):,} characters)"
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.name}({shorten(arguments, 300)}) → {shorten(self._report(), 300)}"
+
+
+class _Tool:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        import pydantic
+
+        self.function, self.name = function, getattr(function, "__name__", "")
+        if not self.name.isidentifier() or inspect.iscoroutinefunction(function):
+            raise invalid(f"{function!r} cannot be a tool.", "Define it with a plain `def`.")
+        try:
+            hints = typing.get_type_hints(function, include_extras=True)
+            self._parameters = [
+                p
+                for p in inspect.signature(function).parameters.values()
+                if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            ]
+            # Aliases let a parameter have a name that pydantic keeps for itself, such as `schema`.
+            fields: dict[str, Any] = {
+                f"p{n}": (
+                    hints.get(p.name, Any),
+                    pydantic.Field(... if p.default is p.empty else p.default, alias=p.name),
+                )
+                for n, p in enumerate(self._parameters)
+            }
+            self._arguments = pydantic.create_model(self.name, __config__={"extra": "forbid"}, **fields)
+            schema = closed(self._arguments.model_json_schema())
+        except (TypeError, ValueError, NameError, pydantic.PydanticUserError) as problem:
+            summary = (
+                f"The parameters of {self.name} cannot be described in JSON: "
+                f"{shorten(str(problem).splitlines()[0], 200)}"
+            )
+            raise invalid(summary, "Annotate them with types such as str, int, float, bool, list or Literal.") from None
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        self.description = {"name": self.name, "description": inspect.getdoc(function) or "", "parameters": schema}
+
+    def call(self, arguments: Message) -> Any:
+        checked = self._arguments.model_validate(arguments)
+        values = [(parameter, getattr(checked, f"p{n}")) for n, parameter in enumerate(self._parameters)]
+        positional = [value for parameter, value in values if parameter.kind is parameter.POSITIONAL_ONLY]
+        return self.function(*positional, **{p.name: value for p, value in values if p.kind is not p.POSITIONAL_ONLY})
+
+
+class Toolbox:
+    def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
+        self._tools = {tool.name: tool for tool in map(_Tool, functions)}
+        if len(self._tools) < len(functions):
+            raise invalid("Two tools have the same name.", "Rename one.")
+        self.descriptions = [tool.description for tool in self._tools.values()]
+
+    def run(self, call: Message) -> ToolCall:
+        """A failure is a result too: the model may correct itself."""
+        name, arguments = call["name"], call["arguments"]
+        if name not in self._tools:
+            return ToolCall(name, arguments, error=f"there is no tool called {name}")
+        try:
+            return ToolCall(name, arguments, self._tools[name].call(arguments))
+        except Exception as problem:
+            return ToolCall(name, arguments, error=shorten(f"{type(problem).__name__}: {problem}", 500))

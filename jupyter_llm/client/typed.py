@@ -1,0 +1,89 @@
+"""Typed answers: from what the caller passed to a constraint, and from the text back to a value."""
+
+from __future__ import annotations
+
+import enum
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.findings import error, invalid
+from ..core.options import Options
+from ..core.units import shorten
+
+CONSTRAINTS = ("schema", "choices", "regex")
+
+
+@dataclass(frozen=True)
+class AnswerType:
+    kind: str
+    constraint: Any  # as the worker takes it
+    _parse: Callable[[str], Any]
+
+    def value_of(self, text: str, finish_reason: str) -> Any:
+        if finish_reason != "stop":
+            raise error("answer-incomplete", evidence=f"finish_reason={finish_reason}, ending with {text[-80:]!r}")
+        return self.parse(text)
+
+    def parse(self, text: str) -> Any:
+        try:
+            return self._parse(text)
+        except (ValueError, KeyError, RecursionError) as problem:  # such as a pydantic validator's own rule
+            summary = f"The answer does not satisfy the {self.kind}."
+            raise error(
+                "constraint-failed", summary, shorten(str(problem), 500), "The text is in `reply.text`."
+            ) from None
+
+
+def answer_type(options: Options) -> AnswerType | None:
+    kinds = [kind for kind in CONSTRAINTS if kind in options]
+    if not kinds:
+        return None
+    if clash := [*kinds[1:], *(name for name in ("stop", "tools") if options.get(name))]:
+        raise invalid(f"`{kinds[0]}` cannot be combined with `{clash[0]}`.", "Leave out one of them.")
+    if kinds == ["regex"]:
+        return AnswerType("regex", options["regex"], str)
+    if kinds == ["choices"]:
+        by_label = {label_of(choice): choice for choice in options["choices"]}
+        if len(by_label) < len(options["choices"]) or not all(0 < len(label) <= 1000 for label in by_label):
+            raise invalid("Some of the `choices` are equal, empty or over 1,000 characters.", "Give different labels.")
+        return AnswerType("choices", list(by_label), by_label.__getitem__)
+    if isinstance(schema := options["schema"], dict):
+        return AnswerType("schema", closed(schema), json.loads)
+    import pydantic
+
+    try:
+        adapter = pydantic.TypeAdapter[Any](schema)
+        return AnswerType("schema", closed(adapter.json_schema()), adapter.validate_json)
+    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as problem:
+        raise error("constraint-unsupported", f"{schema!r} has no JSON Schema.", str(problem).splitlines()[0]) from None
+
+
+def label_of(choice: object) -> str:
+    return str(choice.value if isinstance(choice, enum.Enum) else choice)
+
+
+def closed(schema: Any) -> Any:
+    """Objects that list their properties allow no others, unless they say so: a model would invent some."""
+    if not isinstance(schema, dict) or "allOf" in schema:
+        return schema
+    out = dict(schema)
+    for key in ("properties", "$defs", "definitions"):
+        if isinstance(out.get(key), dict):
+            out[key] = {name: closed(part) for name, part in out[key].items()}
+    for key in ("anyOf", "oneOf", "prefixItems"):
+        if isinstance(out.get(key), list) and "properties" not in out:
+            out[key] = list(map(closed, out[key]))
+    if "items" in out:
+        out["items"] = closed(out["items"])
+    listed, required = out.get("properties"), out.get("required", [])
+    combined = {"anyOf", "oneOf", "$ref", "minProperties"} & out.keys()
+    if (
+        isinstance(listed, dict)
+        and isinstance(required, list)
+        and not combined
+        and all(str(n) in listed for n in required)
+    ):
+        out.setdefault("additionalProperties", False)
+    return out

@@ -1,0 +1,84 @@
+"""The doctor's entry points, and its report."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from ..core.findings import Finding, LLMError, invalid, root_first
+from ..core.storage import sniff_encoding
+from ..core.units import count
+from ..core.view import Block, Callout, Table, Title, Viewable, printable
+from ..logs.judge import judge, judge_text
+from .machine import check_machine
+from .redact import redact
+
+
+@dataclass(frozen=True)
+class Report(Viewable):
+    """`findings` has the root cause first. `facts` is what was looked at."""
+
+    findings: list[Finding]
+    facts: dict[str, str]
+
+    def _verdict(self) -> str:
+        problems = sum(found.severity != "info" for found in self.findings)
+        return count(problems, "problem") if problems else "no problem found"
+
+    def _blocks(self) -> Iterable[Block]:
+        yield Title("Doctor", self._verdict())
+        yield from map(Callout, self.findings)
+        if self.facts:
+            yield Table([], list(self.facts.items()))
+
+    def markdown(self) -> str:
+        """For a bug tracker: user names, home paths and tokens are removed."""
+
+        def block(text: str) -> str:
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+            return f"{fence}text\n{printable(redact(text))}\n{fence}"
+
+        parts = [f"## jupyter-llm doctor: {self._verdict()}"]
+        for found in self.findings:
+            parts += [f"### {found.severity}: `{found.id}`", block(str(found))]
+        if self.facts:
+            parts += ["### Machine", block("\n".join(f"{name}: {value}" for name, value in self.facts.items()))]
+        return "\n\n".join(parts) + "\n"
+
+
+def of_machine(check_model: Callable[[], Iterable[Finding]] | None = None) -> Report:
+    facts, found = check_machine()
+    try:
+        found += check_model() if check_model else []
+    except LLMError as problem:
+        found.append(problem.finding)
+    # The machine, a worker and a plan may each report the same cause.
+    once = {(f.id, f.evidence or f.summary): f for f in reversed(root_first(found))}
+    return Report(root_first(once.values()), facts)
+
+
+def of_stream(stream: BinaryIO) -> Report:
+    buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+    return Report(judge(io.TextIOWrapper(buffered, sniff_encoding(buffered.peek(400)), "replace")), {})
+
+
+def of_log(log: object) -> Report:
+    if isinstance(log, str):
+        if "\n" not in log.strip() and len(log) < 1000 and os.path.isfile(log.strip()):
+            raise invalid(
+                "`log` is the name of a file, but a string is taken as the log's text.", "Pass `pathlib.Path(name)`."
+            )
+        return Report(judge_text(log), {})
+    if isinstance(log, bytes):
+        return of_stream(io.BytesIO(log))
+    if not isinstance(log, os.PathLike):
+        raise invalid(f"A log is text or a path, not {type(log).__name__}.", "Pass a string or a `pathlib.Path`.")
+    try:
+        with open(os.path.expanduser(log), "rb") as file:
+            return of_stream(file)
+    except OSError as problem:
+        raise invalid(f"Cannot read the log {log}: {problem.strerror}.", "Check the path.") from None

@@ -1,0 +1,84 @@
+"""What the shell is running and what last went wrong in it. The quirks of each host are kept here."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import sysconfig
+import traceback
+from typing import Any
+
+from ..core.findings import LLMError, invalid
+from ..core.units import shorten
+
+_MAX_FRAMES, _MAX_CELL, _MAX_MESSAGE = 6, 4000, 1500
+
+
+class Stopped(KeyboardInterrupt):
+    """Halts Run All like any interrupt, without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["Stopped."]
+
+
+def has_front_end(shell: Any) -> bool:
+    """A terminal would print every update of a display again."""
+    return getattr(shell, "kernel", None) is not None
+
+
+class Cells:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._announced_id: str | None = None
+        self._failure: tuple[BaseException, str] | None = None
+        self.run = 0  # counts executions, silent ones too
+        if earlier := getattr(sys, "last_value", None):
+            self._note(earlier, "")
+        shell.events.register("pre_run_cell", self._starting)
+        shell.events.register("post_run_cell", self._finished)
+
+    def _starting(self, info: Any = None) -> None:
+        self._announced_id = getattr(info, "cell_id", None)
+        self.run += 1
+
+    def _finished(self, result: Any = None) -> None:
+        if problem := result and (result.error_before_exec or result.error_in_exec):
+            self._note(problem, result.info.raw_cell)
+
+    def _note(self, problem: BaseException, source: str) -> None:
+        # A mistyped `%%chat --error` must not displace the error that the user wants to ask about.
+        if not isinstance(problem, KeyboardInterrupt) and not (
+            isinstance(problem, LLMError) and source.lstrip().startswith("%")
+        ):
+            self._failure = problem, source
+
+    @property
+    def id(self) -> str | None:
+        metadata = getattr(self._shell, "parent_header", {}).get("metadata", {})
+        return self._announced_id or metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+
+    def last_error(self) -> str:
+        """The exception, its cell, and the frames in the user's own code."""
+        if not self._failure:
+            raise invalid("`--error` has no exception to add.", "Run the failing cell first.")
+        problem, source = self._failure
+        libraries = (
+            *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+            os.path.dirname(os.path.dirname(__file__)),
+        )
+        own = [
+            frame
+            for frame in traceback.extract_tb(problem.__traceback__)
+            if frame.line and not frame.filename.startswith(libraries) and "site-packages" not in frame.filename
+        ]
+        source = source or ("".join(linecache.getlines(own[0].filename)) if own else "")
+        frames = "".join(
+            f"  line {frame.lineno}, in {frame.name}: {shorten(frame.line or '', 200)}\n"
+            for frame in own[-_MAX_FRAMES:]
+        )
+        message = shorten("".join(traceback.format_exception_only(problem)).strip(), _MAX_MESSAGE)
+        return (
+            f"This cell:\n```python\n{shorten(source.strip(), _MAX_CELL)}\n```\nfailed "
+            f"with:\n```\n{frames}{message}\n```"
+        )

@@ -1,0 +1,103 @@
+"""Sets up this checkout in .venv, then runs something in it. It needs only Python and a C++ compiler.
+
+python run.py lab [ARGS]     JupyterLab, on the quick start
+python run.py test [ARGS]    the tests; ARGS go to pytest
+python run.py lint           the linters and type checkers
+python run.py COMMAND ...    any other program of the environment, such as `jupyter llm doctor`
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
+ENVIRONMENT = {
+    **os.environ,
+    "VIRTUAL_ENV": str(VENV),
+    "PATH": f"{SCRIPTS}{os.pathsep}{os.environ.get('PATH', '')}",
+}
+ENGINE = "llama-cpp-python"
+
+
+def call(program: str, *arguments: str, cwd: Path = ROOT, check: bool = True) -> int:
+    found = shutil.which(program, path=ENVIRONMENT["PATH"])
+    if not found:
+        sys.exit(f"run.py: there is no program called {program}.")
+    child = subprocess.Popen([found, *arguments], cwd=cwd, env=ENVIRONMENT)
+    while child.returncode is None:
+        try:
+            child.wait()
+        except KeyboardInterrupt:
+            continue  # the child got it too, and decides
+    if check and child.returncode:
+        sys.exit(child.returncode)
+    return child.returncode
+
+
+def install_installer() -> None:
+    if shutil.which("uv", path=SCRIPTS):
+        return
+    if subprocess.call([sys.executable, "-m", "venv", str(VENV)]):
+        sys.exit("run.py: this Python cannot make environments. On Debian and Ubuntu: sudo apt install python3-venv")
+    call("python", "-m", "pip", "install", "--quiet", "uv")
+
+
+def set_up(group: str) -> None:
+    pins = (ROOT / "constraints.txt").read_text()
+    state = hashlib.sha256(f"{(ROOT / 'pyproject.toml').read_text()}{pins}{ROOT}".encode()).hexdigest()
+    stamp = VENV / f"installed-{group}"
+    if stamp.exists() and stamp.read_text() == state:
+        return
+    install_installer()
+    version = next(line for line in pins.splitlines() if line.startswith(ENGINE)).partition("==")[2]
+    # uv reinstalls a package whose build settings differ from pyproject.toml's, which would undo `jupyter llm setup`.
+    has_engine = any(VENV.glob(f"[Ll]ib/**/site-packages/llama_cpp_python-{version}*.dist-info"))
+    if not has_engine:
+        print("run.py: the engine is compiled once, which takes about ten minutes on two cores.", flush=True)
+    keep_engine = ["--no-config"] if has_engine else []
+    call(
+        "uv",
+        "pip",
+        "install",
+        *keep_engine,
+        "--constraint",
+        "constraints.txt",
+        "--editable",
+        ".",
+        "--group",
+        group,
+    )
+    stamp.write_text(state)
+
+
+def main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("run.py: jupyter-llm needs Python 3.10 or newer.")
+    if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
+        sys.exit(__doc__)
+    command, *rest = sys.argv[1:]
+    set_up("lab" if command in ("lab", "jupyter") else "dev")
+    if command == "lab":
+        as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+        start = "--LabApp.default_url=/lab/tree/01-quick-start.ipynb"
+        call("jupyter", "lab", start, *as_root, *rest, cwd=ROOT / "notebooks")
+    elif command == "test":
+        call("python", "-m", "pytest", *rest)
+    elif command == "lint":
+        call("ruff", "check")
+        call("ruff", "format", "--check")
+        call("mypy")
+        call("lint-imports")
+    else:
+        call(command, *rest, cwd=Path.cwd())
+
+
+if __name__ == "__main__":
+    main()
