@@ -67,6 +67,7 @@ def set_up(group: str) -> None:
         "pip",
         "install",
         *keep_engine,
+        "--compile-bytecode",
         "--constraint",
         "constraints.txt",
         "--editable",
@@ -84,6 +85,8 @@ def main() -> None:
         sys.exit(__doc__)
     command, *rest = sys.argv[1:]
     set_up("lab" if command in ("lab", "jupyter") else "dev")
+    # Where Python may not cache bytecode, every worker would compile the package again.
+    call("python", "-m", "compileall", "-qq", "jupyter_llm", check=False)
     if command == "lab":
         as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
         start = "--LabApp.default_url=/lab/tree/01-quick-start.ipynb"

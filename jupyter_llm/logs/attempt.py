@@ -11,7 +11,7 @@ from .facts import Fact
 
 _GPU_BACKEND = re.compile(r"CUDA|ROCm|HIP|Metal|MTL|Vulkan|SYCL|BLAS = 1", re.IGNORECASE)
 # A flag may have been wrapped at one of its hyphens, and a path may hold two hyphens.
-_FLAG = re.compile(r"(?<!\S)-\s?-\s?([a-z]+(?:-\s?[a-z]+)*)\s*((?:(?!\s-\s?-).)*)")
+_FLAG = re.compile(r"(?<!\S)-\s?-\s?([a-z]+(?:-\s?[a-z]+)*)((?:(?!\s-\s?-).)*)")
 _FIELD = re.compile(r"\b([A-Z][A-Za-z]+):(\S*)")
 _REQUEST_FLAGS = {
     "KvSize": "ctx-size",

@@ -182,7 +182,9 @@ DISCOVERY = [
 TELL_TALES = [
     Rule("driver-too-old", "toolchain", r"unsupported toolchain"),
     Rule(
-        "container-lost-gpu", "800 nvml", r"failed to get device context 800|Failed to initialize NVML: Unknown Error"
+        "container-lost-gpu",
+        "context nvml",
+        r"failed to get device context 800|Failed to initialize NVML: Unknown Error",
     ),
     Rule(
         "gpu-arch-unsupported",

@@ -18,7 +18,7 @@ from .markdown import fenced, literal, safe_markdown
 from .output import Output
 
 # Under the limit of ten a second with room to spare: on a small machine each update costs the engine a token.
-UPDATE_SECONDS = 0.15
+UPDATE_SECONDS = 0.2
 
 
 class AnswerView:

@@ -16,6 +16,7 @@ class Drafter:
         self._indexed = _KEY
         self._misses = 0
         self._pause = 0
+        self._reach = 7
 
     def propose(self, tokens: list[int], limit: int) -> list[int]:
         for position in range(self._indexed, len(tokens)):
@@ -28,9 +29,10 @@ class Drafter:
         if self._pause > 0 and not (sure and self._misses < 4):
             return []
         # With the token being fed, these fill the engine's tiles of four.
-        return tokens[at : at + min(limit, 7 if sure and not self._misses else 3)]
+        return tokens[at : at + min(limit, self._reach if sure else 3)]
 
-    def learn(self, accepted: int) -> None:
-        """Each miss doubles the pause before the next guess."""
+    def learn(self, guessed: int, accepted: int) -> None:
+        """A wholly right guess doubles the next one, and each miss doubles the pause before it."""
+        self._reach = min(15, 2 * guessed + 1) if accepted == guessed else 7 if accepted > 3 else 3
         self._misses = 0 if accepted else self._misses + 1
         self._pause = 0 if accepted else min(2 ** min(self._misses, 8), _MAX_PAUSE)

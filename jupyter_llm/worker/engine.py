@@ -89,7 +89,9 @@ class Engine:
         # The engine keeps pointers to these.
         self._devices = (ctypes.c_void_p * (len(handles) + 1))(*handles)
         self._split = (ctypes.c_float * lib.llama_max_devices())(*(device["layers"] for device in layout.devices))
-        self._overrides = (_BufferOverride * 2)(_BufferOverride(_EXPERTS, backends.host_buffer_type()))
+        self._overrides = (_BufferOverride * 2)(
+            _BufferOverride(_EXPERTS if layout.cpu_moe else b"^$", backends.host_buffer_type())
+        )
         self._progress = lib.llama_progress_callback(lambda done, _: bool(progress and progress(done)) or True)
 
         params = lib.llama_model_default_params()
@@ -98,8 +100,9 @@ class Engine:
         params.n_gpu_layers = sum(device["layers"] for device in layout.devices)
         params.progress_callback = self._progress
         params.no_alloc = dry
-        if layout.cpu_moe:
-            params.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p)
+        # Any override turns off the engine's pipelining, which would copy its inputs four times to no purpose:
+        # each of our steps is a single batch.
+        params.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p)
         # A mapped file is shared by all users of the machine. But the engine reports the span that it maps,
         # not what it uses, so with a discrete device the CPU's share is read instead.
         mapped = not dry and all(name.startswith("MTL") for name in self.device_names)

@@ -92,7 +92,7 @@ class Generation(Task):
             accepted += 1
         if guesses:
             scheduler.reject(self, len(guesses) - accepted)
-            self._drafter.learn(accepted)
+            self._drafter.learn(len(guesses), accepted)
         if first and not self.done:
             self.flush()
 

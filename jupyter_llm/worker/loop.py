@@ -14,8 +14,13 @@ from .scheduler import Scheduler, Step
 from .task import Task
 
 STEP_SECONDS = 0.25
+# Longer steps read a prompt faster, and with one request they keep nobody else waiting.
+_LONE_STEP_SECONDS = 1.0
+# The CPU's attention is several times faster on this many tokens than on one fewer.
+_TILE = 64
+_WATCHED_TILE_SECONDS, _UNWATCHED_TILE_SECONDS = 0.6, 4.0
 # Each message wakes threads here and in the client, and on a small machine those stall the engine's.
-FLUSH_SECONDS = 0.08
+FLUSH_SECONDS = 0.1
 _RATE_SECONDS = 3.0
 # With more answers running, a batch is already wide enough that a wrong guess costs what a right one saves.
 _DRAFTING_TASKS = 2
@@ -29,7 +34,7 @@ class Loop:
         )
         self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._tasks: list[Task] = []
-        self._budget = 16
+        self._pace = 128.0  # tokens a second, in steps large enough to tell
         self._flushed_at = 0.0
         self._recent: deque[tuple[float, int]] = deque(maxlen=64)
         self._stopped = False
@@ -68,8 +73,8 @@ class Loop:
             return None
         if len(self._tasks) <= _DRAFTING_TASKS and self.scheduler.rewinds:
             for task in self._tasks:
-                task.propose(8 // len(self._tasks) - 1)
-        step = self.scheduler.plan(self._budget)
+                task.propose(16 // len(self._tasks) - 1)
+        step = self.scheduler.plan(budget := self._budget())
         self.busy_since = started = time.monotonic()
         try:
             rows = self._engine.run(step)
@@ -78,7 +83,8 @@ class Loop:
         finally:
             self.busy_since = None
         now = time.monotonic()
-        self._pace(sum(len(chunk.tokens) for chunk in step.chunks), now - started)
+        if (tokens := sum(len(chunk.tokens) for chunk in step.chunks)) >= min(budget // 2, _TILE):
+            self._pace = min(tokens / max(now - started, 1e-4), 4 * self._pace)
         if self._engine.window:
             for slot in self.scheduler.slots:
                 slot.earliest = self._engine.earliest(slot.id)
@@ -107,11 +113,13 @@ class Loop:
             for task in finished:
                 self.scheduler.remove(task)
 
-    def _pace(self, tokens: int, seconds: float) -> None:
-        """Size the next step from this one, if it was large enough to tell."""
-        if tokens >= self._budget // 2:
-            fitting = int(tokens * STEP_SECONDS / max(seconds, 1e-4))
-            self._budget = max(8, min(fitting, 4 * self._budget, self._engine.batch_size))
+    def _budget(self) -> int:
+        """Tokens for a step of about STEP_SECONDS, in whole tiles where the wait for one is bearable."""
+        fitting = int(self._pace * (_LONE_STEP_SECONDS if len(self._tasks) == 1 else STEP_SECONDS))
+        watched = any(job.answering and not job.bulk for job in self.scheduler.running)
+        if _TILE / self._pace > (_WATCHED_TILE_SECONDS if watched else _UNWATCHED_TILE_SECONDS):
+            return max(8, fitting)
+        return min(max(_TILE, fitting - fitting % _TILE), self._engine.batch_size)
 
     def _recover(self, step: Step) -> None:
         """A sliding window's own cache can fill before the pool does. Start over, with fewer at once."""

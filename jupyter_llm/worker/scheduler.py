@@ -37,6 +37,7 @@ class Job:
     answering: bool = False
     cached: int | None = None
     slot: Slot | None = None
+    following: bool = False  # it is waiting for another job to compute their shared prefix
     fork: int = 0  # stop here for a step, so that the state can be copied
     order: int = 0
 
@@ -161,6 +162,8 @@ class Scheduler:
             assert job.slot
             start, streams = len(job.slot.tokens), self._streams(job)
             room = _EXACT_CHUNK if job.exact else self.batch if streams else max(budget, len(chunks) + 8) - used
+            if len(self.running) == 1 and not job.exact and job.pending < room + min(room, _EXACT_CHUNK):
+                room = job.pending  # a short remainder would be slow in a step of its own
             end = min(
                 len(job.tokens),
                 start + min(room, self.batch - used),
@@ -191,7 +194,8 @@ class Scheduler:
             if job.exact:
                 self.forget()
             source, reusable, alike = self._best_source(job)
-            if self._follows_a_leader(job, reusable):
+            job.following = self._follows_a_leader(job, reusable)
+            if job.following:
                 continue
             while not self._fits(job, source, reusable):
                 if not self._pause_row_for(job):
@@ -228,7 +232,8 @@ class Scheduler:
             if leader.answering or (done := len(leader.tokens) - leader.pending) == len(leader.tokens):
                 continue
             shared = min(common_prefix(leader.tokens, job.tokens), self._reusable_limit(job))
-            if shared > done and shared - reusable >= _WORTH_SHARING and (job.bulk or not leader.bulk):
+            worthwhile = shared - reusable >= (1 if job.following else _WORTH_SHARING)
+            if shared > done and worthwhile and (job.bulk or not leader.bulk):
                 if not self.rewinds or self.window:
                     leader.fork = min(leader.fork, shared) if leader.fork > done else shared
                 return True

@@ -1,0 +1,143 @@
+"""Runs every workload on jupyter-llm and its peers, interleaved, and prints a Markdown table.
+
+python run.py python benchmarks/run.py --llama-server PATH --ollama PATH
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from contenders import Library, LlamaServer, Ollama, Ours, resident
+from workloads import workloads
+
+import jupyter_llm as llm
+
+DRAFTING = "n-gram drafting"
+
+
+def label(contender):
+    return f"{contender.name}, {contender.setting}" if contender.setting else contender.name
+
+
+def timed(action):
+    started = time.perf_counter()
+    result = action()
+    return time.perf_counter() - started, result
+
+
+def race(contenders, chosen, rounds):
+    """Throughputs by workload and contender, one for each round."""
+    rates = defaultdict(lambda: defaultdict(list))
+    for number in range(rounds):
+        for key, work in workloads(100 + number).items():
+            entrants = [c for c in contenders if key in chosen and c.setting in ("", *work.settings)]
+            for contender in random.Random(number).sample(entrants, len(entrants)):
+                contender.run(
+                    replace(work, prompts=["Hello"], max_tokens=64 if work.constraint else 1, in_kernel=False)
+                )  # wakes it
+                seconds, tokens = timed(lambda: contender.run(work))  # noqa: B023
+                rates[key][label(contender)].append((len(work.prompts) if work.rows else tokens) / seconds)
+                print(
+                    f"round {number + 1}, {key}, {label(contender)}: {seconds:.2f} s, {tokens} tokens", file=sys.stderr
+                )
+    return rates
+
+
+def print_table(rates):
+    print(
+        "| Work | jupyter-llm | Best peer | Ratio (range over rounds) | Goal | Other peers |\n|---|---|---|---|---|---|"
+    )
+    for key, by_name in rates.items():
+        work, ours = workloads(0)[key], by_name.pop(Ours.name)
+        drafting = {name: by_name.pop(name) for name in list(by_name) if DRAFTING in name}
+        for title, goal, peers in [(work.title, work.goal, by_name), ("The same, against drafting", 1.0, drafting)]:
+            if peers:
+                best, *others = sorted(peers, key=lambda name: -statistics.median(peers[name]))
+                median = {name: statistics.median(values) for name, values in peers.items()}
+                ratios = [mine / theirs for mine, theirs in zip(ours, peers[best], strict=True)]
+                print(
+                    f"| {title} | {statistics.median(ours):.3g} {'prompts' if work.rows else 'tokens'}/s "
+                    f"| {best}: {median[best]:.3g} "
+                    f"| **{statistics.median(ours) / median[best]:.2f}** ({min(ratios):.2f} to "
+                    f"{max(ratios):.2f}) | {goal} "
+                    f"| {'; '.join(f'{name}: {median[name]:.3g}' for name in others)} |"
+                )
+
+
+def tenth_turn(ask):
+    messages = []
+    for turn in range(1, 11):
+        messages.append({"role": "user", "content": f"Tell me fact number {turn} about the sea."})
+        seconds, text = timed(lambda: ask(messages, 1 if turn == 10 else 24))  # noqa: B023
+        messages.append({"role": "assistant", "content": text})
+    return seconds
+
+
+def load_in_new_process(path):
+    """Seconds from the import to a usable model, and the process's memory after an answer."""
+    code = (
+        "import sys, time; started = time.perf_counter(); import jupyter_llm as llm; model = "
+        "llm.load(sys.argv[1], gpu='cpu'); "
+        "seconds = time.perf_counter() - started; model.chat('Hi', max_tokens=2).text; "
+        "import psutil; print(seconds, psutil.Process().memory_info().rss); model.unload()"
+    )
+    return list(map(float, subprocess.check_output([sys.executable, "-c", code, path]).split()))
+
+
+def print_latencies(path, threads, llama_server):
+    """With nothing else loaded, and defaults all round."""
+    rows = {"Cold load": [f"{statistics.median(load_in_new_process(path)[0] for _ in range(3)):.2f} s"]}
+    model = llm.load(path, gpu="cpu", threads=threads)
+    attached = [load_in_new_process(path) for _ in range(5)]
+    rows["Reattaching from a new process, import included"] = [f"{statistics.median(s for s, _ in attached):.2f} s", ""]
+    seconds = tenth_turn(lambda messages, limit: model.chat(messages, temperature=0, max_tokens=limit).text)
+    rows["First token of a tenth turn"] = [f"{seconds:.2f} s"]
+    rows["Resident memory (ours: worker, template process and a client)"] = [
+        f"{(resident(model.pid) + attached[0][1]) / 2**20:.0f} MiB"
+    ]
+    model.unload()
+    theirs = ["", "", ""]
+    if llama_server:
+        with contextlib.ExitStack() as stack:
+            started, server = timed(lambda: LlamaServer(stack, path, threads, llama_server, "", []))
+            seconds = tenth_turn(lambda messages, limit: server.ask(messages, limit, {})[0])
+            theirs = [f"{started:.2f} s", f"{seconds:.2f} s", f"{resident(server.process.pid) / 2**20:.0f} MiB"]
+    print("\n| | jupyter-llm | llama-server |\n|---|---|---|")
+    for title, cells in rows.items():
+        print(f"| {title} | {cells[0]} | {cells[1] if cells[1:] else theirs.pop(0)} |")
+
+
+def main():
+    every = [*workloads(0), "latencies"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llama-server", help="one built from the same llama.cpp source, with the same flags")
+    parser.add_argument("--ollama")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=every, default=every)
+    arguments = parser.parse_args()
+    path = llm.inspect("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0").parts[0]
+    with tempfile.TemporaryDirectory() as runtime:
+        os.environ["JUPYTER_LLM_RUNTIME_DIR"] = runtime
+        with contextlib.ExitStack() as stack:
+            common = stack, path, arguments.threads
+            contenders = [Ours(*common), Library(*common)]
+            needed = {""}.union(*(work.settings for key, work in workloads(0).items() if key in arguments.only))
+            for kind, executable in ((LlamaServer, arguments.llama_server), (Ollama, arguments.ollama)):
+                contenders += [kind(*common, executable, *s) for s in kind.SETTINGS if executable and s[0] in needed]
+            print_table(race(contenders, arguments.only, arguments.rounds))
+        subprocess.run([sys.executable, "-m", "jupyter_llm", "stop", "--all"], check=True, capture_output=True)
+        if "latencies" in arguments.only:
+            print_latencies(path, arguments.threads, arguments.llama_server)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+import _thread
+import multiprocessing
+import re
+import signal
+import threading
+
+import pytest
+
+import jupyter_llm as llm
+from jupyter_llm.worker.desk import MAX_REQUESTS
+from tests.support.helpers import eventually, fails, ids, status_of
+from tests.support.tiny import write_model
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return llm.load(write_model(tmp_path_factory.mktemp("m") / "small.gguf"), ctx=256)
+
+
+def test_streamed_text_is_the_whole_text(smol):
+    reply = smol.chat("Hello", regex="(🙂|🦜|日本|한글){8}", seed=1)
+    assert "".join(reply) == reply.text == "".join(reply)
+    assert re.fullmatch("(🙂|🦜|日本|한글){8}", reply.text) and reply.usage.completion_tokens > len(reply.text)
+    cut = smol.chat("Hello", regex="a🦜", max_tokens=2)
+    assert cut.text == "a"
+
+
+def test_stop_strings(smol):
+    assert smol.complete("1, 2, 3, 4,", temperature=0, stop=[", 7", "zzz"]).text == " 5, 6"
+
+
+def test_sampling_is_per_request(tiny):
+    texts = [r.text for r in [tiny.chat("a", temperature=1.5, seed=seed, max_tokens=20) for seed in (1, 2, 1)]]
+    assert texts[0] == texts[2] != texts[1]
+    greedy = tiny.chat("a", temperature=0, max_tokens=20).text
+    for narrow in ({"top_k": 1}, {"top_p": 0}, {"min_p": 1}):
+        assert tiny.chat("a", temperature=2, max_tokens=20, **narrow).text == greedy
+    assert (
+        tiny.chat("a", temperature=0, repeat_penalty=5, max_tokens=200).text
+        != tiny.chat("a", temperature=0, max_tokens=200).text
+    )
+
+
+def test_exact_is_the_same_cold_warm_and_under_load(smol):
+    def answer():
+        return smol.chat("Invent a word.", seed=3, temperature=1.2, max_tokens=12, exact=True)
+
+    cold = answer().text
+    others = [smol.chat(f"Invent {n} words.", max_tokens=6) for n in range(3)]
+    assert answer().text == cold == answer().text and all(other.text for other in others)
+
+
+def test_a_conversation_reuses_its_prefix(smol):
+    chat = smol.conversation(system="Be brief.")
+    first, second = chat.chat("Name a colour.", temperature=0, max_tokens=8), chat.chat("Another.", max_tokens=4)
+    assert second.usage.cached_tokens >= first.usage.prompt_tokens
+    assert [m["role"] for m in chat.messages] == ["system", "user", "assistant", "user", "assistant"]
+    chat.undo()
+    assert chat.messages[-1] == {"role": "assistant", "content": first.text}
+    chat.clear()
+    assert chat.messages == [{"role": "system", "content": "Be brief."}]
+
+
+def test_the_two_limits_are_told_apart(small):
+    capped, full = small.chat("a", max_tokens=5), small.chat("a")
+    assert (capped.finish_reason, ids(capped.findings)) == ("length", ["max-tokens-reached"])
+    assert (full.finish_reason, ids(full.findings)) == ("length", ["context-overflow"])
+    assert full.usage.prompt_tokens + full.usage.completion_tokens == 256
+
+
+def test_long_prompts_are_refused_with_both_numbers(small):
+    with fails("context-overflow", "301 tokens", "256"):
+        list(small.complete("a" * 300))
+    with fails("context-overflow", "about", "256"):
+        list(small.chat("a" * 5_000_000))
+    with fails("context-overflow", "100,000,000"):
+        small.chat("a" * 100_000_000)
+
+
+def test_old_turns_are_dropped_aloud_and_failed_ones_forgotten(small):
+    chat = small.conversation()
+    replies = [chat.chat("a" * 40, regex="b{5}") for _ in range(6)]
+    assert "history-trimmed" not in ids(replies[0].findings) and "history-trimmed" in ids(replies[-1].findings)
+    with fails("context-overflow"):
+        list(chat.chat("a" * 300))
+    assert len(chat.messages) == 12
+
+
+def test_cancelling_keeps_the_text(tiny):
+    reply = tiny.chat("a")
+    first = next(iter(reply))
+    reply.cancel()
+    assert reply.finish_reason == "cancelled" and reply.text.startswith(first)
+
+
+def test_an_interrupt_while_waiting_cancels(tiny):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    reply = tiny.chat("a")
+    threading.Timer(0.2, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        _ = reply.text
+    assert reply.finish_reason == "cancelled"
+    eventually(lambda: not status_of(tiny).running)
+
+
+def test_the_queue_is_bounded(tiny):
+    replies = [tiny.complete("a") for _ in range(MAX_REQUESTS + 1)]
+    with fails("queue-full"):
+        list(replies[-1])
+    for reply in replies:
+        reply.cancel()
+    eventually(lambda: not status_of(tiny).waiting)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_process_gets_a_connection_of_its_own(tiny):
+    child = multiprocessing.get_context("fork").Process(target=lambda: tiny.chat("a", max_tokens=2).text)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0 and tiny.chat("a", max_tokens=1).finish_reason == "length"
+
+
+@pytest.mark.parametrize("prompt", [None, [], [{"role": "usr", "content": "a"}], [{"role": "user"}], ["a"]])
+def test_bad_prompts(tiny, prompt):
+    with fails("invalid-argument"):
+        tiny.chat(prompt)
+
+
+def test_odd_text_is_no_trouble(tiny):
+    assert tiny.chat("\ud800\0{{ x }}", max_tokens=1).finish_reason == "length"
+    with fails("invalid-argument", "`max_tokens`"):
+        tiny.chat("a", max_token=1)

@@ -1,0 +1,132 @@
+import dataclasses
+import enum
+import re
+from typing import Literal
+
+import pydantic
+import pytest
+
+import jupyter_llm as llm
+from jupyter_llm.client.tools import MAX_ROUNDS, Toolbox
+from tests.support.helpers import fails, ids
+from tests.support.tiny import CHATML, write_model
+
+
+class Size(enum.Enum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+class Pet(pydantic.BaseModel):
+    name: str = pydantic.Field(max_length=6)
+    size: Size
+    legs: int = pydantic.Field(ge=0, le=8)
+
+
+@dataclasses.dataclass
+class Vote:
+    agree: bool
+    tone: Literal["warm", "cold"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_even_random_weights_give_valid_values(tiny, seed):
+    wild = {"temperature": 3, "top_k": 0, "min_p": 0, "seed": seed}
+    assert isinstance(tiny.chat("a", schema=Pet, **wild).data.size, Size)
+    assert tiny.chat("a", schema=Vote, **wild).data.tone in ("warm", "cold")
+    assert re.fullmatch(r" [0-9]{3}-[éa]+!", tiny.complete("a", regex=r" [0-9]{3}-[éa]{1,4}!", **wild).data)
+    assert tiny.chat("a", choices=[1, 10, 100], **wild).data in (1, 10, 100)
+
+
+def test_labels_have_probabilities(smol):
+    reply = smol.chat("What is the capital of France? One word.", choices=["Tokyo", "Paris", "Paris, Texas"])
+    assert reply.data == max(reply.probabilities, key=reply.probabilities.get) != "Tokyo"
+    assert sum(reply.probabilities.values()) == pytest.approx(1)
+
+
+def test_a_constraint_with_one_outcome(tiny):
+    assert (tiny.chat("a", choices=["only"]).data, tiny.chat("a", schema={"const": 7}).data) == ("only", 7)
+
+
+def test_a_cut_answer_has_no_data(tiny):
+    reply = tiny.chat("a", schema=Pet, max_tokens=4)
+    with fails("answer-incomplete"):
+        _ = reply.data
+    assert (reply.finish_reason, reply.usage.completion_tokens) == ("length", 4)
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"schema": {"type": "array", "uniqueItems": True}},
+        {"schema": {"type": "strnig"}},
+        {"regex": r"(a)\1"},
+        {"regex": "("},
+        {"schema": {"$ref": "other.json"}},
+    ],
+)
+def test_what_cannot_be_enforced_is_refused(tiny, constraint):
+    with fails("constraint-unsupported"):
+        list(tiny.chat("a", **constraint))
+
+
+def test_constraints_do_not_mix(tiny):
+    with fails("invalid-argument", "`stop`"):
+        tiny.chat("a", schema=Pet, stop="}")
+
+
+def test_thinking(tmp_path):
+    template = CHATML + "{% if enable_thinking is false %}<think></think>{% else %}<think>{% endif %}"
+    model = llm.load(write_model(tmp_path / "thinker.gguf", template=template, ends=True))
+    wild = {"temperature": 9, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 1}
+    chat = model.conversation()
+    reply = chat.chat("a", schema=Vote, **wild)
+    assert reply.thinking and isinstance(reply.data, Vote) and chat.messages[-1]["content"] == reply.text
+    assert model.chat("a", choices=["x", "y"], **wild).thinking
+    direct = model.chat("a", think=False, max_tokens=9, **wild)
+    assert direct.text and not direct.thinking
+
+
+def test_a_tool_is_called_and_its_result_fed_back(smol):
+    seen = []
+
+    def add(a: int, b: int):
+        """Add two numbers."""
+        seen.append((a, b))
+        return a + b
+
+    reply = smol.chat("What is 17 + 25?", tools=[add], tool_choice="required", temperature=0, max_tokens=40)
+    call = reply.tool_calls[0]
+    assert (call.name, call.result) == ("add", sum(seen[0])) and "<tool_call>" not in reply.text
+
+
+def test_nested_parameters_are_constrained_and_errors_fed_back(tiny):
+    def adopt(pet: Pet, /, schema: bool):
+        raise ValueError(f"no {type(pet).__name__}")
+
+    reply = tiny.chat("a", tools=[adopt], tool_choice="required", max_tokens=150)
+    assert [call.error for call in reply.tool_calls] == ["ValueError: no Pet"]
+
+
+def test_only_the_functions_passed_can_run():
+    def double(number: int):
+        return 2 * number
+
+    box = Toolbox([double])
+    assert "no tool" in box.run({"name": "eval", "arguments": {}}).error
+    assert "ValidationError" in box.run({"name": "double", "arguments": {"number": "x"}}).error
+
+
+def test_the_tool_loop_is_bounded(tiny, monkeypatch):
+    def ping():
+        return "again"
+
+    submit = tiny._link.submit
+
+    def insisting(request, handler):  # a model that calls whenever it may
+        choice = "none" if request["options"].get("tool_choice") == "none" else "required"
+        return submit({**request, "options": {**request["options"], "tool_choice": choice}}, handler)
+
+    monkeypatch.setattr(tiny._link, "submit", insisting)
+    reply = tiny.chat("a", tools=[ping], max_tokens=80)
+    assert len(reply.tool_calls) == MAX_ROUNDS and "tool-limit-reached" in ids(reply.findings)

@@ -1,0 +1,69 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jupyter_llm as llm
+from jupyter_llm.client import session
+from jupyter_llm.files.resolve import resolve
+from jupyter_llm.manager import status
+from tests.support.helpers import REPO
+from tests.support.tiny import write_model
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def stop_workers():
+    for worker in status.Registry().live():
+        status.stop(worker.envelope()["pid"], force=True)
+    session.DEFAULT._latest.clear()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """The tests never see or stop the user's own workers. Only the hub's cache is shared."""
+    with tempfile.TemporaryDirectory() as runtime, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("JUPYTER_LLM")]:
+            patch.delenv(name)
+        patch.setenv("JUPYTER_LLM_RUNTIME_DIR", runtime)
+        patch.setenv("JUPYTER_LLM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def workers_end_with_the_module(private_folders):
+    yield
+    stop_workers()
+
+
+@pytest.fixture
+def alone():
+    """For a test that counts workers, or leaves unusual ones."""
+    stop_workers()
+    yield
+    stop_workers()
+
+
+@pytest.fixture(scope="session")
+def smol_path(private_folders):
+    return resolve(REPO, "Q8_0").path
+
+
+@pytest.fixture(scope="module")
+def smol(smol_path):
+    return llm.load(smol_path, gpu="cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("models") / "tiny.gguf")
+
+
+@pytest.fixture(scope="module")
+def tiny(tiny_path):
+    return llm.load(tiny_path, gpu="cpu")

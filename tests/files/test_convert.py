@@ -1,0 +1,94 @@
+import json
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import jupyter_llm as llm
+from jupyter_llm.files import hub
+from jupyter_llm.files.convert import cache
+from jupyter_llm.files.resolve import resolve
+from tests.support.helpers import REPO, fails
+
+
+@pytest.fixture
+def checkpoint(smol_path, tmp_path):
+    """The real tokenizer on one small random layer."""
+    source, folder = hub.fetch(REPO, None, lambda *_: None), tmp_path / "small"
+    folder.mkdir()
+    for name in ("tokenizer.json", "tokenizer_config.json", "config.json"):
+        shutil.copyfile(source / name, folder / name)
+    edit(
+        folder / "config.json",
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+    )
+    shapes = {
+        "embed_tokens": (49152, 32),
+        "norm": (32,),
+        "layers.0.input_layernorm": (32,),
+        "layers.0.post_attention_layernorm": (32,),
+    }
+    shapes |= {f"layers.0.self_attn.{n}_proj": (32, 32) for n in "qkvo"} | {
+        f"layers.0.mlp.{n}_proj": (32, 32) for n in ("gate", "up", "down")
+    }
+    random = np.random.default_rng(0)
+    save_file(
+        {f"model.{n}.weight": random.normal(size=s).astype(np.float32) for n, s in shapes.items()},
+        folder / "model.safetensors",
+    )
+    return folder
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
+
+
+def test_the_converted_model_knows_what_the_original_does(smol):
+    assert "Paris" in smol.chat("What is the capital of France?", temperature=0, max_tokens=12).text
+    info = llm.inspect(smol.path)
+    assert (info.quant, info.parameters, info.metadata["tokenizer.ggml.pre"]) == ("Q8_0", 134_515_008, "smollm")
+
+
+def test_a_folder_is_converted_once_and_again_if_it_changes(checkpoint):
+    first = resolve(checkpoint).path
+    made = first.stat().st_mtime_ns
+    assert llm.inspect(resolve(checkpoint, "Q8_0").path).quant == "Q8_0" and first.stat().st_mtime_ns == made
+    rope = {
+        "rope_type": "llama3",
+        "factor": 8,
+        "low_freq_factor": 1,
+        "high_freq_factor": 8,
+        "original_max_position_embeddings": 8192,
+    }
+    edit(checkpoint / "config.json", rope_scaling=rope)
+    second = resolve(checkpoint).path
+    divisors = next(t.data for t in gguf.GGUFReader(second).tensors if t.name == "rope_freqs.weight")
+    assert second != first and (divisors[0], divisors[-1]) == (1, 8) and any(1 < d < 8 for d in divisors)
+
+
+def test_a_tokenizer_that_the_engine_cannot_match_is_refused(checkpoint):
+    edit(checkpoint / "tokenizer.json", normalizer={"type": "Lowercase"})
+    before = set(cache.root().rglob("*.gguf"))
+    with fails("conversion-unsupported", "split text differently"):
+        llm.load(checkpoint)
+    assert set(cache.root().rglob("*.gguf")) == before and not list(cache.root().rglob(".scratch"))
+
+
+@pytest.mark.parametrize(
+    "change", [{"model_type": "qwen2"}, {"rope_scaling": {"type": "yarn"}}, {"quantization_config": {"bits": 4}}]
+)
+def test_what_would_convert_wrongly_is_refused(checkpoint, change):
+    edit(checkpoint / "config.json", **change)
+    with fails("conversion-unsupported", "GGUF"):
+        llm.load(checkpoint)
+
+
+def test_a_quantised_file_is_not_quantised_again(smol_path):
+    with fails("invalid-argument", "already Q8_0"):
+        llm.load(smol_path, quant="Q4_0")

@@ -1,0 +1,149 @@
+"""NVIDIA cards through a stand-in driver. Where a test needs the engine to see them, its survey is one too."""
+
+import json
+import os
+from dataclasses import replace
+
+import pytest
+
+import jupyter_llm as llm
+from jupyter_llm.core.placement import DeviceMemory, Placement
+from jupyter_llm.core.runtime import Layout
+from jupyter_llm.hardware import nvidia
+from jupyter_llm.manager import engine_build, installer, planning
+from jupyter_llm.manager.acquire import Acquisition
+from jupyter_llm.manager.footprint import environment
+from jupyter_llm.worker.measure import cross_check
+from notebooks.staging import GIB, card, stand_in_driver
+from tests.support.helpers import fails, ids
+
+pytestmark = pytest.mark.skipif(bool(engine_build.survey().gpu_libraries()), reason="needs a CPU-only engine")
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Three cards, of which CUDA would number the last first."""
+    cards = [card("slow"), card("slow", free=2 * GIB, processes=[(os.getpid(), 21 * GIB)]), card("fast", free=24 * GIB)]
+
+    def survey(measure_cuda=False, fresh=False):
+        order, grant = [cards[2], *cards[:2]], os.environ.get("CUDA_VISIBLE_DEVICES")
+        if grant is not None:
+            order = [
+                order[int(w)] if w.isdigit() else next(c for c in cards if c.uuid == w) for w in grant.split(",") if w
+            ]
+        seen = [
+            {"name": f"CUDA{n}", "description": c.name}
+            | ({"bus": c.bus[4:].lower(), "free": 1, "total": 1} if measure_cuda else {})
+            for n, c in enumerate(order)
+        ]
+        return engine_build.Survey(["CUDA", "CPU"], seen)
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(engine_build, "survey", survey)
+    with stand_in_driver(*cards):
+        yield cards
+
+
+@pytest.fixture
+def pinned(tiny_path, monkeypatch):
+    """The cards that a worker would be shown."""
+    monkeypatch.setattr(planning.Planning, "_verified", lambda self, room, choice: choice)
+
+    def visible(**options):
+        acquisition = Acquisition(*llm.SessionManager()._prepare(tiny_path, options, None))
+        return environment(acquisition._decide([], acquisition._neighbours([]), {}).layout)[
+            "CUDA_VISIBLE_DEVICES"
+        ].split(",")
+
+    return visible
+
+
+def test_no_gpu_is_an_error_never_a_cpu_run(tiny_path, alone):
+    for options in ({"gpu": 0}, {"strict": True}, {"gpu_layers": 3}):
+        with stand_in_driver(), fails("gpu-not-visible"):
+            llm.load(tiny_path, **options)
+    assert not llm.ps()
+
+
+def test_a_card_that_the_engine_cannot_use(tiny_path, alone):
+    with stand_in_driver(card()):
+        assert [(d.name, d.usable) for d in llm.devices()] == [("GPU 0", False), ("CPU", True)]
+        assert llm.doctor().findings[0].id == "cpu-only-build"
+        model = llm.load(tiny_path)
+        assert (model.placement.where, [(f.id, f.severity) for f in model.findings]) == (
+            "CPU",
+            [("cpu-only-build", "warning")],
+        )
+        with fails("cpu-only-build", "jupyter llm setup"):
+            llm.load(tiny_path, gpu=0)
+        model.unload()
+        assert not llm.load(tiny_path, gpu="cpu").findings
+
+
+def test_cards_are_pinned_by_uuid(machine, pinned):
+    uuids = [c.uuid for c in machine]
+    assert pinned() == [uuids[2]] and pinned(gpu="cpu") == ["-1"]
+    assert pinned(gpu="2,0") == [uuids[2], uuids[0]] and pinned(gpu=uuids[1][:8].lower()) == [uuids[1]]
+    with fails("gpu-not-visible", "no GPU 5"):
+        pinned(gpu=5)
+    assert f"pid {os.getpid()}, 21.0 GiB" in str(llm.devices())
+
+
+@pytest.mark.parametrize("by_index", [True, False])
+def test_a_grant_is_narrowed_never_widened(machine, pinned, monkeypatch, by_index):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1" if by_index else machine[0].uuid)  # CUDA's 1 is the driver's 0
+    assert pinned() == [machine[0].uuid]
+    with fails("gpu-not-visible", "CUDA_VISIBLE_DEVICES"):
+        pinned(gpu=1)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert ids(llm.devices().findings) == ["gpu-not-visible"]
+
+
+def test_a_card_that_turns_out_to_hold_nothing_stops_the_worker(machine, pinned, tiny_path, alone):
+    with fails("backend-not-loaded", "GPU 1"):
+        llm.load(tiny_path, gpu=1)
+    assert not llm.ps()
+
+
+def test_mig_instances_are_listed():
+    with stand_in_driver(card(instances=[card(), card()])):
+        assert [device.name for device in llm.devices()] == ["GPU 0 MIG 0", "GPU 0 MIG 1", "CPU"]
+
+
+@pytest.mark.parametrize(
+    ("pid", "counted", "causes"), [(7, 5 * GIB, []), (7, GIB // 2, ["placement-differs"]), (8, 0, [])]
+)
+def test_the_driver_s_count_is_held_against_the_engine_s(pid, counted, causes):
+    with stand_in_driver(gpu := card(processes=[(pid, counted)])):
+        driver = nvidia.read_driver()
+    placement = Placement(1, 1, (DeviceMemory("GPU 0", 4 * GIB),), 1, 1)
+    assert ids(cross_check(placement, Layout(1, 1, devices=[{"uuid": gpu.uuid}]), driver, 7)) == causes
+
+
+@pytest.mark.parametrize(
+    ("has", "asks", "expected"),
+    [
+        ({"driver_cuda": (12, 4)}, {}, "/cu124"),
+        ({"driver_cuda": (13, 0), "capability": (6, 1)}, {}, "/cu125"),
+        ({"driver_cuda": (12, 4), "toolkit": (12, 2)}, {}, "-DGGML_CUDA=ON -DGGML_RPC=ON"),
+        ({"driver_cuda": (12, 4), "toolkit": (13, 0)}, {}, "/cu124"),
+        ({"driver_cuda": (12, 4)}, {"rpc": True}, "-DGGML_RPC=ON"),
+        ({"apple": True}, {}, "-DGGML_METAL=ON"),
+        ({"amd": True}, {}, "/rocm"),
+        ({"programs": {"vulkaninfo", "glslc"}}, {}, "-DGGML_VULKAN=ON"),
+        ({"uv": "/bin/uv"}, {}, "/bin/uv pip install --python"),
+        ({}, {"source": False}, "-m pip install --force-reinstall"),
+    ],
+)
+def test_setup_picks_the_build(has, asks, expected):
+    machine = replace(installer.Machine(wheels=installer.this_machine().wheels), **has)
+    assert expected in installer.choose(machine, **asks).shell_line()
+
+
+def test_a_new_engine_build_is_used_by_the_next_load(tiny_path, tmp_path, monkeypatch, alone):
+    before = llm.load(tiny_path).pid
+    for library in engine_build.libraries():
+        (tmp_path / library.name).symlink_to(library)
+    monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
+    model = llm.load(tiny_path)
+    assert model.pid != before and "engine build changed" in json.dumps(model.findings[0].summary)

@@ -1,0 +1,49 @@
+import contextlib
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import jupyter_llm as llm
+
+REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def ids(findings):
+    return [found.id for found in findings]
+
+
+@contextlib.contextmanager
+def fails(cause, *phrases):
+    with pytest.raises(llm.LLMError) as caught:
+        yield caught
+    assert caught.value.finding.id == cause, caught.value
+    assert caught.value.finding.fix
+    for phrase in phrases:
+        assert phrase in str(caught.value)
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def status_of(model):
+    return next(status for status in llm.ps() if status.pid == model.pid)
+
+
+def cli(*words, **settings):
+    command = [sys.executable, "-m", "jupyter_llm", *map(str, words)]
+    return subprocess.run(command, capture_output=True, **{"encoding": "utf-8", "input": "", **settings})

@@ -1,0 +1,30 @@
+import json
+
+from tests.support.helpers import cli
+
+
+def test_chat_ps_stop(smol_path, alone):
+    assert (
+        "Paris"
+        in cli("chat", smol_path, "--temperature", "0", "--stop", ".", input="What is the capital of France?").stdout
+    )
+    (worker,) = json.loads(cli("ps", "--json").stdout)
+    assert worker["placement"]["devices"][-1]["weights"] and worker["expires_in"] <= 120 and not worker["holders"]
+    assert worker["name"] in cli("stop", "SmolLM2-135M-Instruct-Q8").stderr
+    assert cli("stop", worker["name"].lower()).returncode == 0 and json.loads(cli("ps", "--json").stdout) == []
+
+
+def test_reports_are_json(tiny_path):
+    assert json.loads(cli("plan", tiny_path, "--json", "--ctx", "512").stdout)["total_layers"] == 7
+    assert json.loads(cli("inspect", tiny_path, "--json").stdout)["architecture"] == "llama"
+    assert json.loads(cli("devices", "--json").stdout)[-1]["name"] == "CPU"
+    assert "tiny" in [model["name"] for model in json.loads(cli("models", "--json", cwd=tiny_path.parent).stdout)]
+
+
+def test_mistakes():
+    result = cli("doctr")
+    assert result.returncode == 2 and "`doctor`" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_setup_runs_nothing_without_yes():
+    assert "Add --yes" in cli("setup").stdout

@@ -1,0 +1,126 @@
+"""The scheduler against a simulated pool, which checks every step as the engine would."""
+
+import random
+
+import pytest
+
+from jupyter_llm.worker.scheduler import Job, Scheduler
+
+
+class Bench:
+    def __init__(self, ctx=512, parallel=4, **kind):
+        self.scheduler = Scheduler(ctx, parallel, batch=128, outputs=parallel + 8, **kind)
+        self.pool = {slot.id: [] for slot in self.scheduler.slots}  # each cell is [token], shared by identity
+        self.left, self.computed = {}, 0
+
+    def add(self, tokens, length=3, **kind):
+        self.left[job := Job(list(tokens), **kind)] = length
+        self.scheduler.add(job)
+        return job
+
+    def step(self, budget=32):
+        scheduler, step = self.scheduler, self.scheduler.plan(budget)
+        if step.reset:
+            self.pool = {slot: [] for slot in self.pool}
+        for edit in step.edits:
+            whole = self.pool[edit.slot if edit.source is None else edit.source]
+            assert scheduler.rewinds or edit.length in (0, len(whole))
+            self.pool[edit.slot] = whole[: edit.length]
+        assert step.chunks, "there is work, so there must be progress"
+        assert (
+            sum(len(c.tokens) for c in step.chunks) <= scheduler.batch
+            and sum(c.outputs for c in step.chunks) <= scheduler.outputs
+        )
+        assert len(step.chunks) <= (1 if any(c.job.exact for c in step.chunks) else scheduler.parallel)
+        for chunk in step.chunks:
+            assert chunk.start == len(self.pool[chunk.slot])
+            self.pool[chunk.slot] += [[token] for token in chunk.tokens]
+            self.computed += len(chunk.tokens)
+        assert len({id(cell) for cells in self.pool.values() for cell in cells}) <= scheduler.ctx
+        for chunk in (chunk for chunk in step.chunks if chunk.outputs):
+            job = chunk.job
+            assert [cell[0] for cell in self.pool[chunk.slot]][: len(job.tokens)] == job.tokens
+            scheduler.reject(job, chunk.drafted)
+            job.tokens.append(len(job.tokens) % 7)
+            job.answering = True
+            self.left[job] -= 1
+            if not self.left[job] or len(job.tokens) >= scheduler.ctx:
+                self.end(job)
+        return step
+
+    def end(self, job):
+        self.scheduler.remove(job)
+        del self.left[job]
+
+    def finish(self):
+        for _ in range(20_000):
+            if not self.left:
+                return
+            self.step()
+        pytest.fail("some job never finished")
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_work_is_right_and_finishes(seed):
+    dice = random.Random(seed)
+    bench = Bench(
+        dice.choice([96, 256, 1024]), dice.choice([1, 2, 5]), rewinds=seed % 3 > 0, window=dice.choice([0, 8])
+    )
+    prefixes = [dice.choices(range(9), k=dice.randrange(70)) for _ in range(3)]
+    for _ in range(120):
+        if dice.random() < 0.3:
+            tokens = dice.choice(prefixes) + dice.choices(range(9), k=dice.randint(1, 20))
+            bench.add(tokens, dice.randint(1, 90), bulk=dice.random() < 0.5, exact=dice.random() < 0.05)
+        if bench.left and dice.random() < 0.04:
+            bench.end(dice.choice(list(bench.left)))
+        for job in bench.scheduler.running:
+            job.draft = [1] * dice.randrange(6) * (bench.scheduler.rewinds and job.answering)
+        if bench.left:
+            bench.step(dice.choice([8, 32, 128]))
+    bench.finish()
+
+
+@pytest.mark.parametrize("rewinds", [True, False])
+def test_a_shared_prefix_is_computed_once_and_kept(rewinds):
+    bench, prefix = Bench(rewinds=rewinds), list(range(200))
+    for wave in range(2):
+        for row in range(12):
+            bench.add([*prefix, 1000 + 12 * wave + row, 5], 1, bulk=True)
+        bench.finish()
+    assert bench.computed == 200 + 24 * 2
+
+
+def test_answers_stream_while_a_long_prompt_is_read():
+    bench = Bench()
+    talker = bench.add([1], 50)
+    bench.step()
+    reader = bench.add(range(2, 300))
+    assert {chunk.job: len(chunk.tokens) for chunk in bench.step(32).chunks} == {talker: 1, reader: 31}
+
+
+def test_a_chat_pauses_a_row_and_goes_first():
+    bench = Bench(parallel=2)
+    rows = [bench.add([row] * 5, 50, bulk=True) for row in range(6)]
+    bench.step()
+    chat = bench.add([9] * 5)
+    assert {chunk.job for chunk in bench.step().chunks} == {rows[0], chat}
+
+
+def test_a_full_pool_pauses_the_youngest():
+    bench = Bench(ctx=64)
+    older, younger = bench.add([1] * 10, 50), bench.add([2] * 10, 50)
+    while len(bench.step().chunks) == 2:
+        pass
+    assert (bench.scheduler.running, bench.scheduler.waiting) == ([older], [younger])
+    bench.finish()
+    assert len(younger.tokens) == 60
+
+
+def test_a_window_that_has_moved_on_is_not_rewound():
+    bench = Bench(window=8)
+    bench.add(range(100), 1)
+    bench.finish()
+    bench.scheduler.slots[0].earliest = 80
+    early, late = bench.add([*range(50), 0]), bench.add([*range(95), 0])
+    bench.finish()
+    assert (early.cached, late.cached) == (0, 95)

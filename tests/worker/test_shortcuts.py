@@ -1,0 +1,77 @@
+"""Each shortcut gives what the plain path gives, on every kind of memory.
+
+The plain path is an exact request with shortcuts off: alone, on an empty pool, one token at a time. Batching
+changes the order of floating-point sums, so probabilities may differ by TOLERANCE.
+"""
+
+import pytest
+
+import jupyter_llm as llm
+from tests.support.tiny import write_model
+
+TOLERANCE = 0.01
+PREFIX = "the quick brown fox jumps over the lazy dog " * 3
+LABELS = ["ab", "ac", "acd", "x"]
+
+
+@pytest.fixture(scope="module", params=["plain", "window", "recurrent", "experts"])
+def model(request, tmp_path_factory):
+    path = write_model(tmp_path_factory.mktemp("m") / f"{request.param}.gguf", request.param)
+    loaded = llm.load(path, gpu="cpu", ctx=1024, parallel=4, threads=1, kv_type="f32")
+    yield loaded
+    loaded.unload()
+
+
+def plain(model, prompt, **options):
+    return model._chat(prompt, {"exact": True, "temperature": 0, **options}, shortcuts=False)
+
+
+def test_shared_prefixes_and_rewinding(model):
+    prompts = [PREFIX + ending for ending in "abcdef"] + [PREFIX[:40], PREFIX + "a"]
+    expected = [plain(model, prompt, max_tokens=12).text for prompt in prompts]
+    model.chat("empty the pool", exact=True, max_tokens=1).text  # noqa: B018
+    replies = [model.chat(prompt, temperature=0, max_tokens=12) for prompt in prompts]
+    assert [reply.text for reply in replies] == expected
+    assert sum(reply.usage.cached_tokens >= len(PREFIX) for reply in replies) >= 4
+
+
+def test_pausing_when_the_pool_is_full(model):
+    prompts = [letter * 250 for letter in "abcd"]
+    expected = [plain(model, prompt, max_tokens=80).text for prompt in prompts]
+    assert model.map(prompts, max_tokens=80) == expected
+
+
+@pytest.mark.parametrize("sampling", [{"temperature": 0}, {"temperature": 0.3, "seed": 5}])
+def test_drafting(model, sampling):
+    assert model.chat(PREFIX, max_tokens=150, **sampling).text == plain(model, PREFIX, max_tokens=150, **sampling).text
+
+
+def test_labels(model):
+    prompts = [PREFIX + ending for ending in "abcdef"]
+    expected = [plain(model, prompt, choices=LABELS).probabilities for prompt in prompts]
+    for reply, probabilities in zip([model.chat(prompt, choices=LABELS) for prompt in prompts], expected, strict=True):
+        assert reply.probabilities == pytest.approx(probabilities, abs=TOLERANCE)
+    assert model.map(prompts, choices=LABELS) == [max(found, key=found.get) for found in expected]
+
+
+def test_forced_tokens(model):
+    schema = {
+        "type": "object",
+        "properties": {"first": {"type": "boolean"}, "second": {"enum": [1, 2]}},
+        "required": ["first", "second"],
+    }
+    quick, slow = model.chat("a", schema=schema, temperature=0), plain(model, "a", schema=schema)
+    assert quick.data.keys() == slow.data.keys() and quick._result["steps"] < slow._result["steps"] / 3
+    # Here each byte has one spelling, so both paths see the same tokens.
+    pattern = "[A-Z]=00000=[A-Z]{2}=11111=[A-Z]"
+    assert model.chat("a", regex=pattern, temperature=0).text == plain(model, "a", regex=pattern).text
+
+
+def test_drafting_saves_steps_on_a_real_copy(smol):
+    code = (
+        "def area(width, height):\n    if width < 0 or height < 0:\n        raise ValueError('negative')\n    "
+        "return width * height\n"
+    )
+    prompt = f"Repeat this function exactly:\n```python\n{code}```"
+    quick, slow = smol.chat(prompt, temperature=0, max_tokens=30), plain(smol, prompt, max_tokens=30)
+    assert quick.text == slow.text and quick._result["steps"] < slow._result["steps"] * 0.7

@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jupyter_llm.worker.drafts import Drafter
+from jupyter_llm.worker.labels import Labels
+from jupyter_llm.worker.lifetime import Lifetime
+from jupyter_llm.worker.text import Until
+from jupyter_llm.worker.thinking import Splitter, style_of
+
+
+@given(st.lists(st.text("ab🙂", max_size=4)), st.lists(st.text("ab🙂", min_size=1, max_size=4), max_size=3))
+def test_stopping_does_not_depend_on_how_text_arrives(pieces, stops):
+    until, whole, out = Until(stops), "".join(pieces), ""
+    for piece in pieces:
+        out += "" if until.found else until.feed(piece)
+    out += until.flush()
+    assert out == (at_once := Until(stops)).feed(whole) + at_once.flush()
+    assert not any(stop in out for stop in stops) and whole.startswith(out + (until.found or ""))
+
+
+@pytest.mark.parametrize("size", [1, 3, 99])
+@pytest.mark.parametrize(
+    ("template", "prompt", "text", "thinking", "answer"),
+    [
+        ("</think>", "", "\n<think>hm</think>\n\nYes </think>", "hm", "Yes </think>"),
+        ("</think>", "<think>\n", "hm</think>Yes", "hm", "Yes"),
+        ("</think>", "<think></think>\n", "<think>x", "", "<think>x"),
+        ("</think>", "", "<thin", "", "<thin"),
+        ("", "", "<think>x", "", "<think>x"),
+        ("[THINK]", "", "[THINK]hm[/THINK]Yes", "hm", "Yes"),
+        (
+            "<|channel|>analysis",
+            "",
+            "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes",
+            "hm",
+            "Yes",
+        ),
+        ("<|channel|>analysis", "", "<|channel|>final<|message|>Yes", "", "Yes"),
+    ],
+)
+def test_thinking_is_split_off(template, prompt, text, thinking, answer, size):
+    splitter = Splitter(style_of(template), prompt)
+    parts = [splitter.feed(text[at : at + size]) for at in range(0, len(text), size)] + [splitter.flush()]
+    assert tuple(map("".join, zip(*parts, strict=True))) == (thinking, answer)
+
+
+@given(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=3), min_size=1, max_size=6, unique_by=tuple))
+def test_stopping_early_picks_the_same_label(paths):
+    def decided(exhaustive):
+        labels = Labels(paths, [0], exhaustive=exhaustive)
+        while (fork := labels.next_fork()) is not None:
+            labels.observe(np.random.default_rng([7, *fork]).normal(size=4))
+        return labels
+
+    assert math.isclose(sum(decided(True).probabilities), 1)
+    assert decided(False).choose(0, None) == decided(True).choose(0, None)
+
+
+def test_drafts_copy_and_back_off():
+    assert Drafter().propose([*range(20), 99, *range(7)], 7) == list(range(7, 14))
+    drafter, tokens, tries = Drafter(), [], 0
+    for step in range(400):  # every third token is new, so each guess is wrong
+        tokens += [1, 2, 3]
+        if drafter.propose(tokens, 7):
+            tries += 1
+            drafter.learn(3, 0)
+        tokens.append(100 + step)
+    assert 3 < tries < 15
+
+
+@pytest.mark.parametrize(
+    ("keep_alive", "holders", "expiry"),
+    [(None, 1, 900), (None, 0, 170), (3600, 0, 3600), (30, 1, 30), (math.inf, 0, math.inf)],
+)
+def test_lifetime(keep_alive, holders, expiry):
+    assert Lifetime(used_at=0, keep_alive=keep_alive, vanished_at=50).expiry(holders)[0] == expiry
