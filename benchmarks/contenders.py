@@ -22,9 +22,16 @@ CTX = 8192
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def timed(action):
+    started = time.perf_counter()
+    result = action()
+    return time.perf_counter() - started, result
+
+
 def resident(pid):
+    """Proportional set size, which counts a page that several processes share only once."""
     process = psutil.Process(pid)
-    return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
+    return sum(member.memory_full_info().pss for member in (process, *process.children(recursive=True)))
 
 
 class Ours:
@@ -36,8 +43,16 @@ class Ours:
         manager, self._kernel = start_new_kernel(stderr=subprocess.DEVNULL)
         stack.callback(manager.shutdown_kernel, now=True)
         stack.callback(self._kernel.stop_channels)
-        self._cell(f"%load_ext jupyter_llm\n%llm_load '{path}'")
+        self._manager, self._load = manager, f"%llm_load '{path}'"
+        self._cell(f"%load_ext jupyter_llm\n{self._load}")
         self._cell("%%chat --no-history --max-tokens 2\nHello")
+
+    def restart(self):
+        """Seconds that `%load_ext` and then `%llm_load` take in a restarted kernel."""
+        self._manager.restart_kernel()
+        self._kernel.wait_for_ready()
+        self._cell("pass")
+        return [timed(lambda code=code: self._cell(code))[0] for code in ("%load_ext jupyter_llm", self._load)]
 
     def _cell(self, code):
         shown = []

@@ -5,17 +5,17 @@ python run.py python benchmarks/run.py --llama-server PATH --ollama PATH
 
 import argparse
 import contextlib
+import itertools
 import os
 import random
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from dataclasses import replace
 
-from contenders import Library, LlamaServer, Ollama, Ours, resident
+from contenders import Library, LlamaServer, Ollama, Ours, resident, timed
 from workloads import workloads
 
 import jupyter_llm as llm
@@ -25,12 +25,6 @@ DRAFTING = "n-gram drafting"
 
 def label(contender):
     return f"{contender.name}, {contender.setting}" if contender.setting else contender.name
-
-
-def timed(action):
-    started = time.perf_counter()
-    result = action()
-    return time.perf_counter() - started, result
 
 
 def race(contenders, chosen, rounds):
@@ -81,38 +75,45 @@ def tenth_turn(ask):
     return seconds
 
 
-def load_in_new_process(path):
-    """Seconds from the import to a usable model, and the process's memory after an answer."""
+def cold_load(path):
+    seconds, model = timed(lambda: llm.load(path, gpu="cpu"))
+    model.unload()
+    return seconds
+
+
+def client_memory(path):
     code = (
-        "import sys, time; started = time.perf_counter(); import jupyter_llm as llm; model = "
-        "llm.load(sys.argv[1], gpu='cpu'); "
-        "seconds = time.perf_counter() - started; model.chat('Hi', max_tokens=2).text; "
-        "import psutil; print(seconds, psutil.Process().memory_info().rss); model.unload()"
+        "import sys, jupyter_llm; print(jupyter_llm.load(sys.argv[1]).chat('Hi', max_tokens=1).usage, "
+        "flush=True); input()"
     )
-    return list(map(float, subprocess.check_output([sys.executable, "-c", code, path]).split()))
+    with subprocess.Popen([sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
+        client.stdout.readline()
+        used = resident(client.pid)
+        client.communicate(b"\n")
+    return used
 
 
 def print_latencies(path, threads, llama_server):
     """With nothing else loaded, and defaults all round."""
-    rows = {"Cold load": [f"{statistics.median(load_in_new_process(path)[0] for _ in range(3)):.2f} s"]}
-    model = llm.load(path, gpu="cpu", threads=threads)
-    attached = [load_in_new_process(path) for _ in range(5)]
-    rows["Reattaching from a new process, import included"] = [f"{statistics.median(s for s, _ in attached):.2f} s", ""]
-    seconds = tenth_turn(lambda messages, limit: model.chat(messages, temperature=0, max_tokens=limit).text)
-    rows["First token of a tenth turn"] = [f"{seconds:.2f} s"]
-    rows["Resident memory (ours: worker, template process and a client)"] = [
-        f"{(resident(model.pid) + attached[0][1]) / 2**20:.0f} MiB"
-    ]
-    model.unload()
-    theirs = ["", "", ""]
+    rows = {"Cold load": [f"{statistics.median(cold_load(path) for _ in range(3)):.2f} s"]}
+    with contextlib.ExitStack() as stack:
+        ours = Ours(stack, path, threads)
+        seconds = tenth_turn(lambda messages, limit: ours.model.chat(messages, temperature=0, max_tokens=limit).text)
+        rows["First token of a tenth turn"] = [f"{seconds:.2f} s"]
+        rows["Memory (ours: worker and a client)"] = [
+            f"{(resident(ours.model.pid) + client_memory(path)) / 2**20:.0f} MiB"
+        ]
+        extension, reattach = map(statistics.median, zip(*(ours.restart() for _ in range(3)), strict=True))
+        rows |= {"`%load_ext`": [f"{extension:.2f} s"], "Reattaching after a kernel restart": [f"{reattach:.2f} s"]}
+    theirs = []
     if llama_server:
         with contextlib.ExitStack() as stack:
             started, server = timed(lambda: LlamaServer(stack, path, threads, llama_server, "", []))
             seconds = tenth_turn(lambda messages, limit: server.ask(messages, limit, {})[0])
             theirs = [f"{started:.2f} s", f"{seconds:.2f} s", f"{resident(server.process.pid) / 2**20:.0f} MiB"]
     print("\n| | jupyter-llm | llama-server |\n|---|---|---|")
-    for title, cells in rows.items():
-        print(f"| {title} | {cells[0]} | {cells[1] if cells[1:] else theirs.pop(0)} |")
+    for (title, (mine,)), other in itertools.zip_longest(rows.items(), theirs, fillvalue=""):
+        print(f"| {title} | {mine} | {other} |")
 
 
 def main():

@@ -37,8 +37,8 @@ def progress_bar() -> Iterator[Progress]:
         print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
         width = max(width, len(line))
 
-    # A log file should get a line now and then, not an animation.
-    watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+    # A kernel's stream or a terminal gets an animation; a log file, a line now and then.
+    watched = type(sys.stderr).__name__ == "OutStream" or (sys.stderr and sys.stderr.isatty())
     try:
         yield throttled(show, 0.2 if watched else 10, _QUIET_SECONDS if watched else 10)
     finally:

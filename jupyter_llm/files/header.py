@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import math
 import os
+import re
 import stat
 import struct
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ MAX_KEPT = 16 * MIB
 MAX_NESTING = 4
 _KEPT_ARRAY = 1024  # enough for one value per layer
 _KEPT_STRING = MIB  # enough for a chat template
+_RUN = 64
 _WINDOW = 256 * 1024
 
 _STRING, _ARRAY = 8, 9
@@ -42,6 +44,13 @@ def gguf_constants() -> ModuleType:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@functools.cache
+def _short_strings() -> re.Pattern[bytes]:
+    """Matches _RUN length-prefixed strings, several times faster than a loop steps over them."""
+    lengths = sorted(range(48), key=lambda length: abs(length - 7))  # the commonest first
+    return re.compile(b"(?s)(?:%s){%d}" % (b"|".join(b"\\x%02x\0\0\0\0\0\0\0.{%d}" % (n, n) for n in lengths), _RUN))
 
 
 @dataclass(frozen=True)
@@ -160,7 +169,7 @@ class _Scanner:
         self._strings_left -= left
         if self._strings_left < 0:
             raise self.refuse(f"more than {MAX_STRINGS:,} strings")
-        length_at = struct.Struct("<Q").unpack_from
+        length_at, run = struct.Struct("<Q").unpack_from, _short_strings().match
         while left:
             self._advance(self.unpack("Q")[0])  # refills the window
             left -= 1
@@ -168,8 +177,12 @@ class _Scanner:
             window, last = self._window, len(self._window) - 8
             offset = start = self.position - self._window_start
             while left and offset <= last:
-                offset += 8 + length_at(window, offset)[0]
-                left -= 1
+                if left >= _RUN and (skipped := run(window, offset)):
+                    offset, left = skipped.end(), left - _RUN
+                    continue
+                for _ in range(min(left, _RUN)):
+                    if offset <= last:
+                        offset, left = offset + 8 + length_at(window, offset)[0], left - 1
             self._advance(offset - start)
 
 

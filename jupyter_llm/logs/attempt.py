@@ -47,10 +47,10 @@ class Attempt:
     def add(self, fact: Fact) -> None:
         kind = fact.kind
         if kind == "buffer":
-            if not fact.size:
+            if not fact["size"].strip("0."):
                 return  # a dry run's
-            self.seen.setdefault(fact.use, fact)
-            kind = f"{'host' if fact.on_host else 'gpu'}-{fact.use}"
+            self.seen.setdefault(use := fact.use, fact)
+            kind = f"{'host' if fact.on_host else 'gpu'}-{use}"
         elif kind == "layer":
             kind = "host-layer" if fact.on_host else "gpu-layer"
         elif kind == "runner":

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TextIO
 
 _PIECE = 64 * 1024  # a longer line is read in pieces, to bound memory
+_SURELY_ONE = 300
 _MAX_JOINED = 4000
 _COLOUR = re.compile(r"(?:\x1b|#033|\\u001b|\^\[|␛)\[[0-9;?]*[A-Za-z]")
 _STAMP = r"time=\d{4}-|\[GIN\]"
@@ -64,7 +65,9 @@ class Records:
                 record.joins.append(len(record.text))
                 record.text += text if mid_word else f" {text}"
             else:
-                if record:
+                if record and len(record.text) < _SURELY_ONE:
+                    yield record
+                elif record:
                     yield from _separated(record)
                 record = LogRecord(number, text)
             previous = text
@@ -79,9 +82,14 @@ class Records:
             if not whole and (last := max(map(text.rfind, ("time=2", "[GIN]", " llama_")))) > len(text) - _MAX_JOINED:
                 text, carried = text[:last], text[last:]
             text = text.rstrip("\r\n").lstrip("\ufeff")
-            if (start := text.find('{"log":', 0, 80)) >= 0 or text.startswith("{"):
+            if "{" in text and ((start := text.find('{"log":', 0, 80)) >= 0 or text.startswith("{")):
                 text = " ".join(map(_unwrap_json, _JSON_START.split(text[max(start, 0) :])))
-            yield number, _COLOUR.sub("", text) if "[" in text else text
+            yield (
+                number,
+                _COLOUR.sub("", text)
+                if "\x1b" in text or "#033" in text or "^[" in text or "␛" in text or "\\u001b" in text
+                else text,
+            )
             number += whole
         if carried:
             yield number, carried
@@ -122,7 +130,12 @@ def _is_cut_word(lines: list[str], width: int) -> bool:
 
 def _separated(record: LogRecord) -> Iterator[LogRecord]:
     """A paste may have lost its line ends, so a long record may be several."""
-    if len(record.text) < 300:
+    if (
+        not record.joins
+        and record.text.count("time=") < 2
+        and record.text.count(": ") < 3
+        and "[GIN]" not in record.text
+    ):
         yield record
         return
     start = 0

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-import io
 import re
+import string
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..core.units import GIB, KIB, MIB
 from . import wording
-from .carriers import LogRecord, Records
+from .carriers import LogRecord
 
 _WORDS = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256)).lower()
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|\w+_Host", re.IGNORECASE)
 _TIME = re.compile(r"\d\d:\d\d:\d\d")
+_MINUTES = re.compile(r":\d\d:\d\d[.\d]*")
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _PREAMBLE = re.compile(r"^.{0,200}?(?:source=\S+ |\w\[\d+\]: (?!time=))")
 _USES = {
     "": "weights",
@@ -35,8 +37,11 @@ class Fact:
 
     def __getitem__(self, name: str) -> str:
         """One of its values; empty if the line did not give it."""
-        groups = self.match.groupdict()
-        return groups.get(name) or groups.get(f"{name}1") or groups.get(f"{name}2") or ""
+        groups = self.match.re.groupindex
+        for group in (name, name + "1", name + "2"):
+            if group in groups and (span := self.match.span(group))[0] >= 0:
+                return self.record.text[span[0] : span[1]]
+        return ""
 
     def number(self, name: str) -> int:
         return int(self[name][:18] or 0)
@@ -76,13 +81,22 @@ class Fact:
         return f"line {self.line}: {shown[:320]}{'…' if len(shown) > 320 else ''}"
 
 
+class _Compiled:
+    """A rule, for lower-case text: a pattern that ignores case is searched several times more slowly."""
+
+    def __init__(self, rule: wording.Rule) -> None:
+        lowered = re.sub(r"(?<![\\?])[A-Z]", lambda letter: letter[0].lower(), rule.pattern)
+        self.pattern = re.compile(re.sub(r" \??", r"\\s{0,60}", lowered))
+        self.kind, self.during_discovery = rule.kind, rule in wording.DISCOVERY
+
+
 @functools.cache
-def _rules() -> dict[bytes, list[tuple[str, re.Pattern[str], bool]]]:
+def _rules() -> dict[bytes, list[_Compiled]]:
     by_trigger = defaultdict(list)
     for rule in (*wording.STATEMENTS, *wording.DISCOVERY, *wording.TELL_TALES):
-        pattern = re.compile(re.sub(r"(?<!\[) \??", r"\\s{0,60}", rule.pattern), re.IGNORECASE)
+        compiled = _Compiled(rule)
         for trigger in rule.triggers.split():
-            by_trigger[trigger.encode()].append((rule.kind, pattern, rule in wording.DISCOVERY))
+            by_trigger[trigger.encode()].append(compiled)
     return by_trigger
 
 
@@ -95,21 +109,25 @@ def _words(record: LogRecord) -> list[bytes]:
     return text.encode(errors="replace").translate(_WORDS).split()
 
 
-def read_facts(records: Iterable[LogRecord]) -> Iterator[Fact]:
+def _matching(record: LogRecord, lowered: str) -> list[_Compiled]:
+    if "loader: - kv" in lowered and not record.joins and len(lowered) < 300:
+        return []  # a model's own metadata may say anything
     rules = _rules()
-    triggers = frozenset(rules)
+    triggered = dict.fromkeys(rule for word in sorted(rules.keys() & _words(record)) for rule in rules[word])
+    return [rule for rule in triggered if rule.pattern.search(lowered)]
+
+
+def read_facts(records: Iterable[LogRecord]) -> Iterator[Fact]:
+    known: dict[str, list[_Compiled]] = {}  # a long log says the same few things at different times
     for record in records:
-        if "loader: - kv" in record.text and not record.joins and len(record.text) < 300:
-            continue  # a model's own metadata may say anything
-        if present := triggers.intersection(_words(record)):
-            candidates = dict.fromkeys(rule for word in sorted(present) for rule in rules[word])
+        text = record.text
+        lowered = text.lower() if text.isascii() else text.translate(_ASCII_LOWER)  # which keeps positions
+        if (rules := known.get(timeless := _MINUTES.sub("", lowered))) is None:
+            if len(known) > 2000:
+                known.clear()
+            rules = known[timeless] = _matching(record, lowered)
+        if rules:
             facts = [
-                Fact(kind, record, match, discovery)
-                for kind, pattern, discovery in candidates
-                for match in pattern.finditer(record.text)
+                Fact(r.kind, record, match, r.during_discovery) for r in rules for match in r.pattern.finditer(lowered)
             ]
             yield from sorted(facts, key=lambda fact: fact.match.start()) if len(facts) > 1 else facts
-
-
-def facts_in(log: str) -> Iterator[Fact]:
-    return read_facts(Records(io.StringIO(log, newline=None)))

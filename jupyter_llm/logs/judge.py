@@ -106,8 +106,8 @@ class _Judge:
         tally = self.tallies.setdefault(verdict.cause, _Tally(severity, verdict.summary))
         if tally.severity != "error" and severity not in ("info", tally.severity):
             tally.severity, tally.summary = severity, verdict.summary
-        facts = sorted((fact for fact in verdict.facts if fact), key=lambda fact: fact.line)
         if len(tally.quotes) < _QUOTES - 2:
+            facts = sorted((fact for fact in verdict.facts if fact), key=lambda fact: fact.line)
             tally.quotes = list(dict.fromkeys([*tally.quotes, *(fact.quote() for fact in facts)]))
         tally.times += 1
         if severity == "error" and verdict.cause not in self.attempt_causes:
