@@ -51,7 +51,9 @@ def install_installer() -> None:
 
 def set_up(group: str) -> None:
     pins = (ROOT / "constraints.txt").read_text()
-    state = hashlib.sha256(f"{(ROOT / 'pyproject.toml').read_text()}{pins}{ROOT}".encode()).hexdigest()
+    sources = [ROOT / "pyproject.toml", *sorted(ROOT.glob("labextension/s[rt]*/*"))]
+    inputs = [pins, str(ROOT), shutil.which("npm"), [source.read_bytes() for source in sources]]
+    state = hashlib.sha256(repr(inputs).encode()).hexdigest()
     stamp = VENV / f"installed-{group}"
     if stamp.exists() and stamp.read_text() == state:
         return
@@ -61,13 +63,15 @@ def set_up(group: str) -> None:
     has_engine = any(VENV.glob(f"[Ll]ib/**/site-packages/llama_cpp_python-{version}*.dist-info"))
     if not has_engine:
         print("run.py: the engine is compiled once, which takes about ten minutes on two cores.", flush=True)
+    if not shutil.which("npm"):
+        print("run.py: for the JupyterLab sidebar, install Node.js 20 or newer and run this again.", flush=True)
     keep_engine = ["--no-config"] if has_engine else []
     call(
         "uv",
         "pip",
         "install",
         *keep_engine,
-        "--compile-bytecode",
+        "--compile-bytecode", "--reinstall-package", "jupyter-llm",
         "--constraint",
         "constraints.txt",
         "--editable",
@@ -98,6 +102,7 @@ def main() -> None:
         call("ruff", "format", "--check")
         call("mypy")
         call("lint-imports")
+        call("npm", "run", "lint", cwd=ROOT / "labextension")
     else:
         call(command, *rest, cwd=Path.cwd())
 

@@ -63,8 +63,8 @@ class SessionManager:
         }
         return found, found.load_options | named, holder
 
-    def _plan(self, source: SourceName, options: Options, progress: Progress = silent) -> Plan:
-        return Acquisition(*self._prepare(source, options, progress), progress).plan()
+    def _plan(self, source: SourceName, options: Options, progress: Progress = silent, quick: bool = False) -> Plan:
+        return Acquisition(*self._prepare(source, options, progress), progress).plan(quick=quick)
 
     def _load(self, source: SourceName, options: Options, progress: Progress = silent) -> Model:
         found, named, holder = self._prepare(source, options, progress)

@@ -118,6 +118,7 @@ CAUSES: dict[str, Cause] = {
         "Choose a writable place. `JUPYTER_LLM_CACHE_DIR` and `HF_HOME` move the caches.",
     ),
     "unknown-variable": Cause("warning", "An environment variable looks like ours, but is not.", "Correct its name."),
+    "sidebar-missing": Cause("info", "jupyter-llm was installed without its JupyterLab sidebar.", "Install Node.js 20 or newer and reinstall jupyter-llm, or install a wheel built with Node.js."),
     # Finding the model
     "model-path-unopenable": Cause("error", "The model file cannot be opened.", "Check the path and its permissions."),
     "model-ambiguous": Cause("error", "The name fits several models.", "Name one of them."),

@@ -123,6 +123,7 @@ class Bar(Block):
             colour = COLOURS.get(name, "#8a8f98")
             segments += f'<div style="width:{100 * size / self._scale():.2f}%;background:{colour}"></div>'
             legend += f'<span style="color:{colour}">■</span>&nbsp;{escape(name)}&nbsp;{format_size(size)}&emsp; '
+        legend = legend if len(self.parts) > 1 else ""
         over = self.capacity is not None and sum(self.parts.values()) > self.capacity
         amount_style = f"color:{SEVERITY_COLOURS['error']}" if over else MUTED
         return (

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+from jupyter_core.paths import jupyter_path
 
 from ..core.findings import Finding, LLMError, finding
 from ..core.runtime import runtime_dir
@@ -161,10 +162,17 @@ def _variables(facts: Facts) -> Iterator[Finding]:
             )
 
 
+def _sidebar(facts: Facts) -> Iterator[Finding]:
+    present = any(Path(folder, "jupyter-llm", "package.json").exists() for folder in jupyter_path("labextensions"))
+    facts["JupyterLab sidebar"] = "installed" if present else "not installed"
+    if not present:
+        yield finding("sidebar-missing")
+
+
 def check_machine() -> tuple[Facts, list[Finding]]:
     facts = _software()
     found: list[Finding] = []
-    for check in (_devices, _limits, _disks, _workers, _variables):
+    for check in (_devices, _limits, _disks, _workers, _variables, _sidebar):
         try:
             found += check(facts)
         except LLMError as problem:

@@ -94,14 +94,14 @@ class Acquisition:
                     fix="Run `jupyter llm stop --all`.",
                 )
 
-    def plan(self) -> Plan:
-        """What loading would do, leaving every worker alone."""
+    def plan(self, *, quick: bool = False) -> Plan:
+        """What loading would do, leaving every worker alone. A `quick` plan starts no process if it can help it."""
         workers = self._registry.workers()
         neighbours = self._neighbours(workers)
         sharing = [worker for worker in workers if self._serves(worker)]
         neighbours.replaced += sharing  # its memory is this model's own
         neighbours.idle = [worker for worker in neighbours.idle if worker not in sharing]
-        decision = self._decide(workers, neighbours, {})
+        decision = self._decide(workers, neighbours, {}, quick)
         notes = [
             finding("worker-retired", f"The idle model {w.record.name} would be unloaded to make room.")
             for w in decision.retired
@@ -182,12 +182,12 @@ class Acquisition:
                     )
         return found
 
-    def _decide(self, workers: list[Worker], neighbours: _Neighbours, caps: dict[str, int]) -> Decision:
+    def _decide(self, workers: list[Worker], neighbours: _Neighbours, caps: dict[str, int], quick: bool = False) -> Decision:
         self._progress(f"Planning {self._source.name}", None)
         planning = Planning(
-            check(self._source.path), [self._files, self._engine], neighbours.options, inventory(), workers
+            check(self._source.path), [self._files, self._engine], neighbours.options, inventory(max_age=60 * quick), workers
         )
-        return planning.decide(neighbours.replaced, neighbours.idle, caps)
+        return planning.decide(neighbours.replaced, neighbours.idle, caps, verify=not quick)
 
     def _endpoint_conflict(self, workers: list[Worker], neighbours: _Neighbours) -> LLMError | None:
         wanted = {split_endpoint(entry)[0] for entry in neighbours.options.get("rpc", [])}

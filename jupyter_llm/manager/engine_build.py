@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import re
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,18 @@ class Survey:
         return finding("cpu-only-build", evidence=evidence)
 
 
-def survey(*, measure_cuda: bool = False, fresh: bool = False) -> Survey:
+_recent: dict[object, tuple[float, Survey]] = {}
+
+
+def survey(*, measure_cuda: bool = False, fresh: bool = False, max_age: float = 0) -> Survey:
+    """`max_age` accepts an answer that this process got up to so many seconds ago."""
+    key = build_id(), measure_cuda, os.environ.get("CUDA_VISIBLE_DEVICES")
+    if key not in _recent or time.monotonic() - _recent[key][0] >= max_age:
+        _recent[key] = time.monotonic(), _survey(measure_cuda, fresh)
+    return _recent[key][1]
+
+
+def _survey(measure_cuda: bool, fresh: bool) -> Survey:
     """Ask the engine, in a child process. Only a build without GPU support has an answer that never changes."""
     memo = f"survey-1-{build_id()}"
     if not fresh and (known := read_memo(memo)):

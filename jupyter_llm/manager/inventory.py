@@ -114,7 +114,7 @@ def _bus(address: str) -> str:
 
 
 def _engine_names(
-    cards: Sequence[nvidia.Card], granted: list[nvidia.Card], survey: Survey
+    cards: Sequence[nvidia.Card], granted: list[nvidia.Card], survey: Survey, max_age: float
 ) -> tuple[dict[str, str], Survey]:
     """The engine's name for each card that it sees, by UUID."""
     cuda = [device["name"] for device in survey.devices if device["name"].startswith("CUDA")]
@@ -125,20 +125,20 @@ def _engine_names(
     same_order = len({card.name for card in cards}) <= 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     if cuda and len(cuda) == len(granted) and (same_order or not by_index):
         return {card.uuid: name for card, name in zip(granted, cuda, strict=True)}, survey
-    survey = engine_build.survey(measure_cuda=True) if cuda else survey
+    survey = engine_build.survey(measure_cuda=True, max_age=max_age) if cuda else survey
     by_bus = {_bus(device["bus"]): device["name"] for device in reversed(survey.devices) if device.get("bus")}
     allowed = cards if cuda else granted  # only CUDA obeys the grant by itself
     return {card.uuid: by_bus[_bus(card.bus)] for card in allowed if _bus(card.bus) in by_bus}, survey
 
 
-def inventory(*, fresh: bool = False) -> Devices:
+def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
     driver, grant = nvidia.read_driver(), os.environ.get(VISIBILITY[0])
     try:
-        survey = engine_build.survey(fresh=fresh)
+        survey = engine_build.survey(fresh=fresh, max_age=max_age)
     except LLMError as problem:
         survey = Survey(complaint=problem.finding)
     granted = _granted(driver.cards, grant)
-    seen, survey = _engine_names(driver.cards, granted, survey)
+    seen, survey = _engine_names(driver.cards, granted, survey, max_age)
 
     devices = Devices()
     devices.survey, devices.findings = survey, list(driver.findings)
@@ -174,7 +174,7 @@ def inventory(*, fresh: bool = False) -> Devices:
     elif reasons and not seen:
         devices.findings.append(replace(withheld, summary="CUDA_VISIBLE_DEVICES hides every GPU."))
 
-    devices += _other_gpus(survey, driver)
+    devices += _other_gpus(survey, driver, max_age)
     if not devices and (reason := _unseen_gpu(survey)):
         devices.findings.append(reason)
     memory = host.ram()
@@ -183,7 +183,7 @@ def inventory(*, fresh: bool = False) -> Devices:
     return devices
 
 
-def _other_gpus(survey: Survey, driver: nvidia.Driver) -> list[Device]:
+def _other_gpus(survey: Survey, driver: nvidia.Driver, max_age: float) -> list[Device]:
     """Metal, ROCm and Vulkan devices, or CUDA's if NVML is broken. They are numbered after the driver's."""
     buses = {_bus(card.bus) for card in driver.cards if card.bus}
 
@@ -191,7 +191,7 @@ def _other_gpus(survey: Survey, driver: nvidia.Driver) -> list[Device]:
         return (bool(driver.cards) and device["name"].startswith("CUDA")) or _bus(device.get("bus", "")) in buses
 
     if any("total" not in device for device in survey.devices if not known(device)):
-        survey = engine_build.survey(measure_cuda=True)
+        survey = engine_build.survey(measure_cuda=True, max_age=max_age)
     first = max((card.index + 1 for card in driver.cards), default=0)
     return [
         Device(

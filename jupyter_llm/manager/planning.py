@@ -62,7 +62,7 @@ class Planning:
             )
 
     def decide(
-        self, leaving: Sequence[Worker] = (), idle: Sequence[Worker] = (), caps: dict[str, int] | None = None
+        self, leaving: Sequence[Worker] = (), idle: Sequence[Worker] = (), caps: dict[str, int] | None = None, verify: bool = True
     ) -> Decision:
         """`leaving` will exit first; of `idle`, as few as help are retired, in order. `caps` limits devices."""
 
@@ -79,7 +79,7 @@ class Planning:
 
         retired = max(range(len(idle) + 1), key=lambda number: merit(attempt(number)[1]))
         room, choice = attempt(retired)
-        choice = self._verified(room, choice)
+        choice = self._verified(room, choice) if verify else choice
         used = {target.id for target in choice.targets} or {CPU}
         in_the_way = [
             w for w in idle[:retired] if used & w.record.planned.keys() or choice.memory[-1].total > self._room.ram

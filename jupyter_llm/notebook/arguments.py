@@ -103,6 +103,18 @@ def _unload(parser: Parser) -> None:
     parser.add_argument("--all", action="store_true", help="Every model that this kernel holds.")
 
 
+@_magic("%llm_picker")
+def _picker(parser: Parser) -> None:
+    """Choose a model from a list, see whether it fits, and load it."""
+    _out(parser, "the widget")
+
+
+@_magic("%llm_monitor")
+def _monitor(parser: Parser) -> None:
+    """Watch memory, speed and queues live, and unload models."""
+    _out(parser, "the widget")
+
+
 @_magic("%llm_ps")
 def _ps(parser: Parser) -> None:
     """Show your loaded models: where each runs, who holds it, and when it expires."""

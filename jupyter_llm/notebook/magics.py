@@ -165,6 +165,22 @@ class LLMMagics(Magics):
             )
         self._show(Card(*notes or [Note("No model is loaded in this kernel.")]), arguments)
 
+    @_magic("%llm_picker")
+    def _picker(self, arguments: argparse.Namespace, cell: str) -> None:
+        from .picker import Picker
+        from .widgets import present
+
+        self._store(picker := Picker(self._session), arguments)
+        present(picker, "The model picker is a widget: run this cell to see it, or use %llm_models and %llm_load.")
+
+    @_magic("%llm_monitor")
+    def _monitor(self, arguments: argparse.Namespace, cell: str) -> None:
+        from .monitor import Monitor
+        from .widgets import present
+
+        self._store(monitor := Monitor(), arguments)
+        present(monitor, "The monitor is a widget: run this cell to see it, or use %llm_ps.")
+
     @_magic("%llm_ps")
     def _ps(self, arguments: argparse.Namespace, cell: str) -> None:
         self._show(self._session.ps(), arguments)

@@ -25,7 +25,7 @@ def machine(monkeypatch):
     """Three cards, of which CUDA would number the last first."""
     cards = [card("slow"), card("slow", free=2 * GIB, processes=[(os.getpid(), 21 * GIB)]), card("fast", free=24 * GIB)]
 
-    def survey(measure_cuda=False, fresh=False):
+    def survey(measure_cuda=False, **_):
         order, grant = [cards[2], *cards[:2]], os.environ.get("CUDA_VISIBLE_DEVICES")
         if grant is not None:
             order = [

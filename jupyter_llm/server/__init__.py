@@ -1,0 +1,1 @@
+"""HTTP front ends: the sidebar's handlers, and the gateway."""

@@ -1,0 +1,94 @@
+"""The Jupyter Server extension behind the sidebar. It needs no kernel, and runs no code in one."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import APIHandler
+from jupyter_server.utils import url_path_join
+from tornado import web
+
+from ..client import glance, lookup
+from ..core.findings import LLMError
+from ..core.protocol import Message
+from ..core.units import format_size
+from ..core.view import Callout, Card, Note
+from ..manager import status
+
+
+def _workers() -> Message:
+    rows = [
+        {"name": w.name, "pid": w.pid, "where": w.placement.where if w.placement else w.state, "html": glance.worker_card(w)._repr_html_()}
+        for w in status.statuses()
+    ]
+    return {"workers": rows}
+
+
+def _status() -> Message:
+    return {**_workers(), "devices": {"html": glance.devices_card(glance.recent_devices())._repr_html_()}}
+
+
+def _models() -> Message:
+    rows = [
+        {
+            "name": model.name,
+            "detail": f"broken: {model.finding.summary}" if model.finding else f"{format_size(model.size)} · {model.quant} · {model.origin}",
+            "code": None if model.broken else glance.load_line(glance.source_of(model), {}),
+        }
+        for model in lookup.models()
+    ]
+    return {"models": rows}
+
+
+def _doctor() -> Message:
+    blocks = [Callout(found) for found in lookup.doctor().findings]
+    return {"html": Card(*blocks or [Note("No problem found.")])._repr_html_()}
+
+
+class _Handler(APIHandler):
+    auth_resource = "jupyter-llm"
+
+    async def answer(self, work: Callable[[], Message]) -> None:
+        try:
+            self.finish(await asyncio.get_running_loop().run_in_executor(None, work))
+        except LLMError as problem:
+            self.set_status(500)
+            self.finish({"message": str(problem)})
+
+
+class _Report(_Handler):
+    def initialize(self, work: Callable[[], Message]) -> None:
+        self._work = work
+
+    @web.authenticated
+    @authorized
+    async def get(self) -> None:
+        await self.answer(self._work)
+
+
+class _Unload(_Handler):
+    @web.authenticated
+    @authorized
+    async def post(self) -> None:
+        body = self.get_json_body()
+        if not isinstance(body, dict) or type(pid := body.get("pid")) is not int:
+            raise web.HTTPError(400, "Send a worker's pid.")
+        await self.answer(lambda: {"stopped": status.stop(pid, wait=5)})
+
+
+ROUTES: list[tuple[str, type[_Handler], dict[str, Any]]] = [
+    *((work.__name__.strip("_"), _Report, {"work": work}) for work in (_workers, _status, _models, _doctor)),
+    ("unload", _Unload, {}),
+]
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": __name__}]
+
+
+def _load_jupyter_server_extension(server: Any) -> None:
+    base = url_path_join(server.web_app.settings["base_url"], "jupyter-llm")
+    server.web_app.add_handlers(".*$", [(url_path_join(base, route), *rest) for route, *rest in ROUTES])
