@@ -71,7 +71,9 @@ def set_up(group: str) -> None:
         "pip",
         "install",
         *keep_engine,
-        "--compile-bytecode", "--reinstall-package", "jupyter-llm",
+        "--compile-bytecode",
+        "--reinstall-package",
+        "jupyter-llm",
         "--constraint",
         "constraints.txt",
         "--editable",
@@ -96,7 +98,7 @@ def main() -> None:
         start = "--LabApp.default_url=/lab/tree/01-quick-start.ipynb"
         call("jupyter", "lab", start, *as_root, *rest, cwd=ROOT / "notebooks")
     elif command == "test":
-        call("python", "-m", "pytest", *rest)
+        call("python", "-m", "pytest", *(rest or ["-n", "2", "--dist", "loadfile"]))
     elif command == "lint":
         call("ruff", "check")
         call("ruff", "format", "--check")

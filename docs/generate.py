@@ -10,7 +10,7 @@ from jupyter_llm.core.causes import CAUSES
 from jupyter_llm.notebook.arguments import PARSERS
 
 NOTICE = "<!-- Written by docs/generate.py. -->"
-GROUPS = {"load options": options.LOAD, "answer options": options.ROW}
+GROUPS = {"load options": options.LOAD, "answer options": {n: o for n, o in options.ROW.items() if n in options.MAP}}
 
 
 def table(columns, rows):

@@ -6,15 +6,19 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from .client.comparison import compare
     from .client.conversation import Conversation
     from .client.lookup import devices, doctor, inspect, models
     from .client.model import Model
+    from .client.remote import connect
     from .client.reply import Reply
     from .client.session import SessionManager, load, plan, ps
     from .core.findings import Finding, LLMError
 
 # Each name is imported on first use, which keeps child processes and `%load_ext` quick.
 _HOMES = {
+    "client.comparison": ["compare"],
+    "client.remote": ["connect"],
     "client.conversation": ["Conversation"],
     "client.lookup": ["devices", "doctor", "inspect", "models"],
     "client.model": ["Model"],
@@ -29,6 +33,8 @@ __all__ = [
     "Model",
     "Reply",
     "SessionManager",
+    "compare",
+    "connect",
     "devices",
     "doctor",
     "inspect",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import secrets
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -164,6 +165,27 @@ def _rpc_serve(arguments: argparse.Namespace) -> int:
         raise error("rpc-unreachable", "The RPC server ended.", describe_exit(server.wait()), "Start it again.")
 
 
+def _serve(arguments: argparse.Namespace) -> int:
+    """Serve your models over OpenAI's and Ollama's APIs, from the workers that your notebooks use."""
+    from .server.base import Gateway
+    from .server.gateway import serve
+
+    token = arguments.token if arguments.token is not None else os.environ.get("JUPYTER_LLM_API_KEY") or None
+    made = secrets.token_urlsafe(24) if token is None and not arguments.no_token else None
+    gateway = Gateway(
+        None if arguments.no_token else made or token, arguments.host, arguments.allow_host, arguments.allow_origin
+    )
+    note = (
+        f"Token: {made}"
+        if made
+        else "No token: every user of this machine can use it."
+        if arguments.no_token
+        else "The token is the one that you gave."
+    )
+    serve(gateway, arguments.port, lambda url: print(f"Listening on {url}\n{note}", flush=True))
+    return 0
+
+
 def _status(findings: Iterable[Finding]) -> int:
     return FAILED if any(found.severity == "error" for found in findings) else 0
 
@@ -220,6 +242,18 @@ def commands() -> dict[str, tuple[Parser, Command]]:
     setup.add_argument("--prebuilt", action="store_false", default=None, dest="source", help="Use a prebuilt wheel.")
     setup.add_argument("--rpc", action="store_true", help="Make sure that it has the RPC backend.")
     setup.add_argument("--yes", action="store_true", help="Run the command.")
+    _address(serve := add(_serve), 11435)
+    tokens = serve.add_mutually_exclusive_group()
+    tokens.add_argument(
+        "--token", metavar="TOKEN", help="What clients must send. Default: `JUPYTER_LLM_API_KEY`, or a new one."
+    )
+    tokens.add_argument("--no-token", action="store_true", help="Ask for none. Only on loopback.")
+    serve.add_argument(
+        "--allow-host", action="append", default=[], metavar="NAME", help="Another name that clients may reach it by."
+    )
+    serve.add_argument(
+        "--allow-origin", action="append", default=[], metavar="ORIGIN", help="A web page's origin that may call it."
+    )
     _address(add(_rpc_serve).declare({name: options.LOAD[name] for name in ("gpu", "threads")}), 50052)
     return table
 

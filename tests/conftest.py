@@ -30,7 +30,11 @@ def private_folders(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("JUPYTER_LLM")]:
             patch.delenv(name)
         patch.setenv("JUPYTER_LLM_RUNTIME_DIR", runtime)
-        patch.setenv("JUPYTER_LLM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        shared = tmp_path_factory.getbasetemp()
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            shared = shared.parent  # so that the model is converted once
+            patch.setenv("OMP_WAIT_POLICY", "passive")  # spinning threads would starve the other process's engine
+        patch.setenv("JUPYTER_LLM_CACHE_DIR", str(shared / "cache"))
         patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
         yield
 
@@ -57,6 +61,11 @@ def smol_path(private_folders):
 @pytest.fixture(scope="module")
 def smol(smol_path):
     return llm.load(smol_path, gpu="cpu")
+
+
+@pytest.fixture(scope="session")
+def embedder_path(private_folders):
+    return resolve("sentence-transformers/all-MiniLM-L6-v2").path
 
 
 @pytest.fixture(scope="session")

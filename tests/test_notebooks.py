@@ -1,3 +1,6 @@
+import itertools
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,12 +10,20 @@ import nbformat
 import pytest
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+LESSONS = sorted(path.name for path in NOTEBOOKS.glob("*.ipynb"))[1:]
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in NOTEBOOKS.glob("*.ipynb")))
-def test_a_notebook_passes_nbval(name, smol_path, alone):
+@pytest.mark.parametrize("name", LESSONS)
+def test_a_notebook_passes_nbval_with_its_exercises_solved(name, smol_path, alone, tmp_path):
+    notebook = nbformat.read(NOTEBOOKS / name, 4)
+    for exercise, solution in itertools.pairwise(notebook.cells):
+        if "# your answer" in exercise.source:
+            exercise.source = re.search("`(.+)`", solution.source)[1] + "\n" + exercise.source.partition("\n")[2]
+    nbformat.write(notebook, tmp_path / name)
+    for helper in NOTEBOOKS.glob("*.py"):
+        shutil.copy(helper, tmp_path)
     command = [sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", "-q", "-x", name]
-    result = subprocess.run(command, cwd=NOTEBOOKS, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
 
 
@@ -23,3 +34,7 @@ def test_the_answer_is_saved_in_the_notebook(smol_path, alone):
     nbclient.execute(notebook)
     (output,) = chat.outputs
     assert "Paris" in output.data["text/markdown"] and "Paris" in output.data["text/plain"]
+
+
+def test_the_index_lists_every_notebook():
+    assert re.findall(r"\]\((.+?)\)", (NOTEBOOKS / "00-index.ipynb").read_text()) == LESSONS

@@ -41,9 +41,9 @@ class Conversation(Viewable):
         self._turns.append(Turn(text, reply))
         return reply
 
-    def _ask(self, model: Model, text: str, options: dict[str, Any]) -> Reply:
+    def _ask(self, model: Model, text: str, options: dict[str, Any], echo: bool = False) -> Reply:
         messages = [*self.messages, {"role": "user", "content": as_text(text)}]
-        return model._chat(messages, options, trim=self._skipped)
+        return model._chat(messages, options, trim=self._skipped, echo=echo)
 
     def _settled(self) -> list[Turn]:
         """The turns, once the last has its answer."""

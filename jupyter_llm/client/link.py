@@ -88,6 +88,17 @@ class Link:
         ]
 
     @property
+    def version(self) -> object:
+        """Differs whenever the same request could get another answer."""
+        record = self.lease.connection.worker.record
+        return [record.files, record.layout.kv_type]
+
+    @property
+    def window(self) -> int:
+        """How many requests keep it busy."""
+        return max(32, 3 * self.lease.placement.parallel)
+
+    @property
     def gone(self) -> bool:
         return not self.lease.connection.worker.files.alive()
 

@@ -18,7 +18,7 @@ from .session import DEFAULT, SourceName
 
 def models() -> catalog.FoundModels:
     """The models already on this machine. `load` accepts each by its name."""
-    return catalog.models()
+    return catalog.describe(catalog.entries())
 
 
 def devices() -> Devices:
@@ -37,7 +37,7 @@ def doctor(model: Model | SourceName | None = None, log: str | os.PathLike[str] 
     if log is not None:
         return report.of_log(log)
     if isinstance(model, Model):
-        return report.of_machine(lambda: [*check(model.path).findings, *model.findings])
+        return report.of_machine(lambda: [*(check(model.path).findings if model.path else []), *model.findings])
     return report.of_machine(None if model is None else lambda: _check_model(model))
 
 

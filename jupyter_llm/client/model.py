@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core import options as declared
 from ..core.findings import Finding, invalid
@@ -18,9 +19,19 @@ from .link import Link
 from .mapping import MapRun
 from .messages import as_messages, as_text, opened
 from .progress import log_warnings, progress_bar
-from .reply import Reply
+from .reply import Pending, Reply
+from .tokens import Score, Tokens, read_token
 from .tools import Toolbox
 from .typed import AnswerType, answer_type
+
+if TYPE_CHECKING:
+    from numpy import float32
+    from numpy.typing import NDArray
+
+    from .distribution import NextTokens
+
+Prompt = str | Sequence[Mapping[str, Any]]
+_EMBED_AT_ONCE = 256
 
 
 class Model(Viewable):
@@ -50,7 +61,7 @@ class Model(Viewable):
         """What you should know about the load."""
         return list(self._link.lease.findings)
 
-    def chat(self, prompt: str | Sequence[Mapping[str, Any]], **options: Any) -> Reply:
+    def chat(self, prompt: Prompt, **options: Any) -> Reply:
         """Start an answer to some text, or to a list of messages, and return at once."""
         return self._chat(prompt, options)
 
@@ -72,6 +83,50 @@ class Model(Viewable):
         log_warnings(run.findings)
         return run.result()
 
+    def tokenize(self, text: Prompt) -> Tokens:
+        """The tokens that the model reads for raw text, or for messages put through its chat template."""
+        return Tokens(map(read_token, self._call({"op": "tokenize", **self._input(text)})["tokens"]))
+
+    def next_tokens(self, text: Prompt, **options: Any) -> NextTokens:
+        """Every possible next token, likeliest first.
+
+        `temperature`, `top_k`, `top_p` and `min_p` shape their `chance`.
+        """
+        from .distribution import SHAPING, NextTokens
+
+        named = declared.validate(SHAPING, options)
+        logprobs, ids = self._distributions(self._input(text))
+        return NextTokens(logprobs[0], self._pieces, named, ids)
+
+    def score(self, text: Prompt) -> Score:
+        """Each token's log-probability in `tokens`, and the text's `perplexity`."""
+        return Score(map(read_token, self._call({"op": "score", **self._input(text)})["tokens"]))
+
+    def embed(self, texts: str | Iterable[str], *, truncate: bool = False, **unknown: Any) -> NDArray[float32]:
+        """One unit-length row for each text, or one vector for a string.
+
+        Over-long texts are an error, unless `truncate`.
+        """
+        import numpy
+
+        from .distribution import unpacked
+
+        declared.validate(declared.declare(declared.Option("truncate", declared.switch, "")), unknown)
+        batch = [
+            as_text(text) for text in (texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
+        ]
+        parts = []
+        for first in range(0, len(batch), _EMBED_AT_ONCE):
+            some = batch[first : first + _EMBED_AT_ONCE]
+            parts.append(
+                unpacked(
+                    self._call({"op": "embed", "texts": some, "first": first, "truncate": truncate})["vectors"],
+                    len(some),
+                )
+            )
+        vectors = numpy.concatenate(parts) if parts else numpy.empty((0, 0), numpy.float32)
+        return vectors[0] if isinstance(texts, str) else vectors
+
     def conversation(self, system: str | None = None) -> Conversation:
         """A new chat with memory."""
         return Conversation(self, system)
@@ -85,6 +140,28 @@ class Model(Viewable):
         return self._generate(
             {"messages": self._opened(as_messages(prompt), named.pop("system", None)), **request}, named
         )
+
+    def _input(self, prompt: Prompt) -> Message:
+        if isinstance(prompt, str):
+            return {"text": as_text(prompt)}
+        messages = self._opened(as_messages(prompt), None)
+        return {"messages": messages, "closed": messages[-1]["role"] == "assistant"}
+
+    def _call(self, request: Message) -> Message:
+        result = (pending := Pending(self._link.submit, request))._finished()
+        log_warnings(pending._findings)
+        return result
+
+    def _distributions(self, request: Message) -> tuple[NDArray[float32], list[int]]:
+        """Log-probabilities over the vocabulary after each of the last `rows` tokens, and the input's ids."""
+        from .distribution import unpacked
+
+        result = self._call({"op": "distributions", **request})
+        return unpacked(result["logprobs"], request.get("rows", 1)), result["ids"]
+
+    @functools.cached_property
+    def _pieces(self) -> list[bytes]:
+        return list(map(bytes.fromhex, self._call({"op": "vocabulary"})["pieces"]))
 
     def _opened(self, messages: list[Message], system: str | None) -> list[Message]:
         source = self._link.source
@@ -116,9 +193,7 @@ class Model(Viewable):
             messages = self._opened([{"role": "user", "content": prompt}], system)
             return {"op": "generate", "bulk": True, "messages": messages, "options": sent}
 
-        record = self._link.lease.connection.worker.record
-        version = [record.files, record.layout.kv_type]
-        window = max(32, 3 * record.layout.parallel)
+        window, version = self._link.window, self._link.version
         return MapRun(
             rows,
             request_for,

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.findings import Finding, LLMError, finding, invalid
+from ..core.findings import Finding, LLMError, error, finding, invalid
 from ..core.protocol import Message
 from .link import Cancel
+from .tokens import Score, read_token
 from .tools import MAX_ROUNDS, Toolbox, ToolCall
 from .typed import AnswerType
 
@@ -182,7 +183,21 @@ class Reply(Pending):
         if not self._typed or self._typed.kind != "choices":
             raise invalid("This answer has no `probabilities`.", "Ask with `choices`.")
         self._typed.value_of(self.text, self.finish_reason)
+        if "probabilities" not in self._finished():
+            raise error("unsupported", "A remote model does not give its labels' probabilities.", fix="Load it here.")
         return dict(zip(map(self._typed.parse, self._typed.constraint), self._finished()["probabilities"], strict=True))
+
+    @property
+    def logprobs(self) -> Score:
+        """With `logprobs=N`, the answer's tokens, each with its `logprob` and N `alternatives`."""
+        if "logprobs" not in self._request["options"]:
+            raise invalid("This answer has no `logprobs`.", "Ask with `logprobs=N`.")
+        return Score(map(read_token, self._finished().get("logprobs", [])))
+
+    def _speed(self) -> float:
+        """Tokens a second after the first; 0 if there were too few to tell."""
+        tokens, seconds = self.usage.completion_tokens - 1, self._spent["seconds"]
+        return tokens / seconds if tokens > 0 and seconds else 0
 
     @property
     def thinking(self) -> str:

@@ -49,9 +49,11 @@ class SessionManager:
         """Every worker of this user, with its measured placement."""
         return status.statuses()
 
-    def _prepare(self, source: SourceName, options: Options, progress: Progress) -> tuple[Source, Options, Message]:
+    def _prepare(
+        self, source: SourceName | Source, options: Options, progress: Progress
+    ) -> tuple[Source, Options, Message]:
         named = declared.validate(declared.LOAD, options)
-        found = resolve(source, named.pop("quant", None), progress)
+        found = source if isinstance(source, Source) else resolve(source, named.pop("quant", None), progress)
         notebook = os.environ.get("JPY_SESSION_NAME") or (
             sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python"
         )
@@ -66,7 +68,7 @@ class SessionManager:
     def _plan(self, source: SourceName, options: Options, progress: Progress = silent, quick: bool = False) -> Plan:
         return Acquisition(*self._prepare(source, options, progress), progress).plan(quick=quick)
 
-    def _load(self, source: SourceName, options: Options, progress: Progress = silent) -> Model:
+    def _load(self, source: SourceName | Source, options: Options, progress: Progress = silent) -> Model:
         found, named, holder = self._prepare(source, options, progress)
         return self._remember(Model(holder["name"], Link(found, named, holder, progress)))
 

@@ -42,6 +42,8 @@ def answer_type(options: Options) -> AnswerType | None:
         return None
     if clash := [*kinds[1:], *(name for name in ("stop", "tools") if options.get(name))]:
         raise invalid(f"`{kinds[0]}` cannot be combined with `{clash[0]}`.", "Leave out one of them.")
+    if kinds == ["choices"] and "logprobs" in options:
+        raise invalid("`choices` cannot be combined with `logprobs`.", "Use `reply.probabilities`.")
     if kinds == ["regex"]:
         return AnswerType("regex", options["regex"], str)
     if kinds == ["choices"]:

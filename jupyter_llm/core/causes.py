@@ -118,7 +118,11 @@ CAUSES: dict[str, Cause] = {
         "Choose a writable place. `JUPYTER_LLM_CACHE_DIR` and `HF_HOME` move the caches.",
     ),
     "unknown-variable": Cause("warning", "An environment variable looks like ours, but is not.", "Correct its name."),
-    "sidebar-missing": Cause("info", "jupyter-llm was installed without its JupyterLab sidebar.", "Install Node.js 20 or newer and reinstall jupyter-llm, or install a wheel built with Node.js."),
+    "sidebar-missing": Cause(
+        "info",
+        "jupyter-llm was installed without its JupyterLab sidebar.",
+        "Install Node.js 20 or newer and reinstall jupyter-llm, or install a wheel built with Node.js.",
+    ),
     # Finding the model
     "model-path-unopenable": Cause("error", "The model file cannot be opened.", "Check the path and its permissions."),
     "model-ambiguous": Cause("error", "The name fits several models.", "Name one of them."),
@@ -262,6 +266,11 @@ CAUSES: dict[str, Cause] = {
     "context-overflow": Cause(
         "error", "The prompt does not fit in the context.", "Shorten it, or load with a larger `--ctx`."
     ),
+    "tokenizer-differs": Cause(
+        "warning",
+        "The engine splits Korean and Indic text differently from this model's own tokenizer.",
+        "For those scripts, use a multilingual embedding model's GGUF.",
+    ),
     "double-bos": Cause(
         "warning",
         "The prompt starts with two BOS tokens, which worsens answers.",
@@ -308,6 +317,14 @@ CAUSES: dict[str, Cause] = {
     ),
     "tool-limit-reached": Cause(
         "warning", "The model used up its tool calls, and had to answer without more.", "Ask for less at once."
+    ),
+    # Remote servers
+    "remote-unreachable": Cause(
+        "error", "The server cannot be reached.", "Check the address, and that it is an OpenAI-compatible server."
+    ),
+    "remote-refused": Cause("error", "The server refused the request.", "See its message, and its documentation."),
+    "remote-unencrypted": Cause(
+        "warning", "The key and your prompts cross the network unencrypted.", "Use https, or an SSH tunnel."
     ),
     # Logs
     "log-unexplained": Cause(

@@ -43,7 +43,7 @@ class Parser(argparse.ArgumentParser):
             flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
             if word.startswith("-") or "=" in word:
                 raise invalid(
-                    f"{self.prog} has no option `{word}`.",
+                    f"{self.prog} has no option `{word.partition('=')[0]}`.",
                     suggest("--" + word.lstrip("-").partition("=")[0], flags),
                 )
             raise invalid(f"{self.prog} did not expect `{word}`.", "Put quotes around a value that has spaces.")

@@ -228,6 +228,10 @@ SAMPLING = declare(
     Option("top_p", real(0, 1), "Sample among the likeliest tokens that add up to P. Default: 0.95.", "P"),
     Option("min_p", real(0, 1), "Drop tokens less than P times as likely as the best. Default: 0.05.", "P"),
     Option("repeat_penalty", real(0.1, 10), "Penalty on the last 64 tokens. Default: 1, which is none.", "R"),
+    Option("presence_penalty", real(-2, 2), "Lowers each token that is among the last 64. Default: 0.", "X"),
+    Option(
+        "frequency_penalty", real(-2, 2), "Lowers a token for each time that it is among the last 64. Default: 0.", "X"
+    ),
     Option("seed", whole(0, (1 << 63) - 1), "Seed for sampling. Default: random.", "N"),
     Option("max_tokens", whole(1, 1 << 30), "Longest answer. Default: until the context is full.", "N"),
     Option("stop", _stop, "End the answer before this text. May be repeated.", "TEXT", repeatable=True),
@@ -244,6 +248,7 @@ COMPLETE = SAMPLING | declare(
     Option("schema", _schema, "Answer in JSON that fits a JSON Schema, pydantic model or dataclass.", "SCHEMA"),
     Option("choices", _choices, "Answer with one of these labels, such as `yes,no`.", "LABELS"),
     Option("regex", _regex, "Answer with text that matches this regular expression.", "PATTERN"),
+    Option("logprobs", whole(0, 20), "Keep each token's log-probability, with N alternatives.", "N"),
     Option("exact", switch, "With a seed, the same answer whatever else is running or cached. It runs alone."),
 )
 ROW = (
@@ -255,12 +260,21 @@ ROW = (
     )
     | COMPLETE
 )
-MAP = ROW | declare(Option("checkpoint", _path, "A file that keeps finished rows, to continue from.", "FILE"))
+MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | declare(
+    Option("checkpoint", _path, "A file that keeps finished rows, to continue from.", "FILE")
+)
 CHAT = ROW | declare(
     Option("tools", _tools, "Python functions that the model may call, such as `f,g`.", "FUNCTIONS"),
     Option(
         "tool_choice", one_of("auto", "required"), "`required` makes it call a tool first. Default: `auto`.", "MODE"
     ),
+)
+
+
+CONNECT = declare(
+    Option("model", word, "Which of the server's models. Default: its only one.", "NAME"),
+    Option("parallel", whole(1, 256), "Requests sent at once. Default: 8.", "N"),
+    Option("name", word, "The name to call it by here. Default: the server's.", "NAME"),
 )
 
 

@@ -32,7 +32,8 @@ def python_command(module: str, *arguments: str) -> list[str]:
 def spawn(command: list[str], env: Mapping[str, str] | None = None, **streams: Any) -> subprocess.Popen[bytes]:
     """Start a child out of reach of Jupyter's Stop, which signals the kernel's whole process group."""
     # NumPy's BLAS is never needed in a child, and its idle threads would compete with the engine's.
-    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **(env or {})}
+    # On an abort the engine would run a debugger, whose output buries the cause.
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1", **(env or {})}
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
         return subprocess.Popen(command, env=environment, creationflags=flags, **streams)

@@ -77,6 +77,7 @@ class Layout:
     cpu_moe: bool = False
     # The fields of each `manager.planner.Target`, with its `layers` and the name of its `buffer` in the log.
     devices: list[dict[str, Any]] = field(default_factory=list)
+    embeds: bool = False
 
 
 @dataclass

@@ -28,6 +28,9 @@ class Entry:
     origin: str
     manifest: Path | None = None
 
+    def source(self) -> Source:
+        return ollama.read(self.manifest, self.name) if self.manifest else Source.of(self.path)
+
 
 @dataclass(frozen=True)
 class FoundModel:
@@ -148,11 +151,11 @@ def find(name: str) -> Entry | None:
     return next(iter(exact + loose + by_file), None)
 
 
-def models() -> FoundModels:
+def describe(listed: Iterable[Entry]) -> FoundModels:
     """Headers are read once; after that a model costs only a look at its files' sizes and times."""
     remembered = read_memo(_MEMO) or {}
     found, fresh = FoundModels(), {}
-    for entry in entries():
+    for entry in listed:
         try:
             identity = Source.of(entry.path).identity()
         except OSError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..core.findings import LLMError, error, invalid, suggest
 from ..core.progress import Progress, silent
 from ..core.units import shorten
-from . import catalog, hub, modelfile, names, ollama
+from . import catalog, hub, modelfile, names
 from .check import check
 from .convert import cache, checkpoint
 from .source import Source
@@ -43,7 +43,7 @@ def _resolve(text: str, quant: str | None, progress: Progress) -> Source:
             return Source.of(converted)
     if entry := catalog.find(text):
         return _requantised(
-            ollama.read(entry.manifest, entry.name) if entry.manifest else Source.of(entry.path),
+            entry.source(),
             quant,
             progress,
         )

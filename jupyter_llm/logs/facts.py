@@ -85,7 +85,7 @@ class _Compiled:
     """A rule, for lower-case text: a pattern that ignores case is searched several times more slowly."""
 
     def __init__(self, rule: wording.Rule) -> None:
-        lowered = re.sub(r"(?<![\\?])[A-Z]", lambda letter: letter[0].lower(), rule.pattern)
+        lowered = re.sub(r"(?<!\\)(?<!\(\?)[A-Z]", lambda letter: letter[0].lower(), rule.pattern)
         self.pattern = re.compile(re.sub(r" \??", r"\\s{0,60}", lowered))
         self.kind, self.during_discovery = rule.kind, rule in wording.DISCOVERY
 

@@ -182,10 +182,16 @@ class Acquisition:
                     )
         return found
 
-    def _decide(self, workers: list[Worker], neighbours: _Neighbours, caps: dict[str, int], quick: bool = False) -> Decision:
+    def _decide(
+        self, workers: list[Worker], neighbours: _Neighbours, caps: dict[str, int], quick: bool = False
+    ) -> Decision:
         self._progress(f"Planning {self._source.name}", None)
         planning = Planning(
-            check(self._source.path), [self._files, self._engine], neighbours.options, inventory(max_age=60 * quick), workers
+            check(self._source.path),
+            [self._files, self._engine],
+            neighbours.options,
+            inventory(max_age=60 * quick),
+            workers,
         )
         return planning.decide(neighbours.replaced, neighbours.idle, caps, verify=not quick)
 

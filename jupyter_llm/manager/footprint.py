@@ -95,7 +95,7 @@ def dry_run(info: ModelInfo, layout: Layout, contexts: list[int], version: objec
 
 
 def measure_footprint(info: ModelInfo, kv_type: str, version: object) -> Footprint:
-    run = dry_run(info, Layout(_CONTEXTS[0], _PARALLEL, kv_type), _CONTEXTS, version)
+    run = dry_run(info, Layout(_CONTEXTS[0], _PARALLEL, kv_type, embeds=info.embeds), _CONTEXTS, version)
     small, large = map(read_memory, run["contexts"])
     logits = 4 * run["vocabulary"]
     at_small, at_large = (report.on("", "").compute - logits * (_PARALLEL + 1) for report in (small, large))

@@ -62,7 +62,11 @@ class Planning:
             )
 
     def decide(
-        self, leaving: Sequence[Worker] = (), idle: Sequence[Worker] = (), caps: dict[str, int] | None = None, verify: bool = True
+        self,
+        leaving: Sequence[Worker] = (),
+        idle: Sequence[Worker] = (),
+        caps: dict[str, int] | None = None,
+        verify: bool = True,
     ) -> Decision:
         """`leaving` will exit first; of `idle`, as few as help are retired, in order. `caps` limits devices."""
 
@@ -115,7 +119,14 @@ class Planning:
         for number, device in enumerate(devices):
             name = "" if device["endpoint"] else names[number]  # local devices come first
             device["engine_name"], device["buffer"] = name, name or f"RPC{device['remote_index']}[{device['endpoint']}]"
-        return Layout(choice.ctx, choice.parallel, self._options.get("kv_type", "f16"), self._wishes.cpu_moe, devices)
+        return Layout(
+            choice.ctx,
+            choice.parallel,
+            self._options.get("kv_type", "f16"),
+            self._wishes.cpu_moe,
+            devices,
+            self._info.embeds,
+        )
 
     def _verified(self, room: Room, choice: Choice) -> Choice:
         """With compute buffers from a dry run on the devices themselves, choosing again if they overflow."""

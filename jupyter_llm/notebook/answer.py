@@ -72,8 +72,8 @@ class AnswerView:
             likeliest = sorted(reply.probabilities.items(), key=lambda pair: -pair[1])[:8]
             notes.insert(0, " · ".join(f"{label_of(label)} {probability:.0%}" for label, probability in likeliest))
         footer = [self._model.name, self._model._where(), count(usage.completion_tokens, "token")]
-        if usage.completion_tokens > 1 and (seconds := reply._spent["seconds"]):
-            footer.append(f"{(usage.completion_tokens - 1) / seconds:.0f} tokens/s")
+        if speed := reply._speed():
+            footer.append(f"{speed:.0f} tokens/s")
         if reply.finish_reason == "cancelled":
             footer.append("cancelled")
         self._render(notes, " · ".join(footer), final=True)

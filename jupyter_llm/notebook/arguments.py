@@ -49,6 +49,14 @@ def _load(parser: Parser) -> None:
     _out(parser.declare(options.LOAD), "the `Model`")
 
 
+@_magic("%llm_connect")
+def _connect(parser: Parser) -> None:
+    """Use a model on an OpenAI-compatible server. The key comes from `JUPYTER_LLM_API_KEY`."""
+    parser.add_argument("url", metavar="URL", help="Such as `http://host:8000/v1`.")
+    parser.add_argument("--api-key-env", metavar="NAME", help="Take the key from this environment variable instead.")
+    _out(parser.declare(options.CONNECT), "the `Model`")
+
+
 @_magic("%%chat")
 def _chat(parser: Parser) -> None:
     """Send the cell to a model, and stream the answer."""
@@ -67,6 +75,11 @@ def _chat(parser: Parser) -> None:
         help="`markdown`, `text`, `code` (into a new cell, not run) or `json` (constrained to an object).",
     )
     parser.add_argument("--error", action="store_true", help="Add the last exception, its cell and your own frames.")
+    parser.add_argument(
+        "--show-prompt",
+        action="store_true",
+        help="Show the exact prompt, what was cached, and how full the context is.",
+    )
     parser.add_argument("--raw", action="store_true", help="Send `{{braces}}` as they are.")
 
 
@@ -82,6 +95,18 @@ def _map(parser: Parser) -> None:
         "--out", metavar="NAME", type=_variable, required=True, help="Store the results in this variable."
     )
     parser.declare(options.MAP)
+
+
+@_magic("%%llm_tokens")
+def _tokens(parser: Parser) -> None:
+    """Show the cell's text as tokens."""
+    parser.add_argument("model", nargs="?", metavar="MODEL", help=_LOADED)
+    views = parser.add_mutually_exclusive_group()
+    views.add_argument("--score", action="store_true", help="Colour each token by how much it surprised the model.")
+    views.add_argument(
+        "--explore", action="store_true", help="Chart the next token, with sliders; a click extends the text."
+    )
+    _out(parser, "the result")
 
 
 @_magic("%llm_history")

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..client.conversation import Conversation, Turn
 from ..client.model import Model
-from ..client.reply import Reply
+from ..client.reply import Reply, Usage
+from ..client.tokens import ShownPrompt, read_token
 from ..client.typed import CONSTRAINTS
 from ..core.findings import invalid
 from ..core.options import Options
@@ -16,6 +17,7 @@ from . import fields
 from .answer import AnswerView
 from .cells import Cells, Stopped
 from .markdown import code_blocks
+from .output import show
 
 
 class Chats:
@@ -30,11 +32,21 @@ class Chats:
         draft = self._draft(arguments, options, notes)
         if arguments.format == "json" and not options.keys() & set(CONSTRAINTS):
             options["schema"] = {"type": "object"}
-        reply = draft._ask(model, prompt, options)
+        reply = draft._ask(model, prompt, options, arguments.show_prompt)
         style = "json" if "schema" in options and arguments.format == "markdown" else arguments.format
         view = AnswerView(self._shell, model, reply, style, notes)
         view.stream()
         view.finish()
+        if tokens := reply._finished().get("prompt"):
+            usage = Usage(**reply._finished()["usage"])
+            show(
+                self._shell,
+                ShownPrompt(
+                    list(map(read_token, tokens)), usage.cached_tokens, usage.completion_tokens, model.placement.ctx
+                ),
+            )
+        if "logprobs" in options and reply.logprobs:
+            show(self._shell, reply.logprobs)
         if not arguments.no_history and (reply.text or not view.interrupted):
             draft._turns.append(Turn(prompt, reply, self._cells.id))
             draft._settled()

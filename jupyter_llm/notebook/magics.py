@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -105,6 +106,16 @@ class LLMMagics(Magics):
             source = source.rpartition(":")[0]
         return source, self.load_options | arguments.options
 
+    @_magic("%llm_connect")
+    def _connect(self, arguments: argparse.Namespace, cell: str) -> None:
+        from ..client.remote import connect
+
+        if (variable := arguments.api_key_env) and variable not in os.environ:  # not echoed: it may be the key itself
+            raise invalid("The variable in `--api-key-env` is not set.", "Give its name, not its value.")
+        self._show(
+            connect(arguments.url, api_key=os.environ[variable] if variable else None, **arguments.options), arguments
+        )
+
     @_magic("%%chat")
     def _chat(self, arguments: argparse.Namespace, cell: str) -> None:
         from .fields import with_variables
@@ -125,6 +136,17 @@ class LLMMagics(Magics):
         if arguments.out == arguments.table:
             raise invalid(f"`--out {arguments.out}` would replace the table itself.", "Give it another name.")
         run_map(self.shell, model._map(rows, with_variables(arguments.options, namespace)), rows.count, arguments.out)
+
+    @_magic("%%llm_tokens")
+    def _tokens(self, arguments: argparse.Namespace, cell: str) -> None:
+        model, text = self._session._find(arguments.model), cell.removesuffix("\n")  # IPython adds that one
+        if not arguments.explore:
+            return self._show(model.score(text) if arguments.score else model.tokenize(text), arguments)
+        from .explorer import Explorer
+        from .widgets import present
+
+        self._store(explorer := Explorer(model, text), arguments)
+        return present(explorer, str(explorer._next))
 
     @_magic("%llm_history")
     def _history(self, arguments: argparse.Namespace, cell: str) -> None:

@@ -21,9 +21,13 @@ class _WorkerRow(widgets.VBox):  # type: ignore[misc]
         title, self.body = Pane(), Pane()
         title.show(Card(Title(worker.name, f"pid {worker.pid}")))
         title.layout.width = "auto"
-        self.unload = widgets.Button(description="Unload", tooltip="Unload it for every notebook", layout={"width": "6em"})
+        self.unload = widgets.Button(
+            description="Unload", tooltip="Unload it for every notebook", layout={"width": "6em"}
+        )
         self.unload.on_click(lambda _: in_background(lambda: status.stop(worker.pid)))
-        super().__init__([widgets.HBox([title, self.unload], layout={**ROW, "justify_content": "space-between"}), self.body])
+        super().__init__(
+            [widgets.HBox([title, self.unload], layout={**ROW, "justify_content": "space-between"}), self.body]
+        )
 
 
 class Monitor(widgets.VBox):  # type: ignore[misc]

@@ -22,7 +22,7 @@ RECOMMENDED = {
     "ggml-org/gemma-3-12b-it-GGUF:Q4_K_M": "7 GB download · for a 12 GB card",
 }
 _CONTEXTS = [512 << doubling for doubling in range(10)]
-_KV_TYPES = [("Full (f16)", None), ("Half the memory (q8_0)", "q8_0"), ("A quarter, less exact (q4_0)", "q4_0")]
+_KV_TYPES = [("Full (f16)", ""), ("Half the memory (q8_0)", "q8_0"), ("A quarter, less exact (q4_0)", "q4_0")]
 _STYLE = {"description_width": "7em"}
 
 
@@ -50,7 +50,14 @@ class Picker(widgets.VBox):  # type: ignore[misc]
         }
         if all(model.broken for model in self._found.values()):
             self._labels = {source: f"{source} · {about}" for source, about in RECOMMENDED.items()} | self._labels
-        places = [("Automatic", None), *((f"{d.name} · {d.description} · {format_size(d.free or 0)} free", _gpu_word(d.index, d.uuid)) for d in devices if d.usable)]
+        places = [
+            ("Automatic", ""),
+            *(
+                (f"{d.name} · {d.description} · {format_size(d.free or 0)} free", _gpu_word(d.index, d.uuid))
+                for d in devices
+                if d.usable
+            ),
+        ]
         cards = [word for _, word in places[1:-1] if word and not word.startswith("MIG-")]
         places += [("All GPUs", ",".join(cards))] * (len(cards) > 1)
 
@@ -61,15 +68,28 @@ class Picker(widgets.VBox):  # type: ignore[misc]
         self.model = control(widgets.Select, "Model", rows=min(6, max(3, len(self._labels))))
         self.repository = control(widgets.Text, "From the hub", placeholder="owner/repo:QUANT")
         self.device = control(widgets.Dropdown, "Run on", options=places)
-        self.context = control(widgets.SelectionSlider, "Context", options=[("automatic", None), *((f"{n:,}", n) for n in _CONTEXTS)])
+        self.context = control(
+            widgets.SelectionSlider, "Context", options=[("automatic", 0), *((f"{n:,}", n) for n in _CONTEXTS)]
+        )
         self.kv_type = control(widgets.Dropdown, "KV cache", options=_KV_TYPES)
         self.load = widgets.Button(description="Load", button_style="primary")
         self.cancel = widgets.Button(description="Cancel", disabled=True)
         self.plan, self.line, self.result = Pane(), Pane(), Pane()
         help_pane = Pane()
-        help_pane.show(Card(Note("The context is how much text the model can keep in mind; the KV cache is the memory for that.")))
+        help_pane.show(
+            Card(Note("The context is how much text the model can keep in mind; the KV cache is the memory for that."))
+        )
         controls = [self.search, self.model, self.repository, self.device, self.context, self.kv_type]
-        super().__init__([*controls, help_pane, self.plan, widgets.HBox([self.load, self.cancel], layout=ROW), self.result, self.line])
+        super().__init__(
+            [
+                *controls,
+                help_pane,
+                self.plan,
+                widgets.HBox([self.load, self.cancel], layout=ROW),
+                self.result,
+                self.line,
+            ]
+        )
 
         self._replan = Latest(self._draw_plan)
         self.search.observe(self._filter, "value")
@@ -100,7 +120,9 @@ class Picker(widgets.VBox):  # type: ignore[misc]
     def _draw_plan(self) -> None:
         source, options = self._choice()
         if not source or source not in self._found:  # nothing is downloaded until Load
-            return self.plan.show(Card(Note("Load fetches it, and checks that it fits." if source else "No model matches.")))
+            return self.plan.show(
+                Card(Note("Load fetches it, and checks that it fits." if source else "No model matches."))
+            )
         if problem := self._found[source].finding:
             return self.plan.show(Card(Callout(problem)))
         try:

@@ -15,13 +15,18 @@ from ..client import glance, lookup
 from ..core.findings import LLMError
 from ..core.protocol import Message
 from ..core.units import format_size
-from ..core.view import Callout, Card, Note
+from ..core.view import Block, Callout, Card, Note
 from ..manager import status
 
 
 def _workers() -> Message:
     rows = [
-        {"name": w.name, "pid": w.pid, "where": w.placement.where if w.placement else w.state, "html": glance.worker_card(w)._repr_html_()}
+        {
+            "name": w.name,
+            "pid": w.pid,
+            "where": w.placement.where if w.placement else w.state,
+            "html": glance.worker_card(w)._repr_html_(),
+        }
         for w in status.statuses()
     ]
     return {"workers": rows}
@@ -35,7 +40,9 @@ def _models() -> Message:
     rows = [
         {
             "name": model.name,
-            "detail": f"broken: {model.finding.summary}" if model.finding else f"{format_size(model.size)} · {model.quant} · {model.origin}",
+            "detail": f"broken: {model.finding.summary}"
+            if model.finding
+            else f"{format_size(model.size)} · {model.quant} · {model.origin}",
             "code": None if model.broken else glance.load_line(glance.source_of(model), {}),
         }
         for model in lookup.models()
@@ -44,7 +51,7 @@ def _models() -> Message:
 
 
 def _doctor() -> Message:
-    blocks = [Callout(found) for found in lookup.doctor().findings]
+    blocks: list[Block] = [Callout(found) for found in lookup.doctor().findings]
     return {"html": Card(*blocks or [Note("No problem found.")])._repr_html_()}
 
 

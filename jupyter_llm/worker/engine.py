@@ -14,11 +14,12 @@ import numpy.typing as npt
 from ..core.options import Options
 from ..core.runtime import Layout
 from . import backends
-from .scheduler import Chunk, Step
+from .scheduler import Chunk, Job, Step
 
 Logits = npt.NDArray[np.float32]
 
 BATCH = 512
+_EMBEDDING_BATCH, EMBEDDED_AT_ONCE = 2048, 16
 _EXPERTS = rb"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 _GGML_TYPES = {
     "f32": 0,
@@ -130,6 +131,12 @@ class Engine:
         params.n_ctx, params.n_seq_max = layout.ctx, layout.parallel + 1
         params.n_batch = params.n_ubatch = BATCH
         params.n_outputs_max = params.n_outputs_max_per_seq = max_outputs(layout.parallel)
+        if layout.embeds:  # a text must fit in one batch
+            longest = min(max(layout.ctx, 256), _EMBEDDING_BATCH, lib.llama_model_n_ctx_train(self.model))
+            # The engine aborts unless the sequences divide the batch.
+            params.n_seq_max = EMBEDDED_AT_ONCE
+            params.n_batch = params.n_ubatch = longest - longest % EMBEDDED_AT_ONCE
+            params.embeddings, params.n_outputs_max, params.n_outputs_max_per_seq = True, 0, 0
         params.n_threads = params.n_threads_batch = threads
         params.type_k = params.type_v = _GGML_TYPES[layout.kv_type]
         params.kv_unified, params.swa_full, params.no_perf = True, False, True
@@ -148,7 +155,7 @@ class Engine:
 
     def run(self, step: Step) -> list[range]:
         """Apply a step. Returns, for each chunk, the rows that hold its logits."""
-        if step.reset:
+        if step.reset and self._memory:  # an encoder has none
             lib.llama_memory_clear(self._memory, False)
         for edit in step.edits:
             if edit.source is not None:
@@ -177,6 +184,17 @@ class Engine:
         lib.llama_synchronize(self._context)  # a GPU works on in the background, and the caller times this
         return rows
 
+    def embed(self, texts: list[list[int]]) -> list[Logits]:
+        """One vector for each text, pooled as the model's file says."""
+        self.run(Step(reset=True, chunks=[Chunk(Job([]), n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
+        width = lib.llama_model_n_embd_out(self.model)
+        return [np.array(lib.llama_get_embeddings_seq(self._context, n)[:width], np.float32) for n in range(len(texts))]
+
+    @property
+    def pools(self) -> bool:
+        pooling = lib.llama_pooling_type(self._context)
+        return pooling in (lib.LLAMA_POOLING_TYPE_MEAN, lib.LLAMA_POOLING_TYPE_CLS, lib.LLAMA_POOLING_TYPE_LAST)
+
     def earliest(self, slot: int) -> int:
         return max(0, lib.llama_memory_seq_pos_min(self._memory, slot))
 
@@ -192,15 +210,12 @@ class Sampler:
     def __init__(self, engine: Engine, options: Options) -> None:
         self._engine = engine
         self._chain: Any = None
-        penalised, random = options["repeat_penalty"] != 1, options["temperature"] > 0
+        penalties = options["repeat_penalty"], options.get("frequency_penalty", 0), options.get("presence_penalty", 0)
+        penalised, random = penalties != (1, 0, 0), options["temperature"] > 0
         self.greedy = not (penalised or random)
         if self.greedy:
             return
-        stages = (
-            [lib.llama_sampler_init_penalties(engine.vocabulary_size, 64, options["repeat_penalty"], 0, 0)]
-            if penalised
-            else []
-        )
+        stages = [lib.llama_sampler_init_penalties(engine.vocabulary_size, 64, *penalties)] if penalised else []
         if random:
             seed = options["seed"] % lib.LLAMA_DEFAULT_SEED if "seed" in options else lib.LLAMA_DEFAULT_SEED
             stages += [

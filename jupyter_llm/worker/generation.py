@@ -12,6 +12,7 @@ from ..core.findings import finding
 from ..core.options import SAMPLING_DEFAULTS
 from ..core.protocol import Message
 from . import tools
+from .analysis import describe, log_softmax, rate
 from .drafts import Drafter
 from .engine import Engine, Logits, Sampler
 from .grammar import Grammar, Grammars
@@ -69,7 +70,10 @@ class Generation(Task):
         self._must_call = may_call and options.get("tool_choice") == "required"
         self._typed = not may_call and bool(self._grammar or self._labels)
         self._guided_from: int | None = None  # where the constraint took over
-        self._shortcuts = request.get("shortcuts", True)
+        self._shortcuts = request.get("shortcuts", True) and "logprobs" not in options  # a forced token has no logits
+        self._streams = not (self.bulk or request.get("whole"))
+        self._echo = request.get("echo", False)
+        self._rated: list[Message] = []
         self._drafter = Drafter()
         self._first_token_at = 0.0
         self._extras: Message = {}
@@ -106,6 +110,8 @@ class Generation(Task):
             self._steer(None)
             if self.done or len(self.tokens) > length:  # so these logits are out of date
                 return None
+        logprobs, length = log_softmax(logits) if "logprobs" in self._options else None, len(self.tokens)
+        answering = splitter.phase != "thinking" and not self._transcript.calling
         if self._labels and self._guided_from is not None:
             self._labels.observe(logits)
         elif self._grammar and self._guided_from is not None:
@@ -116,6 +122,8 @@ class Generation(Task):
             self._force(splitter.style.closing)
         else:
             return self._end("stop")
+        if logprobs is not None and answering and len(self.tokens) > length:
+            self._rated.append(rate(self._vocab, logprobs, self.tokens[length], self._options["logprobs"]))
         return self._steer(scheduler)
 
     def _decide_on_thinking(self, logits: Logits) -> None:
@@ -193,7 +201,7 @@ class Generation(Task):
         self._take(self._vocab.encode(text, controls=True) if text else [])
 
     def flush(self) -> None:
-        if not self.bulk and (written := self._transcript.take()):
+        if self._streams and (written := self._transcript.take()):
             self.ticket.send({"event": "text", **written})
 
     def cancel(self) -> None:
@@ -212,6 +220,10 @@ class Generation(Task):
             findings.append(finding("context-overflow", summary, severity="warning"))
         elif reason == "stop" and self._transcript.calling:
             self._extras = {"tool_calls": [json.loads(self._transcript.call)]}
+        self._extras |= {"logprobs": self._rated} if "logprobs" in self._options else {}
+        self._extras |= (
+            {"prompt": [describe(self._vocab, token) for token in self._prompt.tokens]} if self._echo else {}
+        )
         usage = {
             "prompt_tokens": prompt,
             "cached_tokens": min(self.cached or 0, prompt),

@@ -61,7 +61,8 @@ class Loop:
         with contextlib.suppress(queue.Empty):
             while task := self._inbox.get(block=not self._tasks):
                 self._tasks.append(task)
-                self.scheduler.add(task)
+                if task.scheduled:
+                    self.scheduler.add(task)
             self._stopped = True
 
     def step(self) -> None:
@@ -71,6 +72,8 @@ class Loop:
         self._retire()
         if not self._tasks:
             return None
+        if not self._tasks[0].scheduled:  # an embedding model has no other kind
+            return self._take_turn()
         if len(self._tasks) <= _DRAFTING_TASKS and self.scheduler.rewinds:
             for task in self._tasks:
                 task.propose(16 // len(self._tasks) - 1)
@@ -106,6 +109,13 @@ class Loop:
             for task in self._tasks:
                 task.flush()
         return None
+
+    def _take_turn(self) -> None:
+        self._tasks.append(task := self._tasks.pop(0))
+        self.busy_since = time.monotonic()
+        task.work()
+        self.busy_since = None
+        self._retire()
 
     def _retire(self) -> None:
         if finished := [task for task in self._tasks if task.done]:

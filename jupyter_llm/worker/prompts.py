@@ -80,6 +80,10 @@ class Prompts:
         return prompt
 
     def whole(self, request: Message, *, bounded: bool = True) -> Prompt:
+        if "ids" in request:
+            if not all(type(token) is int and 0 <= token < self._vocab.size for token in request["ids"]):
+                raise invalid("The prompt holds a token id that this model does not have.", "Send text instead.")
+            return Prompt(request["ids"])
         bounded = bounded and request.get("trim") is None
         if "messages" in request:
             return self._chat(request, request["messages"], bounded)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import asdict
 
-from ..core.findings import invalid
+from ..core.findings import error, invalid
 from ..core.protocol import Message
 from ..core.runtime import Record
 from . import backends
+from .analysis import Distributions, Scoring, describe
+from .embedding import Embedding
 from .engine import Engine
 from .generation import Generation, Parts
 from .grammar import Grammars
@@ -17,7 +19,7 @@ from .measure import measure, prove
 from .prompts import Prompts
 from .renderers import Renderers
 from .scheduler import Chunk, Job, Step
-from .task import Ticket
+from .task import Task, Ticket
 from .vocab import Vocab
 
 
@@ -36,7 +38,8 @@ class Service:
         engine.run(Step(reset=True))
         log.quieten()
         self._prompts = Prompts(self._vocab, engine.template, renderers, layout.ctx)
-        self.findings += self._prompts.findings
+        self.findings += [] if layout.embeds else self._prompts.findings
+        self._layout = layout
         self._parts = Parts(engine, self._vocab, self._prompts, Grammars(self._vocab), layout.ctx)
         self.loop = Loop(engine, layout.ctx, layout.parallel)
 
@@ -45,11 +48,46 @@ class Service:
 
     def prepare(self, request: Message, ticket: Ticket) -> None:
         """Runs off the engine's thread, as templates and tokenizing take time."""
-        if request["op"] != "generate":
-            raise invalid(f"The worker has no operation {request['op']}.")
-        task = Generation(ticket, request, self._parts)
-        if not task.done:  # a constraint may leave nothing to choose
-            self.loop.submit(task)
+        outcome = self._begin(request, ticket)
+        if not isinstance(outcome, Task):
+            ticket.close({"event": "done", **outcome})
+        elif not outcome.done:  # a constraint may leave nothing to choose
+            self.loop.submit(outcome)
+
+    def _begin(self, request: Message, ticket: Ticket) -> Task | Message:
+        operation, vocab, engine, layout = request["op"], self._vocab, self._engine, self._layout
+        if operation == "vocabulary":
+            return {"pieces": [vocab.piece(token).hex() for token in range(vocab.size)]}
+        if operation == "tokenize":
+            framed = layout.embeds and "text" in request
+            tokens = (
+                vocab.encode(request["text"], framed=True)
+                if framed
+                else self._prompts.whole(request, bounded=False).tokens
+            )
+            return {"tokens": [describe(vocab, token) for token in tokens]}
+        if operation == "embed":
+            if not (layout.embeds and engine.pools):
+                raise error(
+                    "unsupported",
+                    "This is not an embedding model.",
+                    fix="Load one, such as `sentence-transformers/all-MiniLM-L6-v2`.",
+                )
+            return Embedding(ticket, request, engine, vocab, min(layout.ctx, engine.batch_size))
+        if layout.embeds:
+            raise error(
+                "unsupported",
+                "This is an embedding model: it cannot write or predict text.",
+                fix="Use `model.embed`, or name a chat model.",
+            )
+        if operation == "generate":
+            return Generation(ticket, request, self._parts)
+        tokens = self._prompts.build(request, room=0).tokens
+        if operation == "distributions":
+            return Distributions(ticket, tokens, request.get("rows", 1), engine)
+        if len(tokens) < 2:
+            raise invalid("One token cannot be scored, as nothing comes before it.", "Give a longer text.")
+        return Scoring(ticket, tokens, engine, vocab)
 
     def close(self) -> None:
         self._prompts.close()

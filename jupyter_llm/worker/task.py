@@ -23,6 +23,8 @@ class Ticket:
 
 
 class Task(Job):
+    scheduled = True
+
     def __init__(self, ticket: Ticket, tokens: list[int], *, bulk: bool = False, exact: bool = False) -> None:
         super().__init__(tokens, bulk, exact)
         self.ticket = ticket
@@ -32,6 +34,10 @@ class Task(Job):
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         """Use the logits in `rows`, and either add tokens or finish."""
+        raise NotImplementedError
+
+    def work(self) -> None:
+        """For a task that is not `scheduled`: do the next part of it."""
         raise NotImplementedError
 
     def propose(self, limit: int) -> None:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import jupyter_llm as llm
 from jupyter_llm.logs.judge import judge
+from jupyter_llm.logs.memory import read_memory
 from tests.support.helpers import ids
 
 CASES = Path(__file__).with_name("cases")
@@ -166,3 +167,8 @@ def test_any_jumble_is_judged(lines, width):
         found.summary and found.fix
         for found in llm.doctor(log="\n".join(line[:width] for line in lines) + "\n.\n.").findings
     )
+
+
+def test_buffers_are_read_by_device_and_use():
+    gpu, host = (read_memory(read("44.log")).on(buffer, "") for buffer in ("CUDA0", ""))
+    assert [round(size / 2**20) for size in (gpu.weights, gpu.kv, gpu.compute, host.weights)] == [8355, 800, 353, 276]

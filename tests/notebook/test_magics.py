@@ -151,6 +151,10 @@ def test_a_stopped_map_keeps_its_rows_and_continues(kernel):
     [
         ("%llm_ps", "smol"),
         ("%llm_devices", "CPU"),
+        ("%%llm_tokens smol\nHello world", "·world"),
+        ("%%llm_tokens smol --score\nHello world", "Perplexity"),
+        ("%%chat --show-prompt --max-tokens 1\na", "from the cache"),
+        ("%%chat --logprobs 2 --max-tokens 3\na", "Perplexity"),
         ("%llm_models", "SmolLM2-135M-Instruct-Q8_0"),
         ("%llm_inspect", "llama"),
         ("%llm_plan $path --ctx 512", "largest context"),

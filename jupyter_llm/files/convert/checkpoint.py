@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from ...core.findings import LLMError, error, invalid, suggest
 
+# Indic scripts and Hangul, which the engine's WordPiece normalises differently from the original.
+SPLIT_DIFFERENTLY = re.compile("[\\u0900-\\u0dff\\uac00-\\ud7af]")
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+POOLING = "1_Pooling/config.json"
 SMALL_FILES = (
+    POOLING,
+    "modules.json",
     INDEX,
     "tokenizer.json",
     "tokenizer_config.json",
@@ -48,8 +54,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def read_config(folder: Path, name: str) -> dict[str, Any]:
     config = read_json(folder / "config.json")
-    if (kind := config.get("model_type")) != "llama":
-        raise error("conversion-unsupported", f"{name} is a {kind} model; only Llama checkpoints are converted.")
+    if (kind := config.get("model_type")) not in ("llama", "bert"):
+        raise error(
+            "conversion-unsupported", f"{name} is a {kind} model; only Llama and BERT checkpoints are converted."
+        )
     if config.get("quantization_config"):
         raise refuse("its weights are already quantised for another engine")
     return config

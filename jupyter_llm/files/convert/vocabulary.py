@@ -10,7 +10,7 @@ from typing import Any
 import gguf
 import tokenizers
 
-from .checkpoint import read_json, refuse
+from .checkpoint import SPLIT_DIFFERENTLY, read_json, refuse
 
 # Between them these tell apart how pre-tokenizers split digits, case, apostrophes, spaces and scripts.
 PROBES = (
@@ -43,7 +43,8 @@ class Vocabulary:
         self._spec = read_json(folder / "tokenizer.json")
         self._settings = read_json(folder / "tokenizer_config.json")
         self._model = self._spec["model"]
-        if self._model.get("type", "BPE") != "BPE":
+        self._word_pieces = self._model.get("type") == "WordPiece"
+        if self._model.get("type", "BPE") != "BPE" and not self._word_pieces:
             raise refuse(f"its tokenizer is of the kind {self._model['type']}")
         self._added = {token["content"]: token for token in self._spec.get("added_tokens", [])}
         self._ids: dict[str, int] = {**self._model["vocab"], **{t: a["id"] for t, a in self._added.items()}}
@@ -60,11 +61,12 @@ class Vocabulary:
     def expected(self) -> dict[str, list[int]]:
         """What the original tokenizer makes of each probe, and of its added tokens."""
         added = {text: [token["id"]] for text, token in list(self._added.items())[:300] if text.strip()}
-        return {text: self._encode(text, special=False) for text in PROBES} | added
+        probes = [SPLIT_DIFFERENTLY.sub("", text) for text in PROBES] if self._word_pieces else PROBES
+        return {text: self._encode(text, special=False) for text in probes} | added
 
     def pre_tokenizers(self) -> list[str]:
         """The candidates, likeliest first."""
-        if self._model.get("byte_fallback"):
+        if self._model.get("byte_fallback") or self._word_pieces:
             return ["default"]
         rules = json.dumps(self._spec.get("pre_tokenizer"), ensure_ascii=False)
         return sorted(_PRE_TOKENIZERS, key=lambda name: _PRE_TOKENIZERS[name] not in rules)
@@ -73,8 +75,10 @@ class Vocabulary:
         by_id = {number: text for text, number in self._ids.items()}
         tokens = [by_id.get(number, f"[PAD{number}]") for number in range(self._config["vocab_size"])]
         writer.add_tokenizer_pre(pre_tokenizer)
-        writer.add_token_list(tokens)
         writer.add_token_types([self._type(text) for text in tokens])
+        if self._word_pieces:
+            return self._write_word_pieces(writer, tokens)
+        writer.add_token_list(tokens)
         if self._model.get("byte_fallback"):
             # The engine's SentencePiece joins the best-scoring pair first, which is the earliest merge.
             ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(self._merges)))}
@@ -88,6 +92,17 @@ class Vocabulary:
         self._write_special_tokens(writer)
         if template := self._template():
             writer.add_chat_template(template)
+        return None
+
+    def _write_word_pieces(self, writer: gguf.GGUFWriter, tokens: list[str]) -> None:
+        # BERT marks the pieces that continue a word; the engine marks those that start one.
+        writer.add_token_list([t if t in self._added else t[2:] if t.startswith("##") else f"▁{t}" for t in tokens])
+        writer.add_tokenizer_model("bert")
+        start, end = self._encode("", special=True)
+        writer.add_bos_token_id(start)
+        writer.add_eos_token_id(end)
+        writer.add_sep_token_id(end)
+        writer.add_unk_token_id(self._ids[self._model["unk_token"]])
 
     def _type(self, text: str) -> gguf.TokenType:
         if text not in self._ids:

@@ -10,11 +10,12 @@ import gguf
 import numpy as np
 
 from ...core.findings import writing
-from . import llama
+from . import bert, llama
 from .checkpoint import read_config, refuse
 from .vocabulary import Vocabulary
 from .weights import read_weights
 
+_ADDED_TABLES = ("position_embd.weight", "token_types.weight")  # the engine wants these in F32
 # The engine's token ids for some texts, given a GGUF.
 Tokenize = Callable[[Path, Iterable[str]], list[list[int]]]
 
@@ -36,6 +37,8 @@ def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
         writer.add_name(name)
         writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
         vocabulary.write(writer, pre_tokenizer)
+        if config["model_type"] == "bert":
+            return writer, bert.describe(writer, config, weights, folder)
         return writer, llama.describe(writer, config, weights)
 
     expected, disagreement = vocabulary.expected(), ""
@@ -50,7 +53,10 @@ def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
 
 
 def _write(writer: gguf.GGUFWriter, tensors: dict[str, llama.Pending]) -> None:
-    dtypes = {name: np.dtype(np.float16 if len(shape) > 1 else np.float32) for name, (shape, _) in tensors.items()}
+    dtypes = {
+        name: np.dtype(np.float16 if len(shape) > 1 and name not in _ADDED_TABLES else np.float32)
+        for name, (shape, _) in tensors.items()
+    }
     for name, (shape, _) in tensors.items():
         writer.add_tensor_info(name, shape, dtypes[name], math.prod(shape) * dtypes[name].itemsize)
     writer.write_header_to_file()

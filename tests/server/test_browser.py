@@ -1,0 +1,162 @@
+"""A real JupyterLab under a base URL, as on JupyterHub, in real Chromium."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from types import SimpleNamespace
+
+import nbformat
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import jupyter_llm as llm
+from jupyter_llm.server.sidebar import ROUTES
+from tests.support.helpers import eventually
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+# CI installs both, and must never skip.
+needs_tools = pytest.mark.skipif(
+    not (CHROMIUM and shutil.which("npm")) and not os.environ.get("CI"), reason="needs Chromium and Node.js"
+)
+expect.set_options(timeout=60_000)
+QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, smol_path):
+    home = tmp_path_factory.mktemp("lab")
+    (work := home / "work").mkdir()
+    (work / "<img src=x onerror=alert(1)>.gguf").write_text("junk")
+    for plugin, settings in QUIET.items():
+        (file := home / "settings" / f"{plugin.replace(':', '/')}.jupyterlab-settings").parent.mkdir(parents=True)
+        file.write_text(json.dumps(settings))
+    folders = {
+        "JUPYTER_RUNTIME_DIR": "run",
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "spaces",
+        "JUPYTER_CONFIG_DIR": "config",
+    }
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    command += [
+        "--ServerApp.base_url=/user/a/",
+        "--LabApp.expose_app_in_browser=True",
+        "--LabApp.extension_manager=readonly",
+    ]
+    environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
+    with subprocess.Popen(command, cwd=work, env=environment, stderr=subprocess.DEVNULL) as server:
+        try:
+            found = eventually(
+                lambda: [text for path in home.glob("run/jpserver-*.json") if (text := path.read_text())], 120
+            )
+            yield SimpleNamespace(**json.loads(found[0]), work=work)
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1280, "height": 900})
+        page.set_default_timeout(60_000)
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield page
+
+
+def test_every_route_needs_authentication(lab):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def status(route, handler, **headers):
+        body = b'{"pid": 0}' if "post" in vars(handler) else None
+        # With a matching pair of anti-forgery values, a refusal can only be for the lack of a login.
+        request = urllib.request.Request(
+            f"{lab.url}jupyter-llm/{route}", body, {"Cookie": "_xsrf=ab", "X-XSRFToken": "ab", **headers}
+        )
+        try:
+            return direct.open(request).status
+        except urllib.error.HTTPError as refusal:
+            return refusal.code
+
+    for route, handler, _ in ROUTES:
+        assert (status(route, handler), status(route, handler, Authorization=f"token {lab.token}")) == (403, 200)
+
+
+def write_notebook(path, *sources):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)), metadata=kernel), path)
+
+
+def command(page, name):
+    page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
+
+
+def run_cell(page, number):
+    cell = page.locator(".jp-Notebook .jp-Cell").nth(number)
+    cell.locator(".jp-InputPrompt").click()
+    command(page, "notebook:run-cell")
+    return cell.locator(".jp-OutputArea")
+
+
+@needs_tools
+def test_pick_chat_stop_unload_and_reopen(lab, page, alone):
+    hostile = "%%chat --no-history --regex '<img src=/x onerror=alert> !\\[a\\]\\(/x\\)'\n**Hi**"
+    write_notebook(
+        lab.work / "tour.ipynb",
+        "%load_ext jupyter_llm\n%llm_picker",
+        "%%chat --regex '[a-z ]{9000}'\nTell a story.",
+        hostile,
+    )
+    page.goto(f"{lab.url}lab/tree/tour.ipynb?token={lab.token}")
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle")
+
+    picker = run_cell(page, 0)
+    picker.get_by_placeholder("Part of a name").fill("135m-instruct-q8")
+    expect(picker).to_contain_text("%llm_load SmolLM2-135M-Instruct-Q8_0")
+    expect(picker).to_contain_text("largest context")
+    picker.get_by_role("button", name="Load").press("Enter")
+    expect(picker).to_contain_text("now talks to this model")
+
+    answer = run_cell(page, 1)
+    lengths = set()
+    eventually(lambda: lengths.add(len(answer.inner_text())) or len(lengths) > 5, 60)
+    command(page, "notebook:interrupt-kernel")
+    expect(answer).to_contain_text("cancelled")
+    written = answer.locator("p").first.inner_text()
+
+    shown = run_cell(page, 2)
+    expect(shown).to_contain_text("<img src=/x onerror=alert> ![a](/x)")
+    assert not shown.locator("img").count()
+    languages = "[...window.jupyterapp.shell.currentWidget.content.widgets].map(cell => cell.model.mimeType)"
+    assert page.evaluate(languages) == ["text/x-ipython", "text/x-ipythongfm", "text/x-ipythongfm"]
+
+    page.get_by_role("button", name="Show language models").click()
+    sidebar = page.locator(".jp-llm-sidebar")
+    expect(sidebar).to_contain_text("Held by tour.ipynb")
+    expect(sidebar).to_contain_text("<img src=x onerror=alert(1)>")
+    expect(page.locator(".jp-llm-status")).to_contain_text("SmolLM2-135M-Instruct-Q8_0")
+    assert not sidebar.locator("img").count() and sidebar.evaluate("node => node.scrollWidth <= node.clientWidth")
+    sidebar.get_by_role("button", name=re.compile("^Unload")).press("Enter")
+    expect(sidebar.get_by_text("No model is loaded.")).to_be_visible()
+    sidebar.get_by_role("button", name="Insert a cell that loads SmolLM2-135M-Instruct-Q8_0").click()
+    expect(page.locator(".jp-Cell").nth(3)).to_contain_text("%llm_load SmolLM2-135M-Instruct-Q8_0")
+    assert not llm.ps()
+
+    command(page, "docmanager:save")
+    eventually(lambda: "cancelled" in (lab.work / "tour.ipynb").read_text())
+    page.reload()
+    expect(page.locator(".jp-Cell").nth(1)).to_contain_text(written)
+
+
+@needs_tools
+def test_it_loads_in_notebook_7(lab, page):
+    write_notebook(lab.work / "seven.ipynb", "1")
+    page.goto(f"{lab.url}notebooks/seven.ipynb?token={lab.token}")
+    expect(page.locator(".jp-Cell")).to_be_visible()
+    page.get_by_role("menuitem", name="View").click()
+    page.get_by_text("Left Sidebar").click()
+    page.get_by_text("Show Language Models").click()
+    expect(page.locator(".jp-llm-sidebar")).to_contain_text("CPU")
