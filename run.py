@@ -103,6 +103,7 @@ def main() -> None:
         call("ruff", "check")
         call("ruff", "format", "--check")
         call("mypy")
+        call("mypy", "--platform", "win32", "--no-warn-unused-ignores")  # finds what only Unix has
         call("lint-imports")
         call("npm", "run", "lint", cwd=ROOT / "labextension")
     else:

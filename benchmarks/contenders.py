@@ -43,6 +43,7 @@ class Ours:
         manager, self._kernel = start_new_kernel(stderr=subprocess.DEVNULL)
         stack.callback(manager.shutdown_kernel, now=True)
         stack.callback(self._kernel.stop_channels)
+        self.pid = manager.provisioner.pid
         self._manager, self._load = manager, f"%llm_load '{path}'"
         self._cell(f"%load_ext jupyter_llm\n{self._load}")
         self._cell("%%chat --no-history --max-tokens 2\nHello")
@@ -159,6 +160,19 @@ class LlamaServer(Server):
             body["response_format"] = {"type": "json_schema", "json_schema": {"schema": constraint["schema"]}}
         reply = self._post("/v1/chat/completions", body)
         return reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]
+
+
+class Gateway(Server):
+    def __init__(self, stack, path):
+        self._model, command = path.stem, [sys.executable, "-m", "jupyter_llm", "serve", "--no-token", "--port"]
+        self._start(stack, lambda port: ([*command, str(port)], {}), "/v1/models")
+
+    def ask(self, messages, max_tokens, constraint):
+        body = {"model": self._model, "messages": messages, "temperature": 0, "max_tokens": max_tokens}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        with _DIRECT.open(self._url + "/v1/chat/completions", json.dumps(body).encode()) as response:
+            *chunks, last = (json.loads(line[6:]) for line in response if line.startswith(b"data: {"))
+        return "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks), last["usage"]["completion_tokens"]
 
 
 class Ollama(Server):

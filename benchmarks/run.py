@@ -15,7 +15,7 @@ import tempfile
 from collections import defaultdict
 from dataclasses import replace
 
-from contenders import Library, LlamaServer, Ollama, Ours, resident, timed
+from contenders import Gateway, Library, LlamaServer, Ollama, Ours, resident, timed
 from workloads import workloads
 
 import jupyter_llm as llm
@@ -116,8 +116,39 @@ def print_latencies(path, threads, llama_server):
         print(f"| {title} | {mine} | {other} |")
 
 
+def print_gateway(path, rounds):
+    """16 streamed answers over HTTP, against the same through the Python API on the same worker."""
+    model, rates = llm.load(path, gpu="cpu"), defaultdict(list)
+    with contextlib.ExitStack() as stack:
+        gateway = Gateway(stack, path)
+        gateway.ask([{"role": "user", "content": "Hello"}], 1, {})
+
+        def direct(work):
+            return sum(
+                r.usage.completion_tokens
+                for r in [model.chat(p, temperature=0, max_tokens=work.max_tokens) for p in work.prompts]
+            )
+
+        for number in range(2 * rounds):
+            name, run = [("http", gateway.run), ("python", direct)][(number + 1) // 2 % 2]
+            seconds, tokens = timed(lambda: run(workloads(200 + number)["sixteen"]))  # noqa: B023
+            rates[name].append(tokens / seconds)
+    http, python = (statistics.median(rates[name]) for name in ("http", "python"))
+    print(f"\nGateway: {http:.0f} tokens/s against the Python API's {python:.0f} ({http / python:.2f})")
+
+
+def print_classroom(path):
+    with contextlib.ExitStack() as stack:
+        kernels = [Ours(stack, path, 2) for _ in range(10)]
+        worker = resident(kernels[0].model.pid)
+        each = statistics.mean(resident(kernel.pid) for kernel in kernels)
+    print(
+        f"\nTen kernels on one model: {worker / 2**20:.0f} MiB for the worker, {each / 2**20:.0f} MiB for each kernel"
+    )
+
+
 def main():
-    every = [*workloads(0), "latencies"]
+    every = [*workloads(0), "latencies", "gateway", "classroom"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-server", help="one built from the same llama.cpp source, with the same flags")
     parser.add_argument("--ollama")
@@ -138,6 +169,11 @@ def main():
         subprocess.run([sys.executable, "-m", "jupyter_llm", "stop", "--all"], check=True, capture_output=True)
         if "latencies" in arguments.only:
             print_latencies(path, arguments.threads, arguments.llama_server)
+        if "gateway" in arguments.only:
+            print_gateway(path, arguments.rounds)
+        if "classroom" in arguments.only:
+            print_classroom(path)
+        subprocess.run([sys.executable, "-m", "jupyter_llm", "stop", "--all"], check=True, capture_output=True)
 
 
 if __name__ == "__main__":

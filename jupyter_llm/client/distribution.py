@@ -28,7 +28,8 @@ def unpacked(text: str, rows: int) -> npt.NDArray[np.float32]:
 def after_samplers(logprobs: npt.NDArray[np.float64], options: Options) -> npt.NDArray[np.float64]:
     """The chance of each token, likeliest first, in the engine's order: top-k, top-p, min-p, then temperature."""
     kept = np.exp(logprobs[: options.get("top_k") or None])
-    kept = kept[: np.searchsorted(np.cumsum(kept) / kept.sum(), options.get("top_p", 1)) + 1]
+    if options.get("top_p", 1) < 1:
+        kept = kept[: np.searchsorted(np.cumsum(kept) / kept.sum(), options["top_p"]) + 1]
     survivors = int((kept >= kept[0] * options.get("min_p", 0)).sum()) if options.get("temperature", 1) else 1
     chances = np.zeros(len(logprobs))
     chances[:survivors] = np.exp((logprobs[:survivors] - logprobs[0]) / (options.get("temperature", 1) or 1))

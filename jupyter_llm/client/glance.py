@@ -24,7 +24,7 @@ def devices_card(devices: Devices) -> Card:
     for device in devices:
         busy = "" if device.utilization is None else f" · {device.utilization}% busy"
         label = f"{device.name} · {device.description}{busy}" + ("" if device.usable else " · unusable")
-        blocks.append(Bar(label, {"in use": (device.total or 0) - (device.free or 0)}, device.total, "in all"))
+        blocks.append(Bar(label, {"in use": (device.total or 0) - (device.free or 0)}, device.total, "used"))
         blocks += [Note(f"{p.user} (pid {p.pid}): {format_size(p.memory or 0)}") for p in device.processes]
     return Card(*blocks)
 

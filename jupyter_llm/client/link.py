@@ -70,6 +70,12 @@ class Link:
                 else old.farewell or ("its worker died" if old.failure else "its worker was stopped")
             )
             notices = [finding("worker-restarted", f"The model was loaded again, as {why}.")]
+        if new.worker.record.files != old.worker.record.files:
+            notices.append(
+                finding(
+                    "worker-restarted", "The model's file has changed since it was last loaded.", severity="warning"
+                )
+            )
         was, now = before.placement, self.lease.placement
         if now.gpu_layers < was.gpu_layers or now.ctx < was.ctx:
             summary = (

@@ -29,13 +29,14 @@ def throttled(show: Callable[[str, float | None], None], seconds: float, delay: 
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Progress]:
-    width = 0
+    width, last = 0, ""
 
     def show(stage: str, fraction: float | None) -> None:
-        nonlocal width
+        nonlocal width, last
         line = printable(Meter(stage, fraction).text())
-        print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
-        width = max(width, len(line))
+        if line != last:
+            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+        width, last = max(width, len(line)), line
 
     # A kernel's stream or a terminal gets an animation; a log file, a line now and then.
     watched = type(sys.stderr).__name__ == "OutStream" or (sys.stderr and sys.stderr.isatty())

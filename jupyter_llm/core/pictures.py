@@ -31,7 +31,7 @@ class Chips(Block):
         for chip in self.chips:
             style = (
                 f"background:{chip.colour};border-radius:3px"
-                + ";outline:1px solid;outline-offset:-1px;font-weight:600" * chip.marked
+                + ";border:1px solid #888;padding:0 2px;font-weight:600" * chip.marked
             )
             tile = "" if self.flowing else ";display:inline-block;margin:1px;padding:1px 3px;text-align:center"
             caption = (
@@ -63,10 +63,8 @@ class Chart(Block):
         for label, values in self.rows:
             cells.append(f'<div style="{MONO};text-align:right;white-space:pre">{escape(label)}</div>')
             for value, colour in zip(values, COLOURS.values(), strict=False):
-                bar = (
-                    "<span "
-                    f'style="display:inline-block;height:10px;width:{70 * value / longest:.1f}%;background:{colour}"></span>'
-                )
+                width = f"{70 * value / longest:.1f}%"
+                bar = f'<span style="display:inline-block;height:10px;width:{width};background:{colour}"></span>'
                 amount = f"{value:.1%}" if value else "–"
                 cells.append(f'<div style="white-space:nowrap">{bar} <span style="{MUTED}">{amount}</span></div>')
         grid = (

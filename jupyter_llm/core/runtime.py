@@ -39,7 +39,9 @@ def short_temp_dir() -> str:
 def runtime_dir() -> Path:
     """The folder, created if need be, and checked to be this user's alone."""
     chosen = os.environ.get("JUPYTER_LLM_RUNTIME_DIR")
-    user = "user" if sys.platform == "win32" else os.getuid()
+    user = 0  # on Windows, each user has a temporary folder of their own
+    if sys.platform != "win32":
+        user = os.getuid()
     default = Path(short_temp_dir(), f"jupyter-llm-{user}-{scope()}")
     folder = Path(chosen).expanduser().resolve() if chosen else default
     try:

@@ -122,7 +122,8 @@ class Bar(Block):
         for name, size in self.parts.items():
             colour = COLOURS.get(name, "#8a8f98")
             segments += f'<div style="width:{100 * size / self._scale():.2f}%;background:{colour}"></div>'
-            legend += f'<span style="color:{colour}">■</span>&nbsp;{escape(name)}&nbsp;{format_size(size)}&emsp; '
+            entry = f'<span style="color:{colour}">■</span> {escape(name)} {format_size(size)}'
+            legend += f'<span style="white-space:nowrap;margin-right:1em">{entry}</span> '
         legend = legend if len(self.parts) > 1 else ""
         over = self.capacity is not None and sum(self.parts.values()) > self.capacity
         amount_style = f"color:{SEVERITY_COLOURS['error']}" if over else MUTED

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,10 +44,11 @@ def _cpu_quota(root: Path) -> float:
 
 def usable_cores(root: Path = _ROOT, allowed: set[int] | None = None) -> int:
     """Physical cores, since a second thread on a core only slows the engine."""
-    if allowed is None and not hasattr(os, "sched_getaffinity"):
+    if sys.platform == "linux":
+        allowed = allowed or os.sched_getaffinity(0)
+    if not allowed:
         return psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    cpus = os.sched_getaffinity(0) if allowed is None else allowed
-    cores = {_read(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in cpus}
+    cores = {_read(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in allowed}
     return max(1, int(min(len(cores), _cpu_quota(root))))
 
 

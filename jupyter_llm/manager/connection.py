@@ -11,6 +11,7 @@ import itertools
 import os
 import queue
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -107,7 +108,10 @@ class Connection:
 
     def _connect(self) -> socket.socket:
         address = self.worker.record.address
-        sock = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
+        family = socket.AF_INET
+        if sys.platform != "win32" and isinstance(address, str):
+            family = socket.AF_UNIX
+        sock = socket.socket(family)
         try:
             sock.settimeout(protocol.HANDSHAKE_SECONDS)
             sock.connect(address if isinstance(address, str) else ("127.0.0.1", address))

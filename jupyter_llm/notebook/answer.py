@@ -59,7 +59,7 @@ class AnswerView:
     def finish(self) -> None:
         """Show the final state. Raises if the reply failed, leaving what had been written."""
         reply = self._reply
-        notes = self._notes + [f"{found.summary} {found.fix}".strip() for found in reply._findings]
+        notes = self._notes + [f"{found.summary} {found.fix}".replace("`", "").strip() for found in reply._findings]
         try:
             usage = reply.usage
         except LLMError:

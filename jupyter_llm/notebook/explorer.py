@@ -26,11 +26,12 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._refresh = Latest(self._draw)
         for name, slider in self.sliders.items():
             slider.description, slider.layout = name, WIDE
+            slider.style.description_width = "7em"
             slider.observe(self._refresh.request, "value")
         self.buttons = [widgets.Button(layout={"width": "auto"}) for _ in range(_BUTTONS)]
         for rank, button in enumerate(self.buttons):
             button.on_click(lambda _, rank=rank: self._move([*self._next._ids, self._next[rank].id]))
-        back = widgets.Button(description="Undo", button_style="info", layout={"width": "auto"})
+        back = widgets.Button(description="Undo", layout={"width": "auto"})
         back.on_click(lambda _: self._move(self._ids[: max(self._start, len(self._ids) - 1)]))
         self.text, self.chart = Pane(), Pane()
         super().__init__(

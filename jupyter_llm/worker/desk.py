@@ -167,8 +167,7 @@ class Desk:
             "expires_in": None
             if deadline == math.inf
             else max(0, deadline - (self._lifetime.used_at if self._open_requests else now)),
-            "tokens_per_second": self.service.loop.tokens_per_second() if self.service else 0,
-            "generated": self.service.loop.generated if self.service else 0,
+            "tokens_per_second": self.service.loop.tokens_per_second() if self.service and self._open_requests else 0,
         }
 
     def say_goodbye(self, failure: Finding | None) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import queue
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -22,7 +23,7 @@ MAX_CONNECTIONS = 256
 
 
 def listen(files: WorkerFiles) -> tuple[socket.socket, str | int]:
-    if not hasattr(socket, "AF_UNIX"):  # Windows: the handshake is what keeps other users out
+    if sys.platform == "win32" or not hasattr(socket, "AF_UNIX"):  # the handshake is what keeps other users out
         server = socket.create_server(("127.0.0.1", 0), backlog=128)
         return server, server.getsockname()[1]
     path = files.path("sock")

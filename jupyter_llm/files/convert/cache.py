@@ -58,6 +58,8 @@ def quantise(source: Path, target: Path, quant: str, progress: Progress) -> Path
 def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: str, progress: Progress) -> None:
     if target.exists():
         return
+    with writing(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
     with locked(target.parent / "making.lock", waiting=lambda holder: progress(f"{stage} (in {holder})", None)):
         if target.exists():
             return
@@ -75,7 +77,8 @@ def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: s
             outcome = run_job(job, {**arguments, "target": str(draft)}, tick=lambda: progress(stage, None))
             if not outcome.ok:
                 full = shutil.disk_usage(scratch).free < 1 << 20
-                raise explain(outcome.log, "disk-full" if full else "conversion-unsupported", f"{stage} failed.")
+                unwritten = "cannot-write" if "iostream error" in outcome.log else "conversion-unsupported"
+                raise explain(outcome.log, "disk-full" if full else unwritten, f"{stage} failed.")
             with writing(target):
                 draft.replace(target)
         finally:
