@@ -112,7 +112,7 @@ def soak(operations, seed, folder):
                     target=client, args=arguments, daemon=True
                 )
                 clients[number].start()
-        time.sleep(1 + 2 * dice.random())
+        time.sleep(0.3 + dice.random())
         tally[disturb(dice, clients)] += 1
 
     for worker in llm.ps():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..core.findings import Finding, LLMError
+from ..core.findings import Finding, LLMError, known_keywords
 from ..diagnosis import report
 from ..diagnosis.report import Report
 from ..files import catalog
@@ -16,22 +16,26 @@ from .progress import progress_bar
 from .session import DEFAULT, SourceName
 
 
+@known_keywords
 def models() -> catalog.FoundModels:
     """The models already on this machine. `load` accepts each by its name."""
     return catalog.describe(catalog.entries())
 
 
+@known_keywords
 def devices() -> Devices:
     """The GPUs, as the driver and the engine see them, and the CPU."""
     return inventory()
 
 
-def inspect(source: SourceName) -> ModelInfo:
+@known_keywords
+def inspect(source: Model | SourceName) -> ModelInfo:
     """A model's architecture, size, quantisation, context, template, parts and tensors."""
     with progress_bar() as progress:
-        return check(resolve(source, progress=progress).path)
+        return check(resolve(source.path if isinstance(source, Model) else source, progress=progress).path)
 
 
+@known_keywords
 def doctor(model: Model | SourceName | None = None, log: str | os.PathLike[str] | None = None) -> Report:
     """Check the machine, and a model's file and fit. Given a log (its text or a `Path`), judge only that."""
     if log is not None:

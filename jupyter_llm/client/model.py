@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core import options as declared
-from ..core.findings import Finding, invalid
+from ..core.findings import Finding, invalid, known_keywords
 from ..core.options import Options
 from ..core.placement import Placement
 from ..core.protocol import Message
@@ -83,6 +83,7 @@ class Model(Viewable):
         log_warnings(run.findings)
         return run.result()
 
+    @known_keywords
     def tokenize(self, text: Prompt) -> Tokens:
         """The tokens that the model reads for raw text, or for messages put through its chat template."""
         return Tokens(map(read_token, self._call({"op": "tokenize", **self._input(text)})["tokens"]))
@@ -98,11 +99,13 @@ class Model(Viewable):
         logprobs, ids = self._distributions(self._input(text))
         return NextTokens(logprobs[0], self._pieces, named, ids)
 
+    @known_keywords
     def score(self, text: Prompt) -> Score:
         """Each token's log-probability in `tokens`, and the text's `perplexity`."""
         return Score(map(read_token, self._call({"op": "score", **self._input(text)})["tokens"]))
 
-    def embed(self, texts: str | Iterable[str], *, truncate: bool = False, **unknown: Any) -> NDArray[float32]:
+    @known_keywords
+    def embed(self, texts: str | Iterable[str], *, truncate: bool = False) -> NDArray[float32]:
         """One unit-length row for each text, or one vector for a string.
 
         Over-long texts are an error, unless `truncate`.
@@ -111,7 +114,6 @@ class Model(Viewable):
 
         from .distribution import unpacked
 
-        declared.validate(declared.declare(declared.Option("truncate", declared.switch, "")), unknown)
         batch = [
             as_text(text) for text in (texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
         ]
@@ -127,6 +129,7 @@ class Model(Viewable):
         vectors = numpy.concatenate(parts) if parts else numpy.empty((0, 0), numpy.float32)
         return vectors[0] if isinstance(texts, str) else vectors
 
+    @known_keywords
     def conversation(self, system: str | None = None) -> Conversation:
         """A new chat with memory."""
         return Conversation(self, system)

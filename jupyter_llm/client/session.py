@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core import options as declared
-from ..core.findings import error, suggest
+from ..core.findings import error, known_keywords, suggest
 from ..core.options import Options
 from ..core.placement import Plan
 from ..core.progress import Progress, silent
@@ -118,6 +118,7 @@ def plan(source: SourceName, **options: Any) -> Plan:
     return DEFAULT.plan(source, **options)
 
 
+@known_keywords
 def ps() -> status.Statuses:
     """Every loaded model of this user, with its measured placement."""
     return DEFAULT.ps()

@@ -27,6 +27,11 @@ def has_front_end(shell: Any) -> bool:
     return getattr(shell, "kernel", None) is not None
 
 
+def _allow_empty_chat(lines: list[str]) -> list[str]:
+    """IPython refuses a cell magic with no body, but `%%chat --error` needs none."""
+    return [*lines, "\n"] if len(lines) == 1 and lines[0].startswith("%%chat") else lines
+
+
 class Cells:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -35,6 +40,7 @@ class Cells:
         self.run = 0  # counts executions, silent ones too
         if earlier := getattr(sys, "last_value", None):
             self._note(earlier, "")
+        shell.input_transformers_cleanup.append(_allow_empty_chat)
         shell.events.register("pre_run_cell", self._starting)
         shell.events.register("post_run_cell", self._finished)
 

@@ -32,7 +32,7 @@ _GGML_TYPES = {
     "iq4_nl": 20,
     "bf16": 30,
 }
-_NO_ROOM = 1
+_NO_ROOM, _ABORTED = 1, 2
 
 
 class EngineError(Exception):
@@ -41,6 +41,10 @@ class EngineError(Exception):
 
 class PoolError(Exception):
     """The KV pool could not do what the scheduler expected of it."""
+
+
+class AbortedError(Exception):
+    """The caller gave up on a step."""
 
 
 class _BufferOverride(ctypes.Structure):
@@ -153,8 +157,13 @@ class Engine:
         lib.llama_free(self._context)
         lib.llama_model_free(self.model)
 
-    def run(self, step: Step) -> list[range]:
-        """Apply a step. Returns, for each chunk, the rows that hold its logits."""
+    @property
+    def can_abort(self) -> bool:
+        """Only the CPU stops part-way, and only a plain cache is left as it was."""
+        return not self.device_names and self.rewinds and not self.window
+
+    def run(self, step: Step, give_up: Callable[[], bool] | None = None) -> list[range]:
+        """Apply a step. Returns, for each chunk, the rows that hold its logits. `give_up` is asked all along."""
         if step.reset and self._memory:  # an encoder has none
             lib.llama_memory_clear(self._memory, False)
         for edit in step.edits:
@@ -164,7 +173,13 @@ class Engine:
             if not lib.llama_memory_seq_rm(self._memory, edit.slot, edit.length, -1):
                 self.rewinds = False
                 raise PoolError
-        return self._process(step.chunks) if step.chunks else []
+        if not give_up:  # which spares each operation a call into Python
+            return self._process(step.chunks) if step.chunks else []
+        lib.llama_set_abort_callback(self._context, callback := lib.ggml_abort_callback(lambda _: give_up()), None)
+        try:
+            return self._process(step.chunks)
+        finally:
+            lib.llama_set_abort_callback(self._context, type(callback)(), None)
 
     def _process(self, chunks: Sequence[Chunk]) -> list[range]:
         batch, position = self._batch, lib.llama_pos()
@@ -179,6 +194,8 @@ class Engine:
             for wanted in rows[-1]:
                 lib.llama_batch_ext_set_output_logits(batch, wanted, True)
         status = lib.llama_process(self._context, lib.LLAMA_PROCESS_TYPE_DECODE, batch)
+        if status == _ABORTED:
+            raise AbortedError
         if status:
             raise PoolError if status == _NO_ROOM else EngineError(f"llama_process returned {status}")
         lib.llama_synchronize(self._context)  # a GPU works on in the background, and the caller times this

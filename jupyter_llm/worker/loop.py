@@ -9,13 +9,11 @@ from collections import deque
 from typing import cast
 
 from ..core.findings import as_finding, finding
-from .engine import Engine, PoolError, max_outputs
+from .engine import AbortedError, Engine, PoolError, max_outputs
 from .scheduler import Scheduler, Step
 from .task import Task
 
 STEP_SECONDS = 0.25
-# Longer steps read a prompt faster, and with one request they keep nobody else waiting.
-_LONE_STEP_SECONDS = 1.0
 # The CPU's attention is several times faster on this many tokens than on one fewer.
 _TILE = 64
 _WATCHED_TILE_SECONDS, _UNWATCHED_TILE_SECONDS = 0.6, 4.0
@@ -77,10 +75,17 @@ class Loop:
         if len(self._tasks) <= _DRAFTING_TASKS and self.scheduler.rewinds:
             for task in self._tasks:
                 task.propose(16 // len(self._tasks) - 1)
-        step = self.scheduler.plan(budget := self._budget())
+        # Whole batches read a prompt fastest, so one that is alone gets them, if a step can be abandoned.
+        first, budget = self._tasks[0], self._budget()
+        hurried = len(self._tasks) == 1 and self._engine.can_abort and not first.exact and first.pending > budget
+        step = self.scheduler.plan(self._engine.batch_size if hurried else budget)
         self.busy_since = started = time.monotonic()
         try:
-            rows = self._engine.run(step)
+            rows = self._engine.run(
+                step, (lambda: first.ticket.cancelled or not self._inbox.empty()) if hurried else None
+            )
+        except AbortedError:
+            return self.scheduler.reject(first, len(step.chunks[0].tokens))
         except PoolError:
             return self._recover(step)
         finally:
@@ -125,7 +130,7 @@ class Loop:
 
     def _budget(self) -> int:
         """Tokens for a step of about STEP_SECONDS, in whole tiles where the wait for one is bearable."""
-        fitting = int(self._pace * (_LONE_STEP_SECONDS if len(self._tasks) == 1 else STEP_SECONDS))
+        fitting = int(self._pace * STEP_SECONDS)
         watched = any(job.answering and not job.bulk for job in self.scheduler.running)
         if _TILE / self._pace > (_WATCHED_TILE_SECONDS if watched else _UNWATCHED_TILE_SECONDS):
             return max(8, fitting)

@@ -117,10 +117,10 @@ class Scheduler:
         self.remove(job)
         self.add(job)
 
-    def reject(self, job: Job, drafts: int) -> None:
-        """The last drafts were wrong guesses."""
-        if drafts and job.slot:
-            self._cut(job.slot, len(job.slot.tokens) - drafts)
+    def reject(self, job: Job, tokens: int) -> None:
+        """The last tokens of its step were wrong guesses, or were never computed."""
+        if tokens and job.slot:
+            self._cut(job.slot, len(job.slot.tokens) - tokens)
 
     def forget(self) -> None:
         """The pool's content is unknown or unusable: everything will be computed again."""

@@ -130,3 +130,5 @@ def test_odd_text_is_no_trouble(tiny):
     assert tiny.chat("\ud800\0{{ x }}", max_tokens=1).finish_reason == "length"
     with fails("invalid-argument", "`max_tokens`"):
         tiny.chat("a", max_token=1)
+    with fails("invalid-argument", "`system`"):
+        tiny.conversation(sytem="a")

@@ -76,7 +76,8 @@ def test_values_and_errors_reach_the_prompt(kernel):
     kernel.run("%%chat --eror\nWhy?")
     kernel.ok("%%chat --max-tokens 1 --error --system '{value} $value'\nWhy {{value}}?")
     kernel.ok("%%chat --max-tokens 1 --raw\n{{value}}")
-    first, second = questions(kernel)
+    kernel.ok("%%chat --max-tokens 1 --error")
+    first, second, _ = questions(kernel)
     assert (
         all(part in first for part in ("JSONDecodeError", "in parse: return json.loads(x)", "Why nope?"))
         and "raw_decode" not in first

@@ -7,6 +7,7 @@ changes the order of floating-point sums, so probabilities may differ by TOLERAN
 import pytest
 
 import jupyter_llm as llm
+from tests.support.helpers import eventually, status_of
 from tests.support.tiny import write_model
 
 TOLERANCE = 0.01
@@ -75,3 +76,13 @@ def test_drafting_saves_steps_on_a_real_copy(smol):
     prompt = f"Repeat this function exactly:\n```python\n{code}```"
     quick, slow = smol.chat(prompt, temperature=0, max_tokens=30), plain(smol, prompt, max_tokens=30)
     assert quick.text == slow.text and quick._result["steps"] < slow._result["steps"] * 0.7
+
+
+def test_a_long_step_that_is_abandoned_leaves_no_trace(smol):
+    prompt = "The sea is wide. " * 60
+    expected = plain(smol, prompt, max_tokens=1, logprobs=0).logprobs[0]
+    smol.chat("empty the pool", exact=True, max_tokens=1).text  # noqa: B018
+    reply = smol.chat(prompt, temperature=0, max_tokens=1, logprobs=0)
+    eventually(lambda: status_of(smol).running)
+    assert smol.complete("a", max_tokens=1).finish_reason and "running" in repr(reply)
+    assert (reply.logprobs[0].id, reply.logprobs[0].logprob) == (expected.id, pytest.approx(expected.logprob, abs=0.2))
