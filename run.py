@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -23,14 +25,16 @@ ENVIRONMENT = {
     "VIRTUAL_ENV": str(VENV),
     "PATH": f"{SCRIPTS}{os.pathsep}{os.environ.get('PATH', '')}",
 }
-ENGINE = "llama-cpp-python"
+ENGINE, CMAKE_ARGS = "llama-cpp-python", "-DGGML_RPC=ON -DLLAVA_BUILD=OFF"
 
 
-def call(program: str, *arguments: str, cwd: Path = ROOT, check: bool = True) -> int:
+def call(
+    program: str, *arguments: str, cwd: Path = ROOT, check: bool = True, variables: dict[str, str] | None = None
+) -> int:
     found = shutil.which(program, path=ENVIRONMENT["PATH"])
     if not found:
         sys.exit(f"run.py: there is no program called {program}.")
-    child = subprocess.Popen([found, *arguments], cwd=cwd, env=ENVIRONMENT)
+    child = subprocess.Popen([found, *arguments], cwd=cwd, env={**ENVIRONMENT, **(variables or {})})
     while child.returncode is None:
         try:
             child.wait()
@@ -49,6 +53,22 @@ def install_installer() -> None:
     call("python", "-m", "pip", "install", "--quiet", "uv")
 
 
+def install_engine(version: str) -> None:
+    if any(VENV.glob(f"[Ll]ib/**/site-packages/llama_cpp_python-{version}*.dist-info")):
+        return  # perhaps a GPU build from `jupyter llm setup`
+    # The wheel is kept here because uv's cache can miss behind a mirror. It suits only this kind of processor.
+    cpu = Path("/proc/cpuinfo")
+    features = re.findall(r"^(?:flags|Features).*", cpu.read_text() if cpu.exists() else "", re.MULTILINE)[:1]
+    key = hashlib.sha256(repr([version, CMAKE_ARGS, platform.machine(), features]).encode()).hexdigest()[:16]
+    wheels = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jupyter-llm", "engine", key)
+    wanted = ["--no-deps", f"{ENGINE}=={version}"]
+    if not any(wheels.glob("*.whl")):
+        print("run.py: compiling the engine, once. It takes about ten minutes on two cores.", flush=True)
+        build = ["-m", "pip", "wheel", "--no-cache-dir", "--no-binary", ENGINE, "--wheel-dir", str(wheels)]
+        call("python", *build, *wanted, variables={"CMAKE_ARGS": CMAKE_ARGS})
+    call("uv", "pip", "install", "--no-index", "--find-links", str(wheels), *wanted)
+
+
 def set_up(group: str) -> None:
     pins = (ROOT / "constraints.txt").read_text()
     sources = [ROOT / "pyproject.toml", *sorted(ROOT.glob("labextension/s[rt]*/*"))]
@@ -58,29 +78,11 @@ def set_up(group: str) -> None:
     if stamp.exists() and stamp.read_text() == state:
         return
     install_installer()
-    version = next(line for line in pins.splitlines() if line.startswith(ENGINE)).partition("==")[2]
-    # uv reinstalls a package whose build settings differ from pyproject.toml's, which would undo `jupyter llm setup`.
-    has_engine = any(VENV.glob(f"[Ll]ib/**/site-packages/llama_cpp_python-{version}*.dist-info"))
-    if not has_engine:
-        print("run.py: the engine is compiled once, which takes about ten minutes on two cores.", flush=True)
+    install_engine(next(line for line in pins.splitlines() if line.startswith(ENGINE)).partition("==")[2])
     if not shutil.which("npm"):
         print("run.py: for the JupyterLab sidebar, install Node.js 20 or newer and run this again.", flush=True)
-    keep_engine = ["--no-config"] if has_engine else []
-    call(
-        "uv",
-        "pip",
-        "install",
-        *keep_engine,
-        "--compile-bytecode",
-        "--reinstall-package",
-        "jupyter-llm",
-        "--constraint",
-        "constraints.txt",
-        "--editable",
-        ".",
-        "--group",
-        group,
-    )
+    project = ["--reinstall-package", "jupyter-llm", "--editable", ".", "--group", group]
+    call("uv", "pip", "install", "--compile-bytecode", "--constraint", "constraints.txt", *project)
     stamp.write_text(state)
 
 

@@ -118,16 +118,9 @@ class Attempt:
         on_host = get("host-weights") if settled else None
         if unusable := get("no-usable-gpu"):
             return Verdict("backend-not-loaded" if failed else "cpu-only-build", (failed, unusable))
-        if asked and (
-            on_host
-            or (
-                ollama
-                and not get("gpu-backend")
-                and cpu_only_list
-                and gpu
-                and gpu["library"].lower() in ("cuda", "rocm")
-            )
-        ):
+        # Ollama lists CUDA and ROCm among its backends when they load. It does not list Metal.
+        unlisted = ollama and cpu_only_list and gpu and gpu["library"].lower() in ("cuda", "rocm")
+        if asked and (on_host or (unlisted and not get("gpu-backend"))):
             summary = "Layers were planned for the GPU, but no GPU backend loaded: the model is wholly on the CPU."
             return Verdict("backend-not-loaded", (gpu, asked, failed, cpu_only_list, on_host), summary)
         if failed and not get("gpu-backend") and (asked or (gpu and not get("plan")) or "load_best" in failed.match[0]):

@@ -65,6 +65,8 @@ class _Judge:
         elif self.attempt.ends_before(fact):
             self.end_attempt()
         self.ollama = self.ollama or fact.kind in ("server", "runner", "plan") or " msg=" in fact.record.text
+        if fact.kind == "gpu":  # failures before it were of libraries that were then passed over
+            self.failures = [failure for failure in self.failures if "init" not in failure.match[0]]
         if fact.during_discovery:
             self.discovery[fact.kind] = [*self.discovery.get(fact.kind, []), fact][:50]
         elif fact.kind in CAUSES:

@@ -123,11 +123,13 @@ STATEMENTS = [
     ),
     Rule(
         "failure",
-        "error failed panic fatal exited sigsegv sigabrt assert fault aborted terminated traceback",
-        r"error loading (?:model|llama server)|failed to (?:load model|create (?:llama_)?context"
+        "failure error failed panic fatal exited sigsegv sigabrt assert fault aborted terminated traceback",
+        r"driver library init failure|error loading (?:model|llama server)|failed to (?:load model"
+        r"|create (?:llama_)?context"
         r"|initialize (?:CUDA|the context))|panic:|fatal error|SIGSEGV|SIGABRT|Segmentation fault|GGML_ASSERT"
         r"|(?:CUDA|ROCm) error|runner (?:process has )?terminated"
-        r"|Main process exited, code=(?!exited, status=0)|exiting due to|Traceback \(most|level=ERROR",
+        r"|Main process exited, code=(?!exited, status=0)|exiting due to|Traceback \(most"
+        r"|level=ERROR(?!.{0,200}context canceled)",
     ),
 ]
 
@@ -135,8 +137,9 @@ STATEMENTS = [
 DISCOVERY = [
     Rule(
         "driver-too-old",
-        "insufficient old",
-        r"driver version is insufficient|(?:NVIDIA|CUDA) driver (?:\S+ )?(?:is )?too old|driver is too old",
+        "insufficient old 35 supported",
+        r"(?:cudaSetDevice err|init failure): 35\b|API call is not supported in the installed CUDA driver"
+        r"|driver version is insufficient|(?:NVIDIA|CUDA) driver (?:\S+ )?(?:is )?too old|driver is too old",
     ),
     Rule(
         "driver-library-mismatch",

@@ -27,7 +27,7 @@ from .planning import Decision, Planning
 from .registry import Registry, Worker
 
 _OOM_RETRIES = 2
-_PATIENCE_SECONDS = 60.0
+_ATTEMPTS = 100  # each follows a change in the running workers
 _TURN_SECONDS = 10.0
 
 
@@ -63,8 +63,7 @@ class Acquisition:
     def acquire(self) -> Lease:
         caps: dict[str, int] = {}
         out_of_memory: list[LLMError] = []
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:
+        for _ in range(_ATTEMPTS):
             try:
                 found = self._shared() or self._start(caps)
             except LLMError as refusal:
@@ -79,7 +78,6 @@ class Acquisition:
                     raise
                 out_of_memory.append(failure)
                 caps = {device: size * 85 // 100 for device, size in found[0].record.planned.items() if device != CPU}
-                deadline = time.monotonic() + _PATIENCE_SECONDS
                 self._notices = [
                     finding(
                         "settings-reduced",
@@ -87,12 +85,9 @@ class Acquisition:
                         failure.finding.evidence,
                     )
                 ]
-            if time.monotonic() > deadline:
-                raise error(
-                    "worker-unresponsive",
-                    f"No worker could be reached in {_PATIENCE_SECONDS:.0f} s.",
-                    fix="Run `jupyter llm stop --all`.",
-                )
+        raise error(
+            "worker-unresponsive", "Every worker turned the connection away.", fix="Run `jupyter llm stop --all`."
+        )
 
     def plan(self, *, quick: bool = False) -> Plan:
         """What loading would do, leaving every worker alone. A `quick` plan starts no process if it can help it."""

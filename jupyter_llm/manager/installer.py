@@ -127,7 +127,7 @@ def choose(machine: Machine, backend: str | None = None, *, source: bool | None 
         "vulkan": "glslc" in machine.programs,
     }
     installer = (
-        [machine.uv, "pip", "install", "--python", sys.executable, "--no-config", "--reinstall"]
+        [machine.uv, "pip", "install", "--python", sys.executable, "--reinstall"]
         if machine.uv
         else [sys.executable, "-m", "pip", "install", "--force-reinstall"]
     )

@@ -102,6 +102,9 @@ MALLOC = (
             ["client-cancelled-load"],
         ),
         ("system_info: n_threads = 64 (n_threads_batch = 64) / 8 | CPU : AVX = 1", ["cpu-threads-oversubscribed"]),
+        ('msg="Unable to load cudart: cudart init failure: 35"\nmsg="no GPU detected"', ["driver-too-old"]),
+        ("cuda driver library init failure: 802", ["log-unexplained"]),
+        ("cuda driver library init failure: 802\n" + GPU + start(4096), []),
         ("gguf_init_from_file: invalid magic characters 'vers'", ["lfs-pointer"]),
         (
             "gguf_init_from_file: failed to open GGUF file 'm-00002-of-00003.gguf'\nllama_model_load: error "
