@@ -53,7 +53,12 @@ def members(kind):
 
 
 def reference():
-    parts = ["# Reference", NOTICE, "A flag is its Python keyword with hyphens: `--max-tokens` is `max_tokens=`."]
+    parts = [
+        "# Reference",
+        NOTICE,
+        "This is the public interface; the package's submodules are not part of it.",
+        "A flag is its Python keyword with hyphens: `--max-tokens` is `max_tokens=`.",
+    ]
     for title, group in GROUPS.items():
         rows = [
             (f"`{o.flag}{f', --no-{o.name}' * o.negatable}{f' {o.metavar}'.rstrip()}`", o.help) for o in group.values()

@@ -78,7 +78,9 @@ def root_first(findings: Iterable[Finding]) -> list[Finding]:
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A fix that names the nearest known word, or else lists them."""
     by_folded = {name.casefold(): name for name in known}
-    if near := difflib.get_close_matches(word[:200].casefold(), by_folded, n=1, cutoff=0.6):
+    word = word[:200].casefold()
+    completions = [name for name in by_folded if len(word.strip("-")) > 2 and name.startswith(word)]
+    if near := difflib.get_close_matches(word, completions or by_folded, n=1, cutoff=0 if completions else 0.6):
         return f"Did you mean `{by_folded[near[0]]}`?"
     return otherwise or f"Choose from: {', '.join(list(by_folded.values())[:30])}."
 

@@ -31,9 +31,13 @@ def digest(value: Any, length: int = 16) -> str:
 
 def write_atomically(path: Path, text: str) -> None:
     """Readers see the old content or the new, never a part. Only the owner may read it."""
+
+    def private(name: str, flags: int) -> int:
+        return os.open(name, flags, 0o600)
+
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+        with open(draft, "x", encoding="utf-8", errors="backslashreplace", opener=private) as out:
             out.write(text)
         os.replace(draft, path)
     finally:

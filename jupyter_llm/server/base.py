@@ -169,6 +169,9 @@ class Route(web.RequestHandler):
             self.set_header("Retry-After", "1")
         self.finish(self.error_body(refusal))
 
+    def write_error(self, status_code: int, **_: Any) -> None:
+        self.finish(self.error_body(RefusalError(status_code, "http_error", httputil.responses.get(status_code, ""))))
+
     def on_connection_close(self) -> None:
         self._gone = True
         self._abort()

@@ -73,8 +73,12 @@ def test_drafting_saves_steps_on_a_real_copy(smol):
         "def area(width, height):\n    if width < 0 or height < 0:\n        raise ValueError('negative')\n    "
         "return width * height\n"
     )
-    prompt = f"Repeat this function exactly:\n```python\n{code}```"
-    quick, slow = smol.chat(prompt, temperature=0, max_tokens=30), plain(smol, prompt, max_tokens=30)
+    # By the third copy the model is sure of each token, so rounding cannot tip a near tie.
+    request, options = {"text": f"{code}\n{code}\ndef area"}, {"temperature": 0, "max_tokens": 30}
+    quick, slow = (
+        smol._generate(request, options),
+        smol._generate({**request, "shortcuts": False}, options | {"exact": True}),
+    )
     assert quick.text == slow.text and quick._result["steps"] < slow._result["steps"] * 0.7
 
 

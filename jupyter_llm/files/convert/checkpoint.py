@@ -69,5 +69,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def is_complete(folder: Path) -> bool:
-    small = ("config.json", "tokenizer.json", "tokenizer_config.json")
+    """Another library may have fetched only the files that it needed."""
+    small = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+    small += [POOLING] * (read_json(folder / "config.json").get("model_type") == "bert")
     return all(path.exists() for path in [*(folder / name for name in small), *weight_files(folder)])
