@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import string
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from ..core.units import GIB, KIB, MIB
 from . import wording
@@ -17,6 +17,7 @@ _WORDS = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256)).lo
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|\w+_Host", re.IGNORECASE)
 _TIME = re.compile(r"\d\d:\d\d:\d\d")
 _MINUTES = re.compile(r":\d\d:\d\d[.\d]*")
+_NOTHING = next(re.finditer("", ""))
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _PREAMBLE = re.compile(r"^.{0,200}?(?:source=\S+ |\w\[\d+\]: (?!time=))")
 _USES = {
@@ -28,12 +29,23 @@ _USES = {
 }
 
 
-@dataclass(slots=True)
 class Fact:
-    kind: str
-    record: LogRecord
-    match: re.Match[str]
-    during_discovery: bool = False
+    """The nth match of a rule in a record. Most facts are only counted, so it is located when first asked for."""
+
+    __slots__ = ("_match", "_nth", "_pattern", "during_discovery", "kind", "record")
+
+    def __init__(self, rule: _Compiled, nth: int, record: LogRecord) -> None:
+        self.kind, self.during_discovery, self.record = rule.kind, rule.during_discovery, record
+        self._pattern, self._nth = rule.pattern, nth
+        self._match: re.Match[str] | None = None
+
+    @property
+    def match(self) -> re.Match[str]:
+        if not self._match:
+            text = _lowered(self.record.text)
+            # It was found in a record that differs only in its times, so it can be absent only by a freak.
+            self._match = next(itertools.islice(self._pattern.finditer(text), self._nth, None), None) or _NOTHING
+        return self._match
 
     def __getitem__(self, name: str) -> str:
         """One of its values; empty if the line did not give it."""
@@ -109,25 +121,26 @@ def _words(record: LogRecord) -> list[bytes]:
     return text.encode(errors="replace").translate(_WORDS).split()
 
 
-def _matching(record: LogRecord, lowered: str) -> list[_Compiled]:
+def _lowered(text: str) -> str:
+    return text.lower() if text.isascii() else text.translate(_ASCII_LOWER)  # which keeps positions
+
+
+def _matching(record: LogRecord) -> list[tuple[_Compiled, int]]:
+    """Each match as its rule and its number among that rule's, in the order of the text."""
+    lowered, rules = _lowered(record.text), _rules()
     if "loader: - kv" in lowered and not record.joins and len(lowered) < 300:
         return []  # a model's own metadata may say anything
-    rules = _rules()
     triggered = dict.fromkeys(rule for word in sorted(rules.keys() & _words(record)) for rule in rules[word])
-    return [rule for rule in triggered if rule.pattern.search(lowered)]
+    found = [(m.start(), rule, nth) for rule in triggered for nth, m in enumerate(rule.pattern.finditer(lowered))]
+    return [(rule, nth) for _, rule, nth in sorted(found, key=lambda entry: entry[0])]
 
 
 def read_facts(records: Iterable[LogRecord]) -> Iterator[Fact]:
-    known: dict[str, list[_Compiled]] = {}  # a long log says the same few things at different times
+    known: dict[tuple[int, str], list[tuple[_Compiled, int]]] = {}  # a long log says the same things at different times
     for record in records:
-        text = record.text
-        lowered = text.lower() if text.isascii() else text.translate(_ASCII_LOWER)  # which keeps positions
-        if (rules := known.get(timeless := _MINUTES.sub("", lowered))) is None:
+        if (matches := known.get(timeless := (len(record.text), _MINUTES.sub(":", record.text)))) is None:
             if len(known) > 2000:
                 known.clear()
-            rules = known[timeless] = _matching(record, lowered)
-        if rules:
-            facts = [
-                Fact(r.kind, record, match, r.during_discovery) for r in rules for match in r.pattern.finditer(lowered)
-            ]
-            yield from sorted(facts, key=lambda fact: fact.match.start()) if len(facts) > 1 else facts
+            matches = known[timeless] = _matching(record)
+        for rule, nth in matches:
+            yield Fact(rule, nth, record)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hmac
+import http.client
 import ipaddress
 import json
 import socket
@@ -170,7 +171,9 @@ class Route(web.RequestHandler):
         self.finish(self.error_body(refusal))
 
     def write_error(self, status_code: int, **_: Any) -> None:
-        self.finish(self.error_body(RefusalError(status_code, "http_error", httputil.responses.get(status_code, ""))))
+        self.finish(
+            self.error_body(RefusalError(status_code, "http_error", http.client.responses.get(status_code, "")))
+        )
 
     def on_connection_close(self) -> None:
         self._gone = True
