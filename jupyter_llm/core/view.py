@@ -36,6 +36,12 @@ def escape(text: object) -> str:
     return html.escape(printable(str(text))).replace("$", "<span>$</span>")
 
 
+def fenced(code: str, language: str = "") -> str:
+    """A Markdown code block that nothing in the code can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", code))])
+    return f"{fence}{language}\n{code.rstrip(chr(10))}\n{fence}"
+
+
 def _prose(text: str) -> str:
     return re.sub(r"`([^`\n]+)`", rf'<code style="{MONO}">\1</code>', escape(text))
 

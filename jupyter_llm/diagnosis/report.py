@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -12,7 +11,7 @@ from typing import BinaryIO
 from ..core.findings import Finding, LLMError, invalid, root_first
 from ..core.storage import sniff_encoding
 from ..core.units import count
-from ..core.view import Block, Callout, Table, Title, Viewable, printable
+from ..core.view import Block, Callout, Table, Title, Viewable, fenced, printable
 from ..logs.judge import judge, judge_text
 from .machine import check_machine
 from .redact import redact
@@ -39,8 +38,7 @@ class Report(Viewable):
         """For a bug tracker: user names, home paths and tokens are removed."""
 
         def block(text: str) -> str:
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-            return f"{fence}text\n{printable(redact(text))}\n{fence}"
+            return fenced(printable(redact(text)), "text")
 
         parts = [f"## jupyter-llm doctor: {self._verdict()}"]
         for found in self.findings:

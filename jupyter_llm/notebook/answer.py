@@ -12,9 +12,9 @@ from ..client.reply import Reply
 from ..client.typed import label_of
 from ..core.findings import LLMError
 from ..core.units import count
-from ..core.view import printable
+from ..core.view import fenced, printable
 from .cells import has_front_end
-from .markdown import fenced, literal, safe_markdown
+from .markdown import literal, safe_markdown
 from .output import Output
 
 # Under the limit of ten a second with room to spare: on a small machine each update costs the engine a token.

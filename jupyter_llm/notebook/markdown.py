@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ..core.view import fenced
+
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
@@ -32,11 +34,6 @@ def _parser() -> MarkdownIt:
 def literal(text: str) -> str:
     """Shown as it is, wherever in a line of Markdown it stands."""
     return re.sub(r"[&<>\[\]`*_\\$~|#!]", lambda match: f"&#{ord(match[0])};", " ".join(text.split()))
-
-
-def fenced(code: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", code))])
-    return f"{fence}{language}\n{code.rstrip(chr(10))}\n{fence}"
 
 
 def _pieces(text: str) -> Iterator[tuple[str, str | None]]:

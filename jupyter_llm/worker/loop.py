@@ -26,7 +26,7 @@ _DRAFTING_TASKS = 2
 
 class Loop:
     def __init__(self, engine: Engine, ctx: int, parallel: int) -> None:
-        self._engine = engine
+        self._engine, self._parallel = engine, parallel
         self.scheduler = Scheduler(
             ctx, parallel, engine.batch_size, max_outputs(parallel), engine.rewinds, engine.window
         )
@@ -127,6 +127,8 @@ class Loop:
             self._tasks = [task for task in self._tasks if not task.done]
             for task in finished:
                 self.scheduler.remove(task)
+            if not self._tasks:
+                self.scheduler.parallel = self._parallel  # `_recover` may have lowered it
 
     def _budget(self) -> int:
         """Tokens for a step of about STEP_SECONDS, in whole tiles where the wait for one is bearable."""

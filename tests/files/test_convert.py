@@ -92,3 +92,29 @@ def test_what_would_convert_wrongly_is_refused(checkpoint, change):
 def test_a_quantised_file_is_not_quantised_again(smol_path):
     with fails("invalid-argument", "already Q8_0"):
         llm.load(smol_path, quant="Q4_0")
+
+
+def test_a_sentencepiece_style_tokenizer(checkpoint):
+    specials, merges = (
+        ["<unk>", "<s>", "</s>"],
+        [("l", "l"), ("e", "l"), ("▁", "t"), ("h", "e"), ("▁t", "he"), ("ll", "o")],
+    )
+    pieces = [*specials, *(f"<0x{byte:02X}>" for byte in range(256)), "▁", *"ehlot", *map("".join, merges)]
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    spaces = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    edit(
+        checkpoint / "tokenizer.json",
+        model={
+            "type": "BPE",
+            "byte_fallback": True,
+            "unk_token": "<unk>",
+            "vocab": {p: n for n, p in enumerate(pieces)},
+            "merges": merges,
+        },
+        added_tokens=[{"id": n, "content": text, "special": True, **flags} for n, text in enumerate(specials)],
+        normalizer={"type": "Sequence", "normalizers": spaces},
+        pre_tokenizer=None,
+        decoder=None,
+    )
+    edit(checkpoint / "tokenizer_config.json", bos_token="<s>", eos_token="</s>", unk_token="<unk>", add_bos_token=True)
+    assert [token.text for token in llm.load(checkpoint).tokenize("the ello")] == ["<s>", " the", " ", "e", "llo"]

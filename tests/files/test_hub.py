@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import resource
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -62,6 +64,7 @@ def hub(tiny_path, tmp_path):
         "HF_HOME": str(tmp_path / "hf"),
     }
     environment.pop("HF_HUB_CACHE", None)
+    server.environment = environment
     server.inspect = lambda source, **more: json.loads(cli("inspect", source, "--json", env=environment | more).stdout)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield server
@@ -113,3 +116,17 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
     (tmp_path / "models").mkdir()
     assert [hub_module.parse(text) for text in ("models/typo", "other/typo.gguf", "./a/b", "/a/b")] == [None] * 4
     assert hub_module.parse("https://huggingface.co/a/b/blob/main/c.gguf") == ("a/b", "c.gguf")
+
+
+def test_processes_that_ask_together_download_once(hub):
+    with ThreadPoolExecutor() as pool:
+        assert [info["layers"] for info in pool.map(hub.inspect, ["o/one"] * 4)] == [6] * 4
+    assert hub.fetched == [("m.gguf", 0)]
+
+
+def test_a_download_that_cannot_be_written_says_so_and_resumes(hub):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    assert "cannot-write" in cli("inspect", "o/one", env=hub.environment, preexec_fn=small_disk).stderr
+    assert hub.inspect("o/one")["layers"] == 6 and hub.fetched[-1] == ("m.gguf", 200_000)

@@ -38,7 +38,9 @@ def questions(kernel, flags=""):
 def test_an_answer_streams_into_one_saved_display(kernel):
     cell = kernel.ok("%%chat smol --temperature 0 --out answer\nWhat is the capital of France?")
     answer = kernel.value("answer")
-    assert "Paris" in answer and len(cell.displays) == 1 and len(cell.updates) > 2 and not cell.streams
+    assert "Paris" in answer and len(cell.displays) == 1 and not cell.streams
+    partial = [text for message in cell.updates if answer.startswith(text := message["content"]["data"]["text/plain"])]
+    assert 0 < len(partial[0]) < len(answer)
     assert (
         cell.shown().startswith(answer)
         and "smol · CPU · " in cell.shown("text/markdown")
