@@ -49,7 +49,7 @@ def test_a_killed_conversion_leaves_no_model_and_no_process(smol_path, tmp_path,
     monkeypatch.setenv("JUPYTER_LLM_CACHE_DIR", str(tmp_path))
     with python("llm.load(sys.argv[1], quant='Q4_K_M')", source) as loader:
         eventually(lambda: list(tmp_path.rglob("draft")))
-        (job,) = psutil.Process(loader.pid).children()
+        (job,) = eventually(psutil.Process(loader.pid).children)
         loader.kill()
     eventually(lambda: gone(job.pid))
     assert not list(tmp_path.rglob("*.gguf"))

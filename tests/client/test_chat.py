@@ -1,14 +1,11 @@
-import _thread
 import multiprocessing
 import re
-import signal
-import threading
 
 import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.worker.desk import MAX_REQUESTS
-from tests.support.helpers import eventually, fails, ids, status_of
+from tests.support.helpers import eventually, fails, ids, interrupted_in, status_of
 from tests.support.tiny import write_model
 
 
@@ -94,10 +91,8 @@ def test_cancelling_keeps_the_text(tiny):
 
 
 def test_an_interrupt_while_waiting_cancels(tiny):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     reply = tiny.chat("a")
-    threading.Timer(0.2, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted_in("_wait"):
         _ = reply.text
     assert reply.finish_reason == "cancelled"
     eventually(lambda: not status_of(tiny).running)

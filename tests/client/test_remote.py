@@ -100,7 +100,8 @@ class Flaky(BaseHTTPRequestHandler):
             return self.answer(401, f"bad header {self.headers['Authorization']}")
         server.open.append(self)
         server.peak = max(server.peak, len(server.open))
-        time.sleep(0.02)
+        if prompt.startswith("row"):
+            server.full_house.wait(60)
         server.open.remove(self)
         choice = {"delta": {"content": "ok"}, "finish_reason": None if prompt == "torn" else "stop"}
         return self.answer(200, f"data: {json.dumps({'choices': [choice]})}\n\n")
@@ -112,7 +113,7 @@ class Flaky(BaseHTTPRequestHandler):
 @pytest.fixture
 def flaky():
     server = ThreadingHTTPServer(("127.0.0.1", 0), Flaky)
-    server.times, server.open, server.peak = [], [], 0
+    server.times, server.open, server.peak, server.full_house = [], [], 0, threading.Barrier(3)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield server, llm.connect(f"127.0.0.1:{server.server_port}", api_key="top-secret", parallel=3)
     server.shutdown()
@@ -121,7 +122,7 @@ def flaky():
 def test_retries_honour_retry_after_and_concurrency_is_bounded(flaky):
     server, model = flaky
     assert model.chat("busy").text == "ok" and server.times[1] - server.times[0] >= 1
-    assert model.map(list("abcdefghijkl")) == ["ok"] * 12 and server.peak <= 3
+    assert model.map([f"row {n}" for n in range(12)]) == ["ok"] * 12 and server.peak == 3
 
 
 def test_a_misbehaving_server(flaky):

@@ -1,5 +1,6 @@
 """A real JupyterLab under a base URL, as on JupyterHub, in real Chromium."""
 
+import contextlib
 import json
 import os
 import re
@@ -25,6 +26,17 @@ needs_tools = pytest.mark.skipif(
 )
 expect.set_options(timeout=60_000)
 QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def answering_server(folder):
+    """The server writes its details before it listens, and not all at once."""
+    for path in folder.glob("jpserver-*.json"):
+        with contextlib.suppress(OSError, ValueError):
+            details = json.loads(path.read_text())
+            DIRECT.open(f"{details['url']}api", timeout=10).close()
+            return details
+    return None
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +62,7 @@ def lab(tmp_path_factory, smol_path):
     environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
     with subprocess.Popen(command, cwd=work, env=environment, stderr=subprocess.DEVNULL) as server:
         try:
-            found = eventually(
-                lambda: [text for path in home.glob("run/jpserver-*.json") if (text := path.read_text())], 120
-            )
-            yield SimpleNamespace(**json.loads(found[0]), work=work)
+            yield SimpleNamespace(**eventually(lambda: answering_server(home / "run"), 120), work=work)
         finally:
             server.terminate()
 
@@ -68,8 +77,6 @@ def page():
 
 
 def test_every_route_needs_authentication(lab):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
     def status(route, handler, **headers):
         body = b'{"pid": 0}' if "post" in vars(handler) else None
         # With a matching pair of anti-forgery values, a refusal can only be for the lack of a login.
@@ -77,7 +84,7 @@ def test_every_route_needs_authentication(lab):
             f"{lab.url}jupyter-llm/{route}", body, {"Cookie": "_xsrf=ab", "X-XSRFToken": "ab", **headers}
         )
         try:
-            return direct.open(request).status
+            return DIRECT.open(request).status
         except urllib.error.HTTPError as refusal:
             return refusal.code
 

@@ -1,7 +1,11 @@
+import _thread
 import contextlib
+import signal
 import subprocess
 import sys
+import threading
 import time
+import traceback
 
 import psutil
 import pytest
@@ -31,6 +35,20 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+@contextlib.contextmanager
+def interrupted_in(function):
+    """Presses Stop once this thread is inside a function of that name."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    thread = threading.get_ident()
+
+    def arrived():
+        return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(sys._current_frames()[thread]))
+
+    threading.Thread(target=lambda: eventually(arrived) and _thread.interrupt_main(), daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        yield
 
 
 def gone(pid):
