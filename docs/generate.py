@@ -7,7 +7,7 @@ import jupyter_llm as llm
 from jupyter_llm import cli
 from jupyter_llm.core import options
 from jupyter_llm.core.causes import CAUSES
-from jupyter_llm.notebook.arguments import PARSERS
+from jupyter_llm.notebook.magics.arguments import PARSERS
 
 NOTICE = "<!-- Written by docs/generate.py. -->"
 GROUPS = {"load options": options.LOAD, "answer options": {n: o for n, o in options.ROW.items() if n in options.MAP}}

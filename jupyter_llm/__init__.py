@@ -6,9 +6,9 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from .client.comparison import compare
     from .client.conversation import Conversation
     from .client.lookup import devices, doctor, inspect, models
+    from .client.microscope.comparison import compare
     from .client.model import Model
     from .client.remote import connect
     from .client.reply import Reply
@@ -17,7 +17,7 @@ if _typing.TYPE_CHECKING:
 
 # Each name is imported on first use, which keeps child processes and `%load_ext` quick.
 _HOMES = {
-    "client.comparison": ["compare"],
+    "client.microscope.comparison": ["compare"],
     "client.remote": ["connect"],
     "client.conversation": ["Conversation"],
     "client.lookup": ["devices", "doctor", "inspect", "models"],
@@ -57,6 +57,6 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: _typing.Any) -> None:
-    from .notebook.magics import LLMMagics
+    from .notebook.magics.commands import LLMMagics
 
     shell.register_magics(LLMMagics(shell))

@@ -20,13 +20,14 @@ from .core.findings import Finding, LLMError, error, invalid, suggest
 from .core.flags import Parser
 from .core.plain import plain
 from .core.process import describe_exit
-from .core.protocol import MAX_PROMPT_CHARACTERS
 from .core.storage import sniff_encoding
-from .core.view import Callout, printable
 from .diagnosis.report import of_stream
-from .manager import installer, status
-from .manager.inventory import inventory
-from .manager.rpc_server import rpc_server
+from .manager import status
+from .manager.devices import installer
+from .manager.devices.inventory import inventory
+from .manager.devices.rpc_server import rpc_server
+from .protocol.framing import MAX_PROMPT_CHARACTERS
+from .views.blocks import Callout, printable
 
 Command = Callable[[argparse.Namespace], int]
 _SOURCE = "A GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `jupyter llm models`."
@@ -167,8 +168,8 @@ def _rpc_serve(arguments: argparse.Namespace) -> int:
 
 def _serve(arguments: argparse.Namespace) -> int:
     """Serve your models over OpenAI's and Ollama's APIs, from the workers that your notebooks use."""
-    from .server.base import Gateway
-    from .server.gateway import serve
+    from .server.gateway.app import serve
+    from .server.gateway.route import Gateway
 
     token = arguments.token if arguments.token is not None else os.environ.get("JUPYTER_LLM_API_KEY") or None
     made = secrets.token_urlsafe(24) if token is None and not arguments.no_token else None

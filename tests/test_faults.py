@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.core import protocol
+from jupyter_llm.protocol import framing
 from tests.support.helpers import eventually, fails, gone
 from tests.support.tiny import write_model
 
@@ -107,7 +107,7 @@ def test_a_connection_without_the_secret_gets_nothing(tiny_path):
     model = llm.load(tiny_path)
     with socket.socket(socket.AF_UNIX) as stranger, pytest.raises(ConnectionError):
         stranger.connect(model._link.lease.connection.worker.record.address)
-        protocol.handshake(stranger, "guess", as_worker=False)
+        framing.handshake(stranger, "guess", as_worker=False)
     assert model.chat("a", regex="b").text == "b"
 
 

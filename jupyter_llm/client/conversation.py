@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..core.findings import invalid
-from ..core.protocol import Message
-from ..core.view import Block, Note, Table, Viewable
+from ..protocol.framing import Message
+from ..views.blocks import Block, Note, Table
+from ..views.viewable import Viewable
 from .messages import as_text
 from .reply import Reply
 

@@ -10,7 +10,7 @@ from ..diagnosis.report import Report
 from ..files import catalog
 from ..files.check import ModelInfo, check
 from ..files.resolve import resolve
-from ..manager.inventory import Devices, inventory
+from ..manager.devices.inventory import Devices, inventory
 from .model import Model
 from .progress import progress_bar
 from .session import DEFAULT, SourceName

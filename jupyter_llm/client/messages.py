@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..core.findings import error, invalid, suggest
-from ..core.protocol import MAX_PROMPT_CHARACTERS, Message
 from ..core.units import shorten
+from ..protocol.framing import MAX_PROMPT_CHARACTERS, Message
 
 _ROLES = ("system", "user", "assistant", "tool")
 MAX_MESSAGES = 10_000

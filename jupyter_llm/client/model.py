@@ -7,28 +7,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..backends.local import Link
 from ..core import options as declared
 from ..core.findings import Finding, invalid, known_keywords
 from ..core.options import Options
-from ..core.placement import Placement
-from ..core.protocol import Message
-from ..core.view import Block, Callout, Title, Viewable
+from ..protocol.framing import Message
+from ..protocol.placement import Placement
+from ..views.blocks import Block, Callout, Title
+from ..views.viewable import Viewable
+from .constraints import AnswerType, answer_type
 from .conversation import Conversation
-from .frames import Rows
-from .link import Link
-from .mapping import MapRun
 from .messages import as_messages, as_text, opened
+from .microscope.tokens import Score, Tokens, read_token
 from .progress import log_warnings, progress_bar
 from .reply import Pending, Reply
-from .tokens import Score, Tokens, read_token
+from .tables.frames import Rows
+from .tables.mapping import MapRun
 from .tools import Toolbox
-from .typed import AnswerType, answer_type
 
 if TYPE_CHECKING:
     from numpy import float32
     from numpy.typing import NDArray
 
-    from .distribution import NextTokens
+    from .microscope.distribution import NextTokens
 
 Prompt = str | Sequence[Mapping[str, Any]]
 _EMBED_AT_ONCE = 256
@@ -93,7 +94,7 @@ class Model(Viewable):
 
         `temperature`, `top_k`, `top_p` and `min_p` shape their `chance`.
         """
-        from .distribution import SHAPING, NextTokens
+        from .microscope.distribution import SHAPING, NextTokens
 
         named = declared.validate(SHAPING, options)
         logprobs, ids = self._distributions(self._input(text))
@@ -112,7 +113,7 @@ class Model(Viewable):
         """
         import numpy
 
-        from .distribution import unpacked
+        from .microscope.distribution import unpacked
 
         batch = [
             as_text(text) for text in (texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
@@ -157,7 +158,7 @@ class Model(Viewable):
 
     def _distributions(self, request: Message) -> tuple[NDArray[float32], list[int]]:
         """Log-probabilities over the vocabulary after each of the last `rows` tokens, and the input's ids."""
-        from .distribution import unpacked
+        from .microscope.distribution import unpacked
 
         result = self._call({"op": "distributions", **request})
         return unpacked(result["logprobs"], request.get("rows", 1)), result["ids"]

@@ -15,15 +15,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..backends import openai_format
+from ..backends.endpoint import Canceller, Endpoint
+from ..backends.local import Cancel
 from ..core import options as declared
 from ..core.findings import Finding, as_finding, error, finding, suggest
-from ..core.protocol import Message
-from ..core.view import Block, Callout, Note, Title, Viewable
 from ..files.source import Source
 from ..manager.connection import Handler
-from . import openai_format
-from .endpoint import Canceller, Endpoint
-from .link import Cancel
+from ..protocol.framing import Message
+from ..views.blocks import Block, Callout, Note, Title
+from ..views.viewable import Viewable
 from .model import Model
 from .session import DEFAULT
 

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..backends.local import Cancel
 from ..core.findings import Finding, LLMError, error, finding, invalid
-from ..core.protocol import Message
-from .link import Cancel
-from .tokens import Score, read_token
+from ..protocol.framing import Message
+from .constraints import AnswerType
+from .microscope.tokens import Score, read_token
 from .tools import MAX_ROUNDS, Toolbox, ToolCall
-from .typed import AnswerType
 
 Submit = Callable[[Message, Callable[[Message], None]], Cancel]
 # How long a cancelled reply waits for its worker's last word.

@@ -8,17 +8,17 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from ..backends.local import Link
 from ..core import options as declared
 from ..core.findings import error, known_keywords, suggest
 from ..core.options import Options
-from ..core.placement import Plan
 from ..core.progress import Progress, silent
-from ..core.protocol import Message
 from ..files.resolve import resolve
 from ..files.source import Source
 from ..manager import status
 from ..manager.acquire import Acquisition
-from .link import Link
+from ..protocol.framing import Message
+from ..protocol.placement import Plan
 from .model import Model
 from .progress import log_warnings, progress_bar
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.findings import invalid
-from ..core.protocol import Message
 from ..core.units import shorten
-from .typed import closed
+from ..protocol.framing import Message
+from .constraints import closed
 
 MAX_ROUNDS = 8
 MAX_RESULT = 4000  # characters of a result that the model sees

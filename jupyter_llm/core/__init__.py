@@ -1,1 +1,1 @@
-"""What every layer shares: findings, options, the wire format and child processes."""
+"""What every layer shares: findings, options, units, storage and child processes."""

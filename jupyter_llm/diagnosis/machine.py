@@ -22,7 +22,7 @@ from ..core.units import GIB, count, format_size
 from ..files import hub
 from ..hardware import host, nvidia
 from ..manager import status
-from ..manager.inventory import inventory, visibility
+from ..manager.devices.inventory import inventory, visibility
 
 Facts = dict[str, str]
 VARIABLES = ("JUPYTER_LLM_MODELS", "JUPYTER_LLM_CACHE_DIR", "JUPYTER_LLM_RUNTIME_DIR", "JUPYTER_LLM_API_KEY")

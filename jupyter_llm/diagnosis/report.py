@@ -11,8 +11,9 @@ from typing import BinaryIO
 from ..core.findings import Finding, LLMError, invalid, root_first
 from ..core.storage import sniff_encoding
 from ..core.units import count
-from ..core.view import Block, Callout, Table, Title, Viewable, fenced, printable
 from ..logs.judge import judge, judge_text
+from ..views.blocks import Block, Callout, Table, Title, fenced, printable
+from ..views.viewable import Viewable
 from .machine import check_machine
 from .redact import redact
 

@@ -11,7 +11,8 @@ from typing import Any
 from ..core.findings import Finding, LLMError
 from ..core.storage import digest, read_memo, write_memo
 from ..core.units import format_size, shorten
-from ..core.view import Block, Callout, Listing, Note, Table
+from ..views.blocks import Block, Callout, Note, Table
+from ..views.viewable import Listing
 from . import hub, names, ollama
 from .check import check
 from .convert import cache

@@ -13,7 +13,8 @@ from typing import Any
 
 from ..core.findings import Finding, error, finding
 from ..core.units import count, format_size, shorten
-from ..core.view import Block, Callout, Code, Folded, Table, Title, Viewable
+from ..views.blocks import Block, Callout, Code, Folded, Table, Title
+from ..views.viewable import Viewable
 from . import names
 from .header import MAGIC, Header, Skipped, Tensor, gguf_constants, read_header
 

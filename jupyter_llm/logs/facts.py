@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from ..core.units import GIB, KIB, MIB
 from . import wording
-from .carriers import LogRecord
+from .records import LogRecord
 
 _WORDS = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256)).lower()
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|\w+_Host", re.IGNORECASE)

@@ -10,8 +10,8 @@ from ..core.causes import CAUSES, Severity
 from ..core.findings import Finding, LLMError, finding, root_first
 from ..core.units import count
 from .attempt import Attempt, Verdict
-from .carriers import Records
 from .facts import Fact, read_facts
+from .records import Records
 from .reloads import Reloads
 
 _NO_GPU = {

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ..core.placement import DeviceMemory
-from .carriers import LogRecord
+from ..protocol.placement import DeviceMemory
 from .facts import read_facts
+from .records import LogRecord
 
 
 @dataclass

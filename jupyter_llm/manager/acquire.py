@@ -12,18 +12,18 @@ import filelock
 
 from ..core.findings import Finding, LLMError, error, finding, root_first
 from ..core.options import Options, split_endpoint
-from ..core.placement import CPU, Placement, Plan, read_placement
 from ..core.progress import Progress, silent
-from ..core.protocol import Message
-from ..core.runtime import Record
 from ..files.check import check
 from ..files.source import Source
 from ..hardware.host import usable_cores
+from ..protocol.framing import Message
+from ..protocol.placement import CPU, Placement, Plan, read_placement
+from ..protocol.record import Record
 from . import reuse, status
 from .connection import Connection, GoneError
-from .engine_build import build_id
-from .inventory import inventory, visibility
-from .planning import Decision, Planning
+from .devices.engine_build import build_id
+from .devices.inventory import inventory, visibility
+from .placement.plan import Decision, Planner
 from .registry import Registry, Worker
 
 _OOM_RETRIES = 2
@@ -181,7 +181,7 @@ class Acquisition:
         self, workers: list[Worker], neighbours: _Neighbours, caps: dict[str, int], quick: bool = False
     ) -> Decision:
         self._progress(f"Planning {self._source.name}", None)
-        planning = Planning(
+        planning = Planner(
             check(self._source.path),
             [self._files, self._engine],
             neighbours.options,

@@ -17,12 +17,12 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 
-from ..core import protocol
 from ..core.findings import Finding, LLMError, error, finding
 from ..core.process import describe_exit
 from ..core.progress import Progress
-from ..core.protocol import Message
 from ..logs.judge import judge_text, last_lines
+from ..protocol import framing
+from ..protocol.framing import Message
 from .registry import Worker
 
 SILENT_SECONDS = 12
@@ -57,11 +57,11 @@ class Connection:
         return not (self.ended or self._closing) and self._process == os.getpid()  # a fork has no threads
 
     def notify(self, message: Message) -> None:
-        self._outbox.put(protocol.encode(message))
+        self._outbox.put(framing.encode(message))
 
     def request(self, message: Message, handler: Handler) -> int:
         number = next(self._numbers)
-        frame = protocol.encode({**message, "id": number})
+        frame = framing.encode({**message, "id": number})
         self._handlers[number] = handler
         self._outbox.put(frame)
         if self.ended:
@@ -113,7 +113,7 @@ class Connection:
             family = socket.AF_UNIX
         sock = socket.socket(family)
         try:
-            sock.settimeout(protocol.HANDSHAKE_SECONDS)
+            sock.settimeout(framing.HANDSHAKE_SECONDS)
             sock.connect(address if isinstance(address, str) else ("127.0.0.1", address))
         except OSError:
             sock.close()
@@ -124,7 +124,7 @@ class Connection:
         sock = None
         try:
             sock = self._connect()
-            reader = protocol.handshake(sock, self.worker.record.secret, as_worker=False)
+            reader = framing.handshake(sock, self.worker.record.secret, as_worker=False)
             sock.settimeout(1)
             threading.Thread(target=self._write, args=(sock,), name="jupyter-llm writer", daemon=True).start()
             silent = 0  # counted, not timed: this process may be the one that was suspended
@@ -144,7 +144,7 @@ class Connection:
                 self.failure = self._crash()
         finally:
             if sock:
-                protocol.close(sock)
+                framing.close(sock)
             self.ended = True
             self._outbox.put(None)
             self._news.put({})
@@ -203,7 +203,7 @@ class Connection:
         status = self.worker.exit_status()
         ending = "ended without a word" if status is None else describe_exit(status)
         # What a model that did load said while loading has nothing to do with its death.
-        log = log.rpartition(protocol.READY_MARK)[2] if self.ready else log
+        log = log.rpartition(framing.READY_MARK)[2] if self.ready else log
         root = next((found for found in judge_text(f"{log}\n{ending}") if found.severity == "error"), None)
         if root and not self.ready:
             return root

@@ -13,12 +13,13 @@ from pathlib import Path
 import psutil
 
 from ..core.findings import error, writing
-from ..core.placement import CPU
 from ..core.process import describe_exit, python_command, spawn
-from ..core.runtime import Record, WorkerFiles, runtime_dir, scope
+from ..core.runtime import runtime_dir, scope
 from ..core.storage import locked
 from ..logs.judge import explain
-from .footprint import environment
+from ..protocol.placement import CPU
+from ..protocol.record import Record, WorkerFiles
+from .placement.footprint import environment
 
 LOCK_SECONDS = 30.0
 _START_SECONDS = 25.0

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ..core.findings import Finding, finding
 from ..core.options import Options, split_endpoint
-from ..core.runtime import Record
-from .inventory import names_card
+from ..protocol.record import Record
+from .devices.inventory import names_card
 
 # Only these can force a reload, and only if the caller named them.
 PLACEMENT_OPTIONS = ("gpu", "rpc", "gpu_layers", "tensor_split", "cpu_moe", "kv_type", "strict", "ctx")

@@ -11,11 +11,12 @@ from pathlib import Path
 import psutil
 
 from ..core.findings import Finding, LLMError, finding
-from ..core.placement import Placement, read_placement
-from ..core.protocol import Message
-from ..core.runtime import WorkerFiles
 from ..core.units import format_duration, format_size
-from ..core.view import Block, Callout, Listing, Note, Table
+from ..protocol.framing import Message
+from ..protocol.placement import Placement, read_placement
+from ..protocol.record import WorkerFiles
+from ..views.blocks import Block, Callout, Note, Table
+from ..views.viewable import Listing
 from .connection import Connection, GoneError
 from .registry import Registry, Worker, wait_for_exit
 

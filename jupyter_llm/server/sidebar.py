@@ -11,12 +11,13 @@ from jupyter_server.base.handlers import APIHandler
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from ..client import glance, lookup
+from ..client import lookup, panels
 from ..core.findings import LLMError
-from ..core.protocol import Message
 from ..core.units import format_size
-from ..core.view import Block, Callout, Card, Note
 from ..manager import status
+from ..protocol.framing import Message
+from ..views.blocks import Block, Callout, Note
+from ..views.viewable import Card
 
 
 def _workers() -> Message:
@@ -25,7 +26,7 @@ def _workers() -> Message:
             "name": w.name,
             "pid": w.pid,
             "where": w.placement.where if w.placement else w.state,
-            "html": glance.worker_card(w)._repr_html_(),
+            "html": panels.worker_card(w)._repr_html_(),
         }
         for w in status.statuses()
     ]
@@ -33,7 +34,7 @@ def _workers() -> Message:
 
 
 def _status() -> Message:
-    return {**_workers(), "devices": {"html": glance.devices_card(glance.recent_devices())._repr_html_()}}
+    return {**_workers(), "devices": {"html": panels.devices_card(panels.recent_devices())._repr_html_()}}
 
 
 def _models() -> Message:
@@ -43,7 +44,7 @@ def _models() -> Message:
             "detail": f"broken: {model.finding.summary}"
             if model.finding
             else f"{format_size(model.size)} · {model.quant} · {model.origin}",
-            "code": None if model.broken else glance.load_line(glance.source_of(model), {}),
+            "code": None if model.broken else panels.load_line(panels.source_of(model), {}),
         }
         for model in lookup.models()
     ]

@@ -15,25 +15,26 @@ from typing import Any
 import psutil
 
 from ..core.findings import LLMError
-from ..core.runtime import Layout
-from . import backends, engine
-from .vocab import Vocab
+from ..protocol.record import Layout
+from .engine import ggml
+from .engine.model import Engine, EngineError, load_vocabulary, quantise
+from .engine.vocab import Vocab
 
 
 def survey(measure_cuda: bool) -> dict[str, Any]:
-    backends.start()
-    return backends.survey(measure_cuda)
+    ggml.start()
+    return ggml.survey(measure_cuda)
 
 
 def survey_remote(endpoint: str) -> list[dict[str, Any]]:
-    backends.start()
-    return backends.survey_remote(endpoint)
+    ggml.start()
+    return ggml.survey_remote(endpoint)
 
 
 def dry_run(path: str, layout: dict[str, Any], contexts: list[int]) -> dict[str, Any]:
     """The engine's log of loading the model, and of making each context, with nothing allocated."""
-    log, planned = backends.start(), Layout(**layout)
-    model = engine.Engine(path, planned, dry=True)
+    log, planned = ggml.start(), Layout(**layout)
+    model = Engine(path, planned, dry=True)
     loading, logs = log.take(), []
     for ctx in contexts:
         model.open(replace(planned, ctx=ctx))
@@ -45,20 +46,18 @@ def convert(folder: str, name: str, target: str) -> None:
     from ..files.convert import write
 
     def tokenize(path: Path, texts: Iterable[str]) -> list[list[int]]:
-        vocab = Vocab(engine.load_vocabulary(str(path)))
+        vocab = Vocab(load_vocabulary(str(path)))
         return [vocab.encode(text, controls=True) for text in texts]
 
     write.convert(Path(folder), name, Path(target), tokenize)
 
 
 def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
-    backends.start().quieten()
-    backends.serve_rpc(endpoint, threads, names)
+    ggml.start().quieten()
+    ggml.serve_rpc(endpoint, threads, names)
 
 
-_JOBS: dict[str, Any] = {
-    job.__name__: job for job in (survey, survey_remote, dry_run, convert, engine.quantise, serve_rpc)
-}
+_JOBS: dict[str, Any] = {job.__name__: job for job in (survey, survey_remote, dry_run, convert, quantise, serve_rpc)}
 
 
 def _exit_with_parent() -> None:
@@ -76,7 +75,7 @@ def main() -> None:
         answer = {"result": _JOBS[sys.argv[1]](**json.loads(sys.argv[2]))}
     except LLMError as problem:
         answer = {"finding": asdict(problem.finding)}
-    except engine.EngineError:
+    except EngineError:
         os._exit(1)
     json.dump(answer, answers)
     answers.flush()

@@ -16,12 +16,12 @@ import filelock
 
 from ..core.findings import Finding, LLMError, finding
 from ..core.process import python_command, spawn
-from ..core.protocol import READY_MARK
-from ..core.runtime import Record, WorkerFiles
 from ..core.units import MIB
 from ..logs.judge import explain
-from . import listener
-from .desk import Desk
+from ..protocol.framing import READY_MARK
+from ..protocol.record import Record, WorkerFiles
+from .serving import listener
+from .serving.dispatcher import Dispatcher
 
 MAX_LOG = MIB
 # The engine's RPC sockets have no timeouts, and a healthy step takes a fraction of a second.
@@ -33,18 +33,18 @@ _LAUNCHER_SECONDS = 60.0
 class Worker:
     def __init__(self, files: WorkerFiles, record: Record) -> None:
         self._files, self._record = files, record
-        self._desk = Desk(files, record)
+        self._dispatcher = Dispatcher(files, record)
         self._exiting = threading.Lock()
         self._progress_at: float | None = None
         self._reported = 0.0
 
     def run(self) -> NoReturn:
-        record, desk = self._record, self._desk
+        record, dispatcher = self._record, self._dispatcher
         server, record.address = listener.listen(self._files)
         record.pid = os.getpid()
         self._files.write(record)
         threading.Thread(
-            target=listener.accept, args=(server, record.secret, desk.receive, desk.leave), daemon=True
+            target=listener.accept, args=(server, record.secret, dispatcher.receive, dispatcher.leave), daemon=True
         ).start()
         threading.Thread(target=self._watch, daemon=True).start()
         try:
@@ -53,25 +53,27 @@ class Worker:
             self._exit(problem.finding)
         except Exception:
             traceback.print_exc()
-            desk.first_holder.wait(_LAUNCHER_SECONDS)  # somebody must hear why
-            self._exit(explain(self._files.log_tail(), "worker-crashed" if desk.service else "load-failed").finding)
+            dispatcher.first_holder.wait(_LAUNCHER_SECONDS)  # somebody must hear why
+            self._exit(
+                explain(self._files.log_tail(), "worker-crashed" if dispatcher.service else "load-failed").finding
+            )
         self._exit(None)
 
     def _serve(self) -> None:
-        from .service import Service  # the slow import comes after listening
+        from .serving.service import Service
 
-        if not self._desk.first_holder.wait(_LAUNCHER_SECONDS):
+        if not self._dispatcher.first_holder.wait(_LAUNCHER_SECONDS):
             return
         # Memory is free only once its last user has exited.
         while any(WorkerFiles(self._files.folder, other).alive() for other in self._record.replaces):
-            self._desk.broadcast({"event": "progress", "stage": "Waiting for running answers to finish"})
+            self._dispatcher.broadcast({"event": "progress", "stage": "Waiting for running answers to finish"})
             time.sleep(0.05)
         self._progress_at = time.monotonic()
         service = Service(self._record, self._report)
         self._progress_at = None
         with contextlib.suppress(OSError):
             os.write(2, READY_MARK.encode())
-        self._desk.open(service)
+        self._dispatcher.open(service)
         service.loop.run()
         service.close()
 
@@ -79,21 +81,23 @@ class Worker:
         self._progress_at = now = time.monotonic()
         if now - self._reported > 0.1:
             self._reported = now
-            self._desk.broadcast({"event": "progress", "stage": f"Loading {self._record.name}", "fraction": fraction})
+            self._dispatcher.broadcast(
+                {"event": "progress", "stage": f"Loading {self._record.name}", "fraction": fraction}
+            )
 
     def _watch(self) -> None:
-        desk = self._desk
+        dispatcher = self._dispatcher
         endpoints = [device["endpoint"] for device in self._record.layout.devices if device.get("endpoint")]
         watched, silent = None, 0.0
-        while not desk.drained.wait(0.5):
-            desk.retire_if_expired()
+        while not dispatcher.drained.wait(0.5):
+            dispatcher.retire_if_expired()
             with contextlib.suppress(OSError):
                 if os.fstat(2).st_size > MAX_LOG:
                     os.ftruncate(2, 0)
             # Counted in ticks, so that time spent suspended is not held against the server.
             since, limit = (
-                (desk.service.loop.busy_since, RPC_STEP_SECONDS)
-                if desk.service
+                (dispatcher.service.loop.busy_since, RPC_STEP_SECONDS)
+                if dispatcher.service
                 else (self._progress_at, RPC_LOAD_SECONDS)
             )
             watched, silent = since, silent + 0.5 if since and since == watched else 0
@@ -107,8 +111,8 @@ class Worker:
                         "Restart the server and load again.",
                     )
                 )
-        if desk.service:
-            desk.service.loop.stop()
+        if dispatcher.service:
+            dispatcher.service.loop.stop()
             time.sleep(10)  # the main thread exits first, unless freeing the model hangs
         self._exit(None)
 
@@ -117,7 +121,7 @@ class Worker:
         try:
             if failure:  # gone from the registry before anyone reacts by loading again
                 self._files.remove()
-            self._desk.say_goodbye(failure)
+            self._dispatcher.say_goodbye(failure)
             self._files.remove()
         finally:
             os._exit(1 if failure else 0)

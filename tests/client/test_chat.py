@@ -4,7 +4,7 @@ import re
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.worker.desk import MAX_REQUESTS
+from jupyter_llm.worker.serving.dispatcher import MAX_REQUESTS
 from tests.support.helpers import eventually, fails, ids, interrupted_in, status_of
 from tests.support.tiny import write_model
 

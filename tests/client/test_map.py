@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.client import mapping
-from jupyter_llm.client.frames import Rows
+from jupyter_llm.client.tables import mapping
+from jupyter_llm.client.tables.frames import Rows
 from tests.support.helpers import eventually, fails, ids, status_of
 from tests.support.tiny import write_model
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.core.placement import DeviceMemory, Placement
-from jupyter_llm.core.runtime import Layout
 from jupyter_llm.hardware import nvidia
-from jupyter_llm.manager import engine_build, installer, planning
 from jupyter_llm.manager.acquire import Acquisition
-from jupyter_llm.manager.footprint import environment
-from jupyter_llm.worker.measure import cross_check
+from jupyter_llm.manager.devices import engine_build, installer
+from jupyter_llm.manager.placement import plan
+from jupyter_llm.manager.placement.footprint import environment
+from jupyter_llm.protocol.placement import DeviceMemory, Placement
+from jupyter_llm.protocol.record import Layout
+from jupyter_llm.worker.engine.measure import cross_check
 from notebooks.staging import GIB, card, stand_in_driver
 from tests.support.helpers import fails, ids
 
@@ -47,7 +48,7 @@ def machine(monkeypatch):
 @pytest.fixture
 def pinned(tiny_path, monkeypatch):
     """The cards that a worker would be shown."""
-    monkeypatch.setattr(planning.Planning, "_verified", lambda self, room, choice: choice)
+    monkeypatch.setattr(plan.Planner, "_verified", lambda self, room, choice: choice)
 
     def visible(**options):
         acquisition = Acquisition(*llm.SessionManager()._prepare(tiny_path, options, None))

@@ -9,7 +9,7 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.core.units import MIB
-from jupyter_llm.manager import engine_build
+from jupyter_llm.manager.devices import engine_build
 from notebooks.staging import rpc_server
 from tests.support.helpers import fails, ids
 from tests.support.tiny import write_model

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from jupyter_llm.notebook import history
-from jupyter_llm.notebook.fields import fill
-from jupyter_llm.notebook.line import split_line
-from jupyter_llm.notebook.markdown import safe_markdown
+from jupyter_llm.notebook.display.markdown import safe_markdown
+from jupyter_llm.notebook.magics import history
+from jupyter_llm.notebook.magics.fields import fill
+from jupyter_llm.notebook.magics.line import split_line
 from tests.support.helpers import fails
 
 BITS = [

@@ -7,11 +7,11 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 import jupyter_llm as llm
-from jupyter_llm.client.glance import load_line
+from jupyter_llm.client.panels import load_line
 from jupyter_llm.files import catalog
-from jupyter_llm.notebook.explorer import Explorer
-from jupyter_llm.notebook.monitor import Monitor
-from jupyter_llm.notebook.picker import RECOMMENDED, Picker
+from jupyter_llm.notebook.widgets.explorer import Explorer
+from jupyter_llm.notebook.widgets.monitor import Monitor
+from jupyter_llm.notebook.widgets.picker import RECOMMENDED, Picker
 from tests.support.helpers import eventually
 
 

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import jupyter_llm as llm
-from jupyter_llm.server.base import MAX_BODY, MAX_REQUESTS
+from jupyter_llm.server.gateway.route import MAX_BODY, MAX_REQUESTS
 from tests.support.gateway import gateway
 from tests.support.helpers import cli, eventually
 

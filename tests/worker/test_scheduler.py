@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from jupyter_llm.worker.scheduler import Job, Scheduler
+from jupyter_llm.worker.scheduling.scheduler import Job, Scheduler
 
 
 class Bench:

@@ -1,7 +1,7 @@
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.worker.template import compile_template, render
+from jupyter_llm.worker.chat.template import compile_template, render
 from tests.support.helpers import fails, ids
 from tests.support.tiny import CHATML, write_model
 

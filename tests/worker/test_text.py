@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jupyter_llm.worker.drafts import Drafter
-from jupyter_llm.worker.labels import Labels
-from jupyter_llm.worker.lifetime import Lifetime
-from jupyter_llm.worker.text import Until
-from jupyter_llm.worker.thinking import Splitter, style_of
+from jupyter_llm.worker.chat.thinking import Splitter, style_of
+from jupyter_llm.worker.decoding.drafts import Drafter
+from jupyter_llm.worker.decoding.labels import Labels
+from jupyter_llm.worker.decoding.text import Until
+from jupyter_llm.worker.serving.lifetime import Lifetime
 
 
 @given(st.lists(st.text("ab🙂", max_size=4)), st.lists(st.text("ab🙂", min_size=1, max_size=4), max_size=3))

@@ -1,0 +1,1 @@
+"""What a `Model` can stand on: a local worker, or a remote server."""

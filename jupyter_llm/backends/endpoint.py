@@ -1,0 +1,158 @@
+"""HTTP to an OpenAI-compatible server: retries, errors as findings, and a key that never shows."""
+
+from __future__ import annotations
+
+import contextlib
+import email.utils
+import http.client
+import json
+import random
+import re
+import socket
+import threading
+import time
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator
+from typing import Any
+
+from ..core.findings import LLMError, error, invalid
+from ..core.units import shorten
+from ..protocol.framing import MAX_FRAME, Message
+
+ATTEMPTS, MAX_WAIT, SILENT_SECONDS, CONNECT_SECONDS = 6, 120.0, 600.0, 10.0
+_PASSING = (408, 429, 502, 503, 504)
+
+
+class Canceller(threading.Event):
+    """Hanging up is how an HTTP request is cancelled."""
+
+    sock: socket.socket | None = None
+
+    def cancel(self) -> None:
+        self.set()
+        with contextlib.suppress(OSError):
+            if self.sock:
+                socket.socket.shutdown(self.sock, socket.SHUT_RDWR)  # beneath TLS, which another thread is reading
+
+
+class Endpoint:
+    def __init__(self, url: str, key: str | None) -> None:
+        try:
+            parts = urllib.parse.urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+            valid = (
+                parts.scheme in ("http", "https")
+                and parts.hostname
+                and parts.port != 0
+                and re.fullmatch(r"[!-~]+", parts.geturl())
+            )
+        except (ValueError, TypeError, AttributeError):
+            valid = False
+        if not valid or parts.username or parts.password or parts.query:  # not echoed, as it may hold a secret
+            raise invalid(
+                "That is not a server's address, or it holds a password or a query.",
+                "Give one like `http://host:8000/v1`, and the key apart.",
+            )
+        if key is not None and not (isinstance(key, str) and re.fullmatch(r"[!-~]+", key := key.strip())):
+            raise invalid(
+                "The API key is empty, or has characters that a header cannot carry.",
+                "Check it for spaces and line ends.",
+            )
+        self._parts, self._key = parts._replace(path=parts.path.rstrip("/") or "/v1", fragment=""), key
+        self.url, self.host = self._parts.geturl(), parts.netloc
+        self.local = parts.hostname in ("localhost", "::1") or bool(
+            re.fullmatch(r"127(\.\d+){3}", parts.hostname or "")
+        )
+        self.exposes_key = bool(key) and parts.scheme == "http" and not self.local
+
+    def _connection(self) -> tuple[http.client.HTTPConnection, str]:
+        """Not urllib, which would follow a redirect with the key and cannot be hung up."""
+        parts = self._parts
+        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        proxy = urllib.request.getproxies().get(parts.scheme)
+        if not proxy or self.local or urllib.request.proxy_bypass(parts.netloc):
+            return kind(parts.netloc, timeout=CONNECT_SECONDS), parts.path
+        connection = kind(
+            urllib.parse.urlsplit(proxy if "://" in proxy else f"//{proxy}").netloc.rpartition("@")[2],
+            timeout=CONNECT_SECONDS,
+        )
+        if parts.scheme == "https":
+            connection.set_tunnel(parts.netloc)
+        return connection, parts.path if parts.scheme == "https" else self.url
+
+    @contextlib.contextmanager
+    def _open(
+        self, route: str, body: Message | None, canceller: Canceller, attempts: int
+    ) -> Iterator[http.client.HTTPResponse]:
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        for attempt in range(attempts):
+            connection, base = self._connection()
+            wait = 0.25 * 2**attempt * (1 + random.random())
+            with contextlib.closing(connection):
+                try:
+                    connection.request(
+                        "POST" if body else "GET", base + route, json.dumps(body).encode() if body else None, headers
+                    )
+                    canceller.sock = connection.sock
+                    connection.sock.settimeout(SILENT_SECONDS if body else CONNECT_SECONDS)
+                    if canceller.is_set():
+                        canceller.cancel()
+                    response = connection.getresponse()
+                    failure = None if response.status == 200 else self._refusal(response.status, response.read(10_000))
+                except (OSError, http.client.HTTPException) as problem:
+                    failure = self.unreachable(problem)
+                else:
+                    if not failure:
+                        yield response
+                        return
+                    wait = max(wait, _retry_after(response.getheader("Retry-After", "")))
+                    if response.status not in _PASSING or wait > MAX_WAIT:
+                        raise failure
+            if attempt == attempts - 1 or canceller.wait(wait):
+                raise failure
+
+    def call(self, route: str, body: Message | None, canceller: Canceller, attempts: int = ATTEMPTS) -> Any:
+        with self._open(route, body, canceller, attempts) as response:
+            return json.loads(response.read(MAX_FRAME))
+
+    def stream(self, route: str, body: Message, canceller: Canceller) -> Iterator[Any]:
+        with self._open(route, body, canceller, ATTEMPTS) as response:
+            while (line := response.readline(MAX_FRAME)) and (data := line.removeprefix(b"data:").strip()) != b"[DONE]":
+                if line.startswith(b"data:"):
+                    if "error" in (chunk := json.loads(data)):
+                        raise self._refusal(500, data)
+                    yield chunk
+
+    def _hidden(self, text: str) -> str:
+        return shorten(text.replace(self._key, "<key>") if self._key else text, 500)
+
+    def unreachable(self, problem: Exception) -> LLMError:
+        return error(
+            "remote-unreachable",
+            f"No proper answer came from {self.url}.",
+            self._hidden(f"{type(problem).__name__}: {problem}"),
+        )
+
+    def _refusal(self, status: int, body: bytes) -> LLMError:
+        said = self._hidden(body.decode(errors="replace").strip())
+        if status in (401, 403):
+            return error(
+                "remote-refused",
+                f"{self.url} refused the key.",
+                said,
+                "Set `JUPYTER_LLM_API_KEY`, or use `--api-key-env NAME`.",
+            )
+        if status in (400, 413) and (
+            status == 413 or re.search(r"context[ _-](length|size|window|overflow)|too long", said)
+        ):
+            return error("context-overflow", "The prompt is too long for the server.", said, "Shorten it.")
+        cause = "queue-full" if status in (429, 503) else "unsupported" if status == 501 else "remote-refused"
+        return error(cause, f"{self.url} answered with status {status}.", said)
+
+
+def _retry_after(value: str) -> float:
+    with contextlib.suppress(ValueError):
+        return float(value)
+    with contextlib.suppress(ValueError, TypeError):
+        return email.utils.parsedate_to_datetime(value).timestamp() - time.time()
+    return 0

@@ -1,0 +1,1 @@
+"""`map`: one prompt for each row of a table."""

@@ -1,0 +1,1 @@
+"""The machine's devices, and the engine build that drives them."""

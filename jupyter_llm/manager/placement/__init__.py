@@ -1,0 +1,1 @@
+"""Deciding which devices get which layers."""

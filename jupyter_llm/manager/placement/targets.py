@@ -1,0 +1,119 @@
+"""The devices that a load may use, and the memory that it may count on."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ...core.findings import Finding, LLMError, error, invalid
+from ...core.options import Options, split_endpoint
+from ...core.process import run_job
+from ...core.units import MIB
+from ...logs.judge import last_lines
+from ...protocol.placement import CPU
+from ..devices.inventory import Device, Devices, choose_cards
+from ..registry import Worker
+from .fit import Target
+
+# For the driver's own context, and for allocations that the engine does not report.
+GPU_MARGIN = 512 * MIB
+# For the worker's Python.
+RAM_MARGIN = 128 * MIB
+_RPC_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class FreeMemory:
+    targets: list[Target]
+    ram: int
+    findings: list[Finding] = field(default_factory=list)
+
+    def given(self, workers: Sequence[Worker], leaving: Sequence[Worker]) -> FreeMemory:
+        """Less what loading workers have yet to allocate, plus what the leaving ones will free."""
+
+        def change(device: str) -> int:
+            reserved = sum(
+                w.record.planned.get(device, 0) for w in workers if w.record.state == "loading" and w not in leaving
+            )
+            return sum(w.frees(device) for w in leaving if w.record.state != "loading") - reserved
+
+        targets = [t if t.endpoint else replace(t, free=max(0, t.free + change(t.id))) for t in self.targets]
+        return replace(self, targets=targets, ram=max(0, self.ram + change(CPU)))
+
+
+def find_free_memory(devices: Devices, options: Options, workers: Sequence[Worker]) -> FreeMemory:
+    cpu, gpu, layers = devices[-1], options.get("gpu"), options.get("gpu_layers")
+    if cpu.finding:
+        raise LLMError(cpu.finding)
+    if "rpc" in options and "RPC" not in devices.survey.backends:
+        raise error("rpc-unavailable", evidence=f"the engine's backends: {', '.join(devices.survey.backends)}")
+    on_devices = isinstance(gpu, list) or "rpc" in options
+    if (layers == 0 and on_devices) or (gpu == "cpu" and not on_devices and (layers or "tensor_split" in options)):
+        raise invalid("These options ask both for the CPU alone and for other devices.", "Leave out one of them.")
+    automatic = gpu is None and "rpc" not in options and layers != 0
+    cards = choose_cards(devices, gpu) if isinstance(gpu, list) else [d for d in devices.gpus if d.usable and automatic]
+    targets = [*map(_local, cards), *(t for entry in options.get("rpc", []) for t in _remote(entry, workers))]
+    room = FreeMemory(targets, (cpu.free or 0) - RAM_MARGIN)
+    if automatic and not targets:
+        if layers or options.get("strict") or "tensor_split" in options:
+            raise LLMError(replace(devices.why_no_gpu(), severity="error"))
+        on_cpu = [
+            replace(f, severity="warning", summary=f"The model runs on the CPU. {f.summary}")
+            for f in devices.findings[:1]
+        ]
+        return replace(room, findings=on_cpu)
+    if "tensor_split" in options and len(options["tensor_split"]) != len(targets):
+        names = ", ".join(target.label for target in targets)
+        raise invalid(
+            f"`tensor_split` has {len(options['tensor_split'])} shares, for {names}.",
+            "Give one share for each.",
+        )
+    return room
+
+
+def _local(card: Device) -> Target:
+    free = max(0, (card.free or 0) - GPU_MARGIN)
+    return Target(card.uuid or card.engine_name, card.name, free, card.index, card.uuid, card.engine_name)
+
+
+def _remote(entry: str, workers: Sequence[Worker]) -> list[Target]:
+    endpoint, budget = split_endpoint(entry)
+    # A server in use would not answer, so go by what its user found.
+    found = [
+        Target(**{key: value for key, value in device.items() if key not in ("layers", "buffer")})
+        for worker in workers
+        for device in worker.record.layout.devices
+        if device["endpoint"] == endpoint
+    ]
+    found = list({target.id: target for target in found}.values()) or _probe(endpoint)
+    return found if budget is None else [replace(target, free=budget // len(found)) for target in found]
+
+
+def _probe(endpoint: str) -> list[Target]:
+    host, _, port = endpoint.partition(":")
+    try:
+        socket.create_connection((host, int(port)), _RPC_SECONDS / 2).close()
+    except OSError as problem:
+        raise error("rpc-unreachable", f"Nothing answers at {endpoint}.", str(problem)) from None
+    outcome = run_job("survey_remote", {"endpoint": endpoint}, env={"CUDA_VISIBLE_DEVICES": "-1"}, timeout=_RPC_SECONDS)
+    if outcome.timed_out:
+        summary = f"{endpoint} accepts connections but is silent: it is serving someone else, or is stuck."
+        raise error("rpc-unreachable", summary, last_lines(outcome.log), "Wait for its user, or restart it.")
+    if not outcome.ok:
+        raise error(
+            "rpc-unreachable",
+            f"{endpoint} is not an RPC server of this engine version.",
+            last_lines(outcome.log),
+        )
+    several = len(outcome.result) > 1
+    return [
+        Target(
+            f"{endpoint}/{n}",
+            f"RPC {endpoint}" + f" #{n}" * several,
+            max(0, d["free"] - GPU_MARGIN),
+            endpoint=endpoint,
+            remote_index=n,
+        )
+        for n, d in enumerate(outcome.result)
+    ]

@@ -1,0 +1,62 @@
+"""Output that changes while a cell runs, and stays in the saved notebook."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from IPython.display import DisplayHandle
+
+from ...client.progress import progress_bar, throttled
+from ...core.progress import Progress
+from ...views.blocks import Meter
+from ...views.viewable import Card, Viewable
+from ..cells import has_front_end
+
+
+class Output:
+    """One display, made at its first use."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def show(self, bundle: dict[str, str]) -> None:
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        else:
+            self._handle = DisplayHandle()
+            self._handle.display(bundle, raw=True)
+
+    def view(self, view: Viewable) -> None:
+        self.show({"text/html": view._repr_html_(), "text/plain": Viewable.__str__(view)})
+
+    def blank(self) -> None:
+        if self._handle:
+            self.show({"text/plain": ""})
+
+
+def show(shell: Any, view: Viewable, output: Output | None = None) -> None:
+    if has_front_end(shell):
+        (output or Output()).view(view)
+    else:
+        print(Viewable.__str__(view))
+
+
+@contextlib.contextmanager
+def working(shell: Any, *, keep: bool = False) -> Iterator[tuple[Progress, Output]]:
+    """A progress bar, in an output that the result then takes over. After a failure it is wiped, unless `keep`."""
+    output = Output()
+    try:
+        if has_front_end(shell):
+            yield (
+                throttled(lambda stage, fraction: output.view(Card(Meter(stage, fraction))), 0.15, 0.3),
+                output,
+            )
+        else:
+            with progress_bar() as progress:
+                yield progress, output
+    except BaseException:
+        if not keep:
+            output.blank()
+        raise

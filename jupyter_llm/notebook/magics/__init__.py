@@ -1,0 +1,1 @@
+"""The magics, and how their lines and cells are read."""

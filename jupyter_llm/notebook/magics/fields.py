@@ -1,0 +1,121 @@
+"""Puts the notebook's values into a prompt: `{{name}}`, `{{obj.attr}}` and `{{d["k"]}}`."""
+
+from __future__ import annotations
+
+import ast
+import csv
+import io
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...client.tables.frames import frame_library
+from ...core.findings import invalid, suggest
+from ...core.units import count, shorten
+
+MAX_ROWS, MAX_COLUMNS, MAX_CELL, MAX_TABLE = 20, 30, 80, 4000
+_NAME = r"[^\W\d]\w*"
+_STEP = re.compile(rf"""\.({_NAME})|\[\s*(-?\d+|"[^"\\\n]*"|'[^'\\\n]*')\s*\]""")
+_FIELD = re.compile(rf"\{{\{{ *(?P<root>{_NAME})(?P<path>(?:{_STEP.pattern})*) *\}}\}}")
+_SINGLE = re.compile(rf"(?<![{{\w\\^_}}])\{{({_NAME})\}}(?!\}})")
+_CALL = re.compile(rf"\{{\{{ *({_NAME})[\w.]*\([^{{}}\n]{{0,80}}\}}\}}")
+
+
+def fill(template: str, namespace: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """The prompt, and notes for the user. Inserted text is not searched for more fields."""
+    notes: list[str] = []
+
+    def insert(field: re.Match[str]) -> str:
+        value = _look_up(field, namespace)
+        if not frame_library(value):
+            return str(value)
+        summary, cut = summarise(value)
+        if cut:
+            notes.append(f"{field[0]} went in as a summary: {cut}.")
+        return summary
+
+    prompt = _FIELD.sub(insert, template)
+    if single := next((m for m in _SINGLE.finditer(template) if m[1] in namespace and not m[1].startswith("_")), None):
+        notes.append(f"{single[0]} was sent as it is; write {{{single[0]}}} to insert the variable.")
+    if call := next((m for m in _CALL.finditer(template)), None):
+        notes.append(f"{call[0]} was sent as it is, since calls are not evaluated; put its result in a variable.")
+    return prompt, notes
+
+
+def _look_up(field: re.Match[str], namespace: Mapping[str, Any]) -> Any:
+    if field["root"] not in namespace:
+        near = suggest(field["root"], (name for name in namespace if not name.startswith("_")), "Define it first.")
+        raise invalid(
+            f"{field[0]}: there is no variable `{field['root']}`.",
+            f"{near} To send braces as they are, add `--raw`.",
+        )
+    value = namespace[field["root"]]
+    try:
+        for attribute, key in _STEP.findall(field["path"]):
+            value = getattr(value, attribute) if attribute else value[ast.literal_eval(key)]
+    except Exception as problem:
+        raise invalid(
+            f"{field[0]} failed with {type(problem).__name__}: {shorten(str(problem), 200)}.",
+            "Correct it, or add `--raw`.",
+        ) from None
+    return value
+
+
+def summarise(frame: Any) -> tuple[str, str]:
+    """A DataFrame or Series as bounded text, and what was cut from it."""
+    frame = frame if hasattr(frame, "columns") else frame.to_frame()
+    rows, columns = frame.shape
+    if frame_library(frame) == "polars":
+        head = frame.head(MAX_ROWS).select(frame.columns[:MAX_COLUMNS])
+        names, records = head.columns, head.rows()
+    else:
+        head = frame.iloc[:MAX_ROWS, :MAX_COLUMNS]
+        labelled = head.index.name is not None or head.index.dtype.kind != "i"
+        names, records = (
+            [head.index.name or "index"] * labelled + list(head.columns),
+            head.itertuples(labelled, None),
+        )
+    table = io.StringIO()
+    writer, shown, clipped = csv.writer(table, lineterminator="\n"), -1, False
+    for record in (names, *records):
+        if table.tell() > MAX_TABLE and shown:
+            break
+        cells = [str(cell) for cell in record]
+        writer.writerow(shorten(cell, MAX_CELL) for cell in cells)
+        shown, clipped = shown + 1, clipped or any(len(cell) > MAX_CELL for cell in cells)
+    cuts = [f"the first {shown} of {rows:,} rows"] * (shown < rows)
+    cuts += [f"the first {MAX_COLUMNS} of {columns:,} columns"] * (columns > MAX_COLUMNS)
+    cuts += [f"values cut to {MAX_CELL} characters"] * clipped
+    types = ", ".join(
+        f"{shorten(str(name), 40)}: {shorten(str(kind), 40)}"
+        for name, kind in zip(head.columns, head.dtypes, strict=True)
+    )
+    cut = ", ".join(cuts)
+    ending = f"(Only {cut}.)" if cut else ""
+    return (
+        (
+            f"A table of {count(rows, 'row')} and {count(columns, 'column')} ({types}):\n{table.getvalue()}{ending}"
+        ).rstrip(),
+        cut,
+    )
+
+
+def variable(name: str, namespace: Mapping[str, Any]) -> Any:
+    """What a flag means by `name` or `module.name`."""
+    field = _FIELD.fullmatch(f"{{{{{name.strip()}}}}}")
+    if not field or field["root"] not in namespace:
+        known = (known for known in namespace if not known.startswith("_"))
+        raise invalid(f"There is no variable `{shorten(name, 80)}`.", suggest(name, known, "Define it first."))
+    return _look_up(field, namespace)
+
+
+def with_variables(options: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with the names in `--tools`, `--schema` and `--choices` replaced by what they name."""
+    found = dict(options)
+    if isinstance(tools := found.get("tools"), str):
+        found["tools"] = [variable(name, namespace) for name in tools.split(",") if name.strip()]
+    if isinstance(schema := found.get("schema"), str) and not schema.lstrip().startswith("{"):
+        found["schema"] = variable(schema, namespace)
+    if isinstance(choices := found.get("choices"), str) and "," not in choices and not choices.startswith("["):
+        found["choices"] = variable(choices, namespace)
+    return found

@@ -1,0 +1,1 @@
+"""The picker, the monitor and the token explorer."""

@@ -1,0 +1,44 @@
+"""`jupyter llm serve`: the session manager behind HTTP."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tornado import httpserver, netutil, web
+
+from ...core.findings import invalid
+from ...core.units import GIB
+from . import ollama, openai
+from .metrics import Metrics
+from .route import Gateway, Unknown, is_loopback
+
+
+def serve(gateway: Gateway, port: int, announce: Callable[[str], None]) -> None:
+    """Runs until interrupted. `announce` gets the address once it listens."""
+    if gateway.token is None and not is_loopback(gateway.host):
+        raise invalid(f"`--no-token` would open {gateway.host} to anyone on the network.", "Use it only on 127.0.0.1.")
+    if gateway.token is not None and not re.fullmatch(r"[!-~]+", gateway.token):
+        raise invalid("The token is empty, or has characters that a header cannot carry.", "Use letters and digits.")
+    try:
+        sockets = netutil.bind_sockets(port, gateway.host, backlog=512)
+    except OSError as problem:
+        raise invalid(
+            f"Cannot listen on {gateway.host}:{port}: {problem.strerror}.", "Choose another `--host` or `--port`."
+        ) from None
+    routes: dict[str, Any] = {**openai.ROUTES, **ollama.ROUTES, "/metrics": Metrics, ".*": Unknown}
+
+    async def run() -> None:
+        # No access log: it would be most of a small request's cost, and /metrics has the counts.
+        application = web.Application(
+            [(path, kind, {"gateway": gateway, "route": path}) for path, kind in routes.items()],
+            log_function=lambda _: None,
+        )
+        httpserver.HTTPServer(application, max_body_size=GIB, body_timeout=120).add_sockets(sockets)
+        host = f"[{gateway.host}]" if ":" in gateway.host else gateway.host
+        announce(f"http://{host}:{sockets[0].getsockname()[1]}")
+        await asyncio.Event().wait()
+
+    asyncio.run(run())

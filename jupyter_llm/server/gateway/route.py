@@ -1,0 +1,234 @@
+"""What every route of the gateway shares: its guards, its errors, and the bridge to a worker."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hmac
+import http.client
+import ipaddress
+import json
+import socket
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tornado import httputil, iostream, web
+
+from ...client.model import Model
+from ...core.findings import Finding, LLMError, error, invalid
+from ...core.options import Options
+from ...core.units import MIB, format_size
+from ...protocol.framing import Message
+from .model_pool import ModelPool
+
+T = TypeVar("T")
+MAX_BODY = 16 * MIB
+MAX_REQUESTS = 256
+_BUSY = ("queue-full", "rpc-in-use", "lock-timeout", "system-ram-insufficient", "vram-oom-weights", "vram-oom-context")
+_MISTAKES = ("invalid-argument", "context-overflow", "unsupported", "constraint-unsupported", "chat-template-failed")
+_STATUSES = {"no-model-loaded": 404, **dict.fromkeys(_BUSY, 503), **dict.fromkeys(_MISTAKES, 400)}
+
+
+def is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host.lower() == "localhost"
+
+
+@dataclass
+class Gateway:
+    token: str | None
+    host: str
+    hosts: list[str] = field(default_factory=list)
+    origins: list[str] = field(default_factory=list)
+    pool: ModelPool = field(default_factory=ModelPool)
+    open_requests: int = 0
+    responses: Counter[tuple[str, int]] = field(default_factory=Counter)
+    tokens: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def knows_host(self, host: str) -> bool:
+        """A web page can point a name of its own at this machine, but not an address."""
+        if is_loopback(host) or host in map(str.lower, self.hosts):
+            return True
+        if is_loopback(self.host):
+            return False
+        with contextlib.suppress(ValueError):
+            return bool(ipaddress.ip_address(host.strip("[]")))
+        return host in (self.host.lower(), socket.gethostname().lower())
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        self.status, self.code, self.message = status, code, message
+
+
+@web.stream_request_body
+class Route(web.RequestHandler):
+    """Subclasses write `respond`. The body is read only after the guards, so a stranger cannot fill memory."""
+
+    METHOD = "POST"  # empty for any
+
+    def initialize(self, gateway: Gateway, route: str) -> None:
+        self.gateway, self._route = gateway, route
+        self._body, self._streaming = bytearray(), False
+        self._abort: Callable[[], object] = lambda: None
+        self._gone = False
+
+    def error_body(self, refusal: RefusalError) -> Message:
+        kind = "invalid_request_error" if refusal.status < 500 else "server_error"
+        return {"error": {"message": refusal.message, "type": kind, "param": None, "code": refusal.code}}
+
+    def frame(self, message: Message) -> str:
+        return f"data: {json.dumps(message)}\n\n"
+
+    async def respond(self, body: Message) -> None:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        gateway, headers = self.gateway, self.request.headers
+        origin, (scheme, _, token) = headers.get("Origin"), headers.get("Authorization", "").partition(" ")
+        if not gateway.knows_host(httputil.split_host_and_port(self.request.host.lower())[0]):
+            return self._refuse(
+                RefusalError(403, "host_not_allowed", "Unknown Host. Start the server with --allow-host.")
+            )
+        if origin is not None and origin not in gateway.origins:
+            return self._refuse(
+                RefusalError(403, "origin_not_allowed", "Unknown Origin. Start the server with --allow-origin.")
+            )
+        if origin:
+            self.set_header("Access-Control-Allow-Origin", origin)
+            self.set_header("Access-Control-Allow-Headers", "Authorization, *")
+            self.set_header("Vary", "Origin")
+        presented = token.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
+        if (
+            gateway.token
+            and self.request.method != "OPTIONS"
+            and not hmac.compare_digest(presented, gateway.token.encode())
+        ):
+            self.set_header("WWW-Authenticate", "Bearer")
+            return self._refuse(
+                RefusalError(401, "invalid_api_key", "Send the server's token as `Authorization: Bearer TOKEN`.")
+            )
+        return None
+
+    def data_received(self, chunk: bytes) -> None:
+        # The excess is read and dropped: a client that is still sending would not see an early answer.
+        if len(self._body) <= MAX_BODY:
+            self._body += chunk
+
+    def options(self, *_: str) -> None:
+        self.set_status(204)
+
+    async def post(self, *_: str) -> None:
+        try:
+            if self.METHOD and self.request.method != self.METHOD:
+                raise RefusalError(405, "method_not_allowed", f"Use {self.METHOD}.")
+            with self._counted():
+                await self.respond(self._json() if self._body else {})
+        except RefusalError as refusal:
+            self._refuse(refusal)
+        except LLMError as problem:
+            found = problem.finding
+            code = {"no-model-loaded": "model_not_found", "context-overflow": "context_length_exceeded"}.get(
+                found.id, found.id
+            )
+            self._refuse(RefusalError(_STATUSES.get(found.id, 500), code, str(found)))
+        except iostream.StreamClosedError:
+            self.set_status(499, "Client Closed Request")
+
+    get = head = delete = post
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
+        if self.METHOD == "POST" and self.gateway.open_requests >= MAX_REQUESTS:
+            raise error("queue-full", f"The server already has {MAX_REQUESTS} requests.")
+        self.gateway.open_requests += self.METHOD == "POST"
+        try:
+            yield
+        finally:
+            self.gateway.open_requests -= self.METHOD == "POST"
+
+    def _json(self) -> Message:
+        if len(self._body) > MAX_BODY:
+            raise RefusalError(413, "request_too_large", f"The body is over {format_size(MAX_BODY)}.")
+        try:
+            body = json.loads(self._body)
+        except (ValueError, RecursionError):
+            body = None
+        if not isinstance(body, dict):
+            raise invalid("The body is not a JSON object.")
+        return body
+
+    def _refuse(self, refusal: RefusalError) -> None:
+        if self._streaming:
+            self.finish(self.frame(self.error_body(refusal)))
+            return
+        self.set_status(refusal.status)
+        if refusal.status == 503:
+            self.set_header("Retry-After", "1")
+        self.finish(self.error_body(refusal))
+
+    def write_error(self, status_code: int, **_: Any) -> None:
+        self.finish(
+            self.error_body(RefusalError(status_code, "http_error", http.client.responses.get(status_code, "")))
+        )
+
+    def on_connection_close(self) -> None:
+        self._gone = True
+        self._abort()
+        super().on_connection_close()
+
+    def on_finish(self) -> None:
+        self.gateway.responses[self._route, self.get_status()] += 1
+
+    async def blocking(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+
+    async def model(self, body: Message, options: Options) -> Model:
+        if not isinstance(name := body.get("model"), str):
+            raise invalid("`model` is required.", "Give a name from /v1/models.")
+        return self.gateway.pool.ready(name, options) or await self.blocking(self.gateway.pool.get, name, options)
+
+    async def events(self, model: Model, request: Message) -> AsyncIterator[Message]:
+        """The request's text events and its last. A failure raises; a client that leaves cancels it."""
+        loop, arrivals = asyncio.get_running_loop(), asyncio.Queue[Message]()
+
+        def arrive(event: Message) -> None:
+            with contextlib.suppress(RuntimeError):  # the server is stopping
+                loop.call_soon_threadsafe(arrivals.put_nowait, event)
+
+        self._abort = model._link.submit(request, arrive)
+        if self._gone:
+            self._abort()
+        while (event := await arrivals.get())["event"] not in ("done", "error"):
+            if event["event"] == "text":
+                yield event
+        if event["event"] == "error":
+            raise LLMError(Finding(**event["finding"]))
+        self.gateway.tokens.update({(model.name, kind): number for kind, number in event.get("usage", {}).items()})
+        if event.get("finish_reason") == "cancelled":
+            raise iostream.StreamClosedError
+        yield event
+
+    async def result(self, model: Model, request: Message) -> Message:
+        """The last event, with the whole text."""
+        (event,) = [event async for event in self.events(model, {**request, "whole": True})]
+        return event
+
+    async def push(self, message: Message, content_type: str = "text/event-stream") -> None:
+        """Headers wait for the first piece, so that a prompt that is too long is still a 400."""
+        if not self._streaming:
+            self._streaming = True
+            self.set_header("Content-Type", content_type)
+            self.set_header("Cache-Control", "no-cache")
+        self.write(self.frame(message))
+        await self.flush()
+
+
+class Unknown(Route):
+    METHOD = ""
+
+    async def respond(self, body: Message) -> None:
+        raise RefusalError(404, "unknown_url", "This server has no such route.")

@@ -1,0 +1,87 @@
+"""Constrained decoding, through llguidance."""
+
+from __future__ import annotations
+
+import functools
+import json
+import threading
+from typing import Any
+
+import numpy as np
+
+from ...core.findings import error
+from ...core.units import shorten
+from ..engine.model import Logits, Sampler
+from ..engine.vocab import Vocab
+
+# With whitespace fixed, everything between two values is forced and costs no step of its own.
+_JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class Grammar:
+    """One answer's place in its grammar."""
+
+    def __init__(self, matcher: Any) -> None:
+        self._matcher = matcher
+
+    @property
+    def complete(self) -> bool:
+        return bool(self._matcher.is_stopped())
+
+    def pick(self, sampler: Sampler, row: int, logits: Logits) -> int:
+        # The likeliest token is usually allowed, and checking one is far cheaper than masking all.
+        if not (sampler.greedy and self._matcher.try_consume_tokens([token := sampler.sample(row, logits)])):
+            mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            np.putmask(logits, np.unpackbits(~mask, count=len(logits), bitorder="little").view(bool), -np.inf)
+            self._matcher.consume_token(token := sampler.sample(row, logits))
+        self._check()
+        return token
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next, which are taken as given."""
+        tokens: list[int] = [] if self.complete else self._matcher.compute_ff_tokens()
+        if tokens:
+            self._matcher.consume_tokens(tokens)
+            self._check()
+        return tokens
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            reason = self._matcher.get_error().splitlines()[0]
+            raise error("constraint-failed", evidence=shorten(reason, 300))
+
+
+class Grammars:
+    def __init__(self, vocab: Vocab) -> None:
+        self._vocab = vocab
+        self._lock = threading.Lock()
+        self._compiled = functools.lru_cache(16)(self._compile)
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        # Built at first use: it takes most of a second.
+        from llguidance.llamacpp import lltokenizer_from_vocab
+
+        return lltokenizer_from_vocab(self._vocab.handle, eos_token=sorted(self._vocab.endings) or None)
+
+    def _compile(self, kind: str, source: str) -> Any:
+        from llguidance import LLMatcher
+
+        try:
+            if kind == "regex":
+                grammar = LLMatcher.grammar_from_regex(source)
+            else:
+                grammar = LLMatcher.grammar_from_json_schema(source, defaults=_JSON_LAYOUT)
+            matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
+            if not matcher.is_error():
+                matcher.deep_copy().compute_bitmask()
+            problem = matcher.get_error() or "\n".join(matcher.get_grammar_warnings())
+        except ValueError as refusal:
+            problem = str(refusal)
+        if problem:
+            raise error("constraint-unsupported", f"This {kind} cannot be enforced.", shorten(problem.strip(), 600))
+        return matcher
+
+    def start(self, kind: str, source: Any) -> Grammar:
+        with self._lock:
+            return Grammar(self._compiled(kind, source if kind == "regex" else json.dumps(source)).deep_copy())

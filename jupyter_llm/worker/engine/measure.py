@@ -1,0 +1,78 @@
+"""Where the model really is, read back from the engine and held against the plan and the driver."""
+
+from __future__ import annotations
+
+import os
+
+from ...core.findings import Finding, error, finding
+from ...core.units import MIB, format_size
+from ...hardware import nvidia
+from ...logs.judge import judge_text
+from ...logs.memory import read_memory
+from ...protocol.placement import CPU, DeviceMemory, Placement
+from ...protocol.record import Layout, Record
+
+_FROM_THE_LOG = ("missing-pretokenizer",)
+
+
+def measure(log: str, layout: Layout, device_names: list[str], weights_size: int) -> Placement:
+    report = read_memory(log)
+    devices = [report.on(device["buffer"], device["label"]) for device in layout.devices]
+    host = report.on("", CPU)
+    # Weights repacked for the CPU are also in the mapped file, where they are never read again.
+    devices.append(DeviceMemory(CPU, min(host.weights, weights_size), host.kv, host.compute))
+    # The engine's "offloaded N/N" only repeats what it was asked, so count layers on devices that hold weights.
+    holding = {name for name, memory in zip(device_names, devices, strict=False) if memory.weights}
+    offloaded = sum(name in holding for name in report.layer_devices.values())
+    return Placement(offloaded, len(report.layer_devices), tuple(devices), layout.ctx, layout.parallel)
+
+
+def prove(placement: Placement, record: Record, log: str) -> list[Finding]:
+    """Raises if a device that should hold layers holds none."""
+    found = [sign for sign in judge_text(log) if sign.id in _FROM_THE_LOG]
+    ids = [device["id"] for device in record.layout.devices] + [CPU]
+    for device_id, memory in zip(ids, placement.devices, strict=True):
+        planned = record.planned.get(device_id, 0)
+        evidence = f"planned {format_size(planned)}, measured {format_size(memory.total)}"
+        if device_id != CPU and not memory.weights:
+            raise error(
+                "backend-not-loaded",
+                f"Nothing was put on {memory.name}, so the model was unloaded.",
+                evidence,
+            )
+        if abs(memory.total - planned) > max(planned / 10, 64 * MIB):
+            found.append(
+                finding(
+                    "placement-differs",
+                    f"{memory.name} does not hold what was planned.",
+                    evidence,
+                    severity="info",
+                )
+            )
+    if record.named.get("mlock") and "failed to mlock" in log:
+        found.append(
+            finding("option-not-applied", "The weights could not be locked in memory.", fix="Raise `ulimit -l`.")
+        )
+    if any(device.get("uuid") for device in record.layout.devices):
+        found += cross_check(placement, record.layout, nvidia.read_driver(), os.getpid())
+    return found
+
+
+def cross_check(placement: Placement, layout: Layout, driver: nvidia.Driver, pid: int) -> list[Finding]:
+    cards = [card for parent in driver.cards for card in parent.instances or [parent]]
+    ours = {card.uuid: p.memory for card in cards for p in card.processes if p.pid == pid}
+    if not ours:  # in a container the driver reports the host's pids
+        return []
+    found = []
+    for device, memory in zip(layout.devices, placement.devices, strict=False):
+        counted = ours.get(device["uuid"], 0) if device.get("uuid") else None
+        if counted is not None and counted < memory.total * 0.8:
+            evidence = f"engine: {format_size(memory.total)}, driver: {format_size(counted)}"
+            found.append(
+                finding(
+                    "placement-differs",
+                    f"The driver sees less on {memory.name} than the engine reports.",
+                    evidence,
+                )
+            )
+    return found

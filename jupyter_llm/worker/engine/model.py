@@ -1,0 +1,256 @@
+"""A loaded model: batches in, logits out."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llama_cpp as lib
+import numpy as np
+import numpy.typing as npt
+
+from ...core.options import Options
+from ...protocol.record import Layout
+from ..scheduling.scheduler import Chunk, Job, Step
+from . import ggml
+
+Logits = npt.NDArray[np.float32]
+
+BATCH = 512
+_EMBEDDING_BATCH, EMBEDDED_AT_ONCE = 2048, 16
+_EXPERTS = rb"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+_GGML_TYPES = {
+    "f32": 0,
+    "f16": 1,
+    "q4_0": 2,
+    "q4_1": 3,
+    "q5_0": 6,
+    "q5_1": 7,
+    "q8_0": 8,
+    "iq4_nl": 20,
+    "bf16": 30,
+}
+_NO_ROOM, _ABORTED = 1, 2
+
+
+class EngineError(Exception):
+    """The engine refused. Its log says why."""
+
+
+class PoolError(Exception):
+    """The KV pool could not do what the scheduler expected of it."""
+
+
+class AbortedError(Exception):
+    """The caller gave up on a step."""
+
+
+class _BufferOverride(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+def max_outputs(parallel: int) -> int:
+    # The compute buffer grows with this times the vocabulary.
+    return parallel + 32
+
+
+def _native(path: str) -> bytes:
+    return path.encode() if os.name == "nt" else os.fsencode(path)
+
+
+def load_vocabulary(path: str) -> Any:
+    ggml.start()
+    params = lib.llama_model_default_params()
+    params.vocab_only = True
+    if not (model := lib.llama_model_load_from_file(_native(path), params)):
+        raise EngineError
+    return model
+
+
+def quantise(source: str, target: str, file_type: int, threads: int) -> None:
+    ggml.start()
+    params = lib.llama_model_quantize_default_params()
+    params.ftype, params.nthread = file_type, threads
+    if lib.llama_model_quantize(_native(source), _native(target), ctypes.byref(params)):
+        raise EngineError
+
+
+class Engine:
+    def __init__(
+        self,
+        path: str,
+        layout: Layout,
+        *,
+        dry: bool = False,
+        mlock: bool = False,
+        progress: Callable[[float], None] | None = None,
+    ) -> None:
+        """Loads the weights; `open` then makes the context. A dry run allocates neither."""
+        ggml.start()
+        handles = [ggml.open_device(device) for device in layout.devices]
+        self.device_names = [ggml.device_name(handle) for handle in handles]
+        # The engine keeps pointers to these.
+        self._devices = (ctypes.c_void_p * (len(handles) + 1))(*handles)
+        self._split = (ctypes.c_float * lib.llama_max_devices())(*(device["layers"] for device in layout.devices))
+        self._overrides = (_BufferOverride * 2)(
+            _BufferOverride(_EXPERTS if layout.cpu_moe else b"^$", ggml.host_buffer_type())
+        )
+        self._progress = lib.llama_progress_callback(lambda done, _: bool(progress and progress(done)) or True)
+
+        params = lib.llama_model_default_params()
+        params.devices = ctypes.cast(self._devices, ctypes.c_void_p)
+        params.tensor_split = self._split
+        params.n_gpu_layers = sum(device["layers"] for device in layout.devices)
+        params.progress_callback = self._progress
+        params.no_alloc = dry
+        # Any override turns off the engine's pipelining, which would copy its inputs four times to no purpose:
+        # each of our steps is a single batch.
+        params.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p)
+        # A mapped file is shared by all users of the machine. But the engine reports the span that it maps,
+        # not what it uses, so with a discrete device the CPU's share is read instead.
+        mapped = not dry and all(name.startswith("MTL") for name in self.device_names)
+        modes = (
+            (lib.LLAMA_LOAD_MODE_MMAP, lib.LLAMA_LOAD_MODE_MMAP_MLOCK)
+            if mapped
+            else (lib.LLAMA_LOAD_MODE_NONE, lib.LLAMA_LOAD_MODE_MLOCK)
+        )
+        params.load_mode = modes[mlock]
+        self.model: Any = lib.llama_model_load_from_file(_native(path), params)
+        if not self.model:
+            raise EngineError
+        self._context: Any = None
+        self.vocabulary_size = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(self.model))
+        self.weights_size = lib.llama_model_size(self.model)
+        self.window = lib.llama_model_n_swa(self.model)
+        self.rewinds = not (lib.llama_model_is_recurrent(self.model) or lib.llama_model_is_hybrid(self.model))
+        template = lib.llama_model_chat_template(self.model, None)
+        self.template = template.decode(errors="replace") if template else None
+
+    def open(self, layout: Layout, threads: int = 1) -> None:
+        if self._context:
+            lib.llama_free(self._context)
+        params = lib.llama_context_default_params()
+        params.n_ctx, params.n_seq_max = layout.ctx, layout.parallel + 1
+        params.n_batch = params.n_ubatch = BATCH
+        params.n_outputs_max = params.n_outputs_max_per_seq = max_outputs(layout.parallel)
+        if layout.embeds:  # a text must fit in one batch
+            longest = min(max(layout.ctx, 256), _EMBEDDING_BATCH, lib.llama_model_n_ctx_train(self.model))
+            # The engine aborts unless the sequences divide the batch.
+            params.n_seq_max = EMBEDDED_AT_ONCE
+            params.n_batch = params.n_ubatch = longest - longest % EMBEDDED_AT_ONCE
+            params.embeddings, params.n_outputs_max, params.n_outputs_max_per_seq = True, 0, 0
+        params.n_threads = params.n_threads_batch = threads
+        params.type_k = params.type_v = _GGML_TYPES[layout.kv_type]
+        params.kv_unified, params.swa_full, params.no_perf = True, False, True
+        # A context smaller than its count of outputs makes the engine abort.
+        params.n_ctx = max(params.n_ctx, 256)
+        self._context = lib.llama_init_from_model(self.model, params)
+        if not self._context:
+            raise EngineError
+        self.batch_size = lib.llama_n_batch(self._context)
+        self._memory: Any = lib.llama_get_memory(self._context)
+        self._batch: Any = lib.llama_batch_ext_init(self._context)
+
+    def close(self) -> None:
+        lib.llama_free(self._context)
+        lib.llama_model_free(self.model)
+
+    @property
+    def can_abort(self) -> bool:
+        """Only the CPU stops part-way, and only a plain cache is left as it was."""
+        return not self.device_names and self.rewinds and not self.window
+
+    def run(self, step: Step, give_up: Callable[[], bool] | None = None) -> list[range]:
+        """Apply a step. Returns, for each chunk, the rows that hold its logits. `give_up` is asked all along."""
+        if step.reset and self._memory:  # an encoder has none
+            lib.llama_memory_clear(self._memory, False)
+        for edit in step.edits:
+            if edit.source is not None:
+                lib.llama_memory_seq_rm(self._memory, edit.slot, -1, -1)
+                lib.llama_memory_seq_cp(self._memory, edit.source, edit.slot, -1, -1)
+            if not lib.llama_memory_seq_rm(self._memory, edit.slot, edit.length, -1):
+                self.rewinds = False
+                raise PoolError
+        if not give_up:  # which spares each operation a call into Python
+            return self._process(step.chunks) if step.chunks else []
+        lib.llama_set_abort_callback(self._context, callback := lib.ggml_abort_callback(lambda _: give_up()), None)
+        try:
+            return self._process(step.chunks)
+        finally:
+            lib.llama_set_abort_callback(self._context, type(callback)(), None)
+
+    def _process(self, chunks: Sequence[Chunk]) -> list[range]:
+        batch, position = self._batch, lib.llama_pos()
+        pointer, rows, row = ctypes.byref(position), [], 0
+        lib.llama_batch_ext_clear(batch)
+        for chunk in chunks:
+            for position.value, token in enumerate(chunk.tokens, chunk.start):
+                lib.llama_batch_ext_add_token(batch, chunk.slot, token)
+                lib.llama_batch_ext_set_pos(batch, row, pointer)
+                row += 1
+            rows.append(range(row - chunk.outputs, row))
+            for wanted in rows[-1]:
+                lib.llama_batch_ext_set_output_logits(batch, wanted, True)
+        status = lib.llama_process(self._context, lib.LLAMA_PROCESS_TYPE_DECODE, batch)
+        if status == _ABORTED:
+            raise AbortedError
+        if status:
+            raise PoolError if status == _NO_ROOM else EngineError(f"llama_process returned {status}")
+        lib.llama_synchronize(self._context)  # a GPU works on in the background, and the caller times this
+        return rows
+
+    def embed(self, texts: list[list[int]]) -> list[Logits]:
+        """One vector for each text, pooled as the model's file says."""
+        self.run(Step(reset=True, chunks=[Chunk(Job([]), n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
+        width = lib.llama_model_n_embd_out(self.model)
+        return [np.array(lib.llama_get_embeddings_seq(self._context, n)[:width], np.float32) for n in range(len(texts))]
+
+    @property
+    def pools(self) -> bool:
+        pooling = lib.llama_pooling_type(self._context)
+        return pooling in (lib.LLAMA_POOLING_TYPE_MEAN, lib.LLAMA_POOLING_TYPE_CLS, lib.LLAMA_POOLING_TYPE_LAST)
+
+    def earliest(self, slot: int) -> int:
+        return max(0, lib.llama_memory_seq_pos_min(self._memory, slot))
+
+    def logits(self, row: int) -> Logits:
+        """The engine's own array: valid until the next step, and what `Sampler` reads."""
+        address = ctypes.addressof(lib.llama_get_logits_ith(self._context, row).contents)
+        return np.frombuffer((ctypes.c_float * self.vocabulary_size).from_address(address), np.float32)
+
+
+class Sampler:
+    """One request's chain of llama.cpp's samplers."""
+
+    def __init__(self, engine: Engine, options: Options) -> None:
+        self._engine = engine
+        self._chain: Any = None
+        penalties = options["repeat_penalty"], options.get("frequency_penalty", 0), options.get("presence_penalty", 0)
+        penalised, random = penalties != (1, 0, 0), options["temperature"] > 0
+        self.greedy = not (penalised or random)
+        if self.greedy:
+            return
+        stages = [lib.llama_sampler_init_penalties(engine.vocabulary_size, 64, *penalties)] if penalised else []
+        if random:
+            seed = options["seed"] % lib.LLAMA_DEFAULT_SEED if "seed" in options else lib.LLAMA_DEFAULT_SEED
+            stages += [
+                lib.llama_sampler_init_top_k(options["top_k"]),
+                lib.llama_sampler_init_top_p(options["top_p"], 1),
+                lib.llama_sampler_init_min_p(options["min_p"], 1),
+                lib.llama_sampler_init_temp(max(options["temperature"], 1e-6)),
+                lib.llama_sampler_init_dist(seed),
+            ]
+        self._chain = lib.llama_sampler_chain_init(lib.llama_sampler_chain_default_params())
+        for stage in stages if random else [*stages, lib.llama_sampler_init_greedy()]:
+            lib.llama_sampler_chain_add(self._chain, stage)
+
+    def sample(self, row: int, logits: Logits) -> int:
+        if self.greedy:
+            return int(logits.argmax())
+        return int(lib.llama_sampler_sample(self._chain, self._engine._context, row))
+
+    def __del__(self) -> None:
+        if self._chain:
+            lib.llama_sampler_free(self._chain)

@@ -1,0 +1,1 @@
+"""Choosing each batch, and the loop that runs them."""

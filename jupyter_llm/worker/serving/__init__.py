@@ -1,0 +1,1 @@
+"""Connections, the requests that arrive on them, and the worker's lifetime."""

@@ -1,0 +1,1 @@
+"""Each kind of request, as the loop advances it."""
