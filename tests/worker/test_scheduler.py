@@ -4,13 +4,23 @@ import random
 
 import pytest
 
-from jupyter_llm.worker.scheduling.scheduler import Job, Scheduler
+from jupyter_llm.worker.scheduling.job import Job
+from jupyter_llm.worker.scheduling.prefix_cache import Mark, PrefixCache
+from jupyter_llm.worker.scheduling.scheduler import Scheduler
+
+MARKS = [Mark(0, "adapter"), Mark(20, "one image"), Mark(20, "another image")]
+
+
+def marks_up_to(job, position):
+    return {mark for mark in job.marks if mark.position <= position}
 
 
 class Bench:
     def __init__(self, ctx=512, parallel=4, **kind):
-        self.scheduler = Scheduler(ctx, parallel, batch=128, outputs=parallel + 8, **kind)
-        self.pool = {slot.id: [] for slot in self.scheduler.slots}  # each cell is [token], shared by identity
+        self.scheduler = Scheduler(PrefixCache(ctx, parallel + 1, **kind), parallel, batch=128, outputs=parallel + 8)
+        self.pool = {
+            slot.id: [] for slot in self.scheduler.cache.slots
+        }  # each cell is [token, marks], shared by identity
         self.left, self.computed = {}, 0
 
     def add(self, tokens, length=3, **kind):
@@ -24,7 +34,7 @@ class Bench:
             self.pool = {slot: [] for slot in self.pool}
         for edit in step.edits:
             whole = self.pool[edit.slot if edit.source is None else edit.source]
-            assert scheduler.rewinds or edit.length in (0, len(whole))
+            assert scheduler.cache.rewinds or edit.length in (0, len(whole))
             self.pool[edit.slot] = whole[: edit.length]
         assert step.chunks, "there is work, so there must be progress"
         assert (
@@ -34,17 +44,20 @@ class Bench:
         assert len(step.chunks) <= (1 if any(c.job.exact for c in step.chunks) else scheduler.parallel)
         for chunk in step.chunks:
             assert chunk.start == len(self.pool[chunk.slot])
-            self.pool[chunk.slot] += [[token] for token in chunk.tokens]
+            self.pool[chunk.slot] += [
+                [token, marks_up_to(chunk.job, at)] for at, token in enumerate(chunk.tokens, chunk.start)
+            ]
             self.computed += len(chunk.tokens)
-        assert len({id(cell) for cells in self.pool.values() for cell in cells}) <= scheduler.ctx
+        assert len({id(cell) for cells in self.pool.values() for cell in cells}) <= scheduler.cache.capacity
         for chunk in (chunk for chunk in step.chunks if chunk.outputs):
             job = chunk.job
             assert [cell[0] for cell in self.pool[chunk.slot]][: len(job.tokens)] == job.tokens
+            assert all(cell[1] == marks_up_to(job, at) for at, cell in enumerate(self.pool[chunk.slot]))
             scheduler.reject(job, chunk.drafted)
             job.tokens.append(len(job.tokens) % 7)
             job.answering = True
             self.left[job] -= 1
-            if not self.left[job] or len(job.tokens) >= scheduler.ctx:
+            if not self.left[job] or len(job.tokens) >= scheduler.cache.capacity:
                 self.end(job)
         return step
 
@@ -70,11 +83,12 @@ def test_random_work_is_right_and_finishes(seed):
     for _ in range(120):
         if dice.random() < 0.3:
             tokens = dice.choice(prefixes) + dice.choices(range(9), k=dice.randint(1, 20))
-            bench.add(tokens, dice.randint(1, 90), bulk=dice.random() < 0.5, exact=dice.random() < 0.05)
+            marks = frozenset(mark for mark in MARKS if dice.random() < 0.15)
+            bench.add(tokens, dice.randint(1, 90), marks=marks, bulk=dice.random() < 0.5, exact=dice.random() < 0.05)
         if bench.left and dice.random() < 0.04:
             bench.end(dice.choice(list(bench.left)))
         for job in bench.scheduler.running:
-            job.draft = [1] * dice.randrange(6) * (bench.scheduler.rewinds and job.answering)
+            job.draft = [1] * dice.randrange(6) * (bench.scheduler.cache.rewinds and job.answering)
         if bench.left:
             bench.step(dice.choice([8, 32, 128]))
     bench.finish()
@@ -120,7 +134,17 @@ def test_a_window_that_has_moved_on_is_not_rewound():
     bench = Bench(window=8)
     bench.add(range(100), 1)
     bench.finish()
-    bench.scheduler.slots[0].earliest = 80
+    bench.scheduler.cache.slots[0].earliest = 80
     early, late = bench.add([*range(50), 0]), bench.add([*range(95), 0])
     bench.finish()
     assert (early.cached, late.cached) == (0, 95)
+
+
+def test_equal_tokens_are_shared_only_up_to_a_mark_that_differs():
+    adapter, image, other_image = MARKS
+    bench, cached = Bench(), []
+    for marks in ({image}, {other_image}, {image}, {adapter, image}):
+        job = bench.add(range(60), 1, marks=frozenset(marks))
+        bench.finish()
+        cached.append(job.cached)
+    assert cached == [0, 20, 59, 0]

@@ -12,7 +12,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ..engine.model import Logits
-from ..scheduling.scheduler import common_prefix
+from ..scheduling.prefix_cache import common_prefix
 
 
 class Labels:

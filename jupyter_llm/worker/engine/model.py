@@ -13,8 +13,8 @@ import numpy.typing as npt
 
 from ...core.options import Options
 from ...protocol.record import Layout
-from ..scheduling.scheduler import Chunk, Job, Step
 from . import ggml
+from .step import AnySpan, Span, Step
 
 Logits = npt.NDArray[np.float32]
 
@@ -162,7 +162,7 @@ class Engine:
         """Only the CPU stops part-way, and only a plain cache is left as it was."""
         return not self.device_names and self.rewinds and not self.window
 
-    def run(self, step: Step, give_up: Callable[[], bool] | None = None) -> list[range]:
+    def run(self, step: Step[AnySpan], give_up: Callable[[], bool] | None = None) -> list[range]:
         """Apply a step. Returns, for each chunk, the rows that hold its logits. `give_up` is asked all along."""
         if step.reset and self._memory:  # an encoder has none
             lib.llama_memory_clear(self._memory, False)
@@ -181,7 +181,7 @@ class Engine:
         finally:
             lib.llama_set_abort_callback(self._context, type(callback)(), None)
 
-    def _process(self, chunks: Sequence[Chunk]) -> list[range]:
+    def _process(self, chunks: Sequence[Span]) -> list[range]:
         batch, position = self._batch, lib.llama_pos()
         pointer, rows, row = ctypes.byref(position), [], 0
         lib.llama_batch_ext_clear(batch)
@@ -201,9 +201,14 @@ class Engine:
         lib.llama_synchronize(self._context)  # a GPU works on in the background, and the caller times this
         return rows
 
+    def warm_up(self, token: int) -> None:
+        """A GPU without kernels for this build, or a CPU without its instructions, fails only when it computes."""
+        self.run(Step(chunks=[Span(0, 0, [token], 1)]))
+        self.run(Step[Span](reset=True))
+
     def embed(self, texts: list[list[int]]) -> list[Logits]:
         """One vector for each text, pooled as the model's file says."""
-        self.run(Step(reset=True, chunks=[Chunk(Job([]), n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
+        self.run(Step(reset=True, chunks=[Span(n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
         width = lib.llama_model_n_embd_out(self.model)
         return [np.array(lib.llama_get_embeddings_seq(self._context, n)[:width], np.float32) for n in range(len(texts))]
 

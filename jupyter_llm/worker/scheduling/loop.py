@@ -10,8 +10,11 @@ from typing import cast
 
 from ...core.findings import as_finding, finding
 from ..engine.model import AbortedError, Engine, PoolError, max_outputs
+from ..engine.step import Step
 from ..tasks.task import Task
-from .scheduler import Scheduler, Step
+from .job import Chunk
+from .prefix_cache import PrefixCache
+from .scheduler import Scheduler
 
 STEP_SECONDS = 0.25
 # The CPU's attention is several times faster on this many tokens than on one fewer.
@@ -27,9 +30,8 @@ _DRAFTING_TASKS = 2
 class Loop:
     def __init__(self, engine: Engine, ctx: int, parallel: int) -> None:
         self._engine, self._parallel = engine, parallel
-        self.scheduler = Scheduler(
-            ctx, parallel, engine.batch_size, max_outputs(parallel), engine.rewinds, engine.window
-        )
+        self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)
+        self.scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
         self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._tasks: list[Task] = []
         self._pace = 128.0  # tokens a second, in steps large enough to tell
@@ -72,7 +74,7 @@ class Loop:
             return None
         if not self._tasks[0].scheduled:  # an embedding model has no other kind
             return self._take_turn()
-        if len(self._tasks) <= _DRAFTING_TASKS and self.scheduler.rewinds:
+        if len(self._tasks) <= _DRAFTING_TASKS and self._cache.rewinds:
             for task in self._tasks:
                 task.propose(16 // len(self._tasks) - 1)
         # Whole batches read a prompt fastest, so one that is alone gets them, if a step can be abandoned.
@@ -94,7 +96,7 @@ class Loop:
         if (tokens := sum(len(chunk.tokens) for chunk in step.chunks)) >= min(budget // 2, _TILE):
             self._pace = min(tokens / max(now - started, 1e-4), 4 * self._pace)
         if self._engine.window:
-            for slot in self.scheduler.slots:
+            for slot in self._cache.slots:
                 slot.earliest = self._engine.earliest(slot.id)
         for chunk, wanted in zip(step.chunks, rows, strict=True):
             if wanted:
@@ -138,12 +140,12 @@ class Loop:
             return max(8, fitting)
         return min(max(_TILE, fitting - fitting % _TILE), self._engine.batch_size)
 
-    def _recover(self, step: Step) -> None:
+    def _recover(self, step: Step[Chunk]) -> None:
         """A sliding window's own cache can fill before the pool does. Start over, with fewer at once."""
         scheduler = self.scheduler
-        if scheduler.rewinds != self._engine.rewinds:
-            scheduler.rewinds = self._engine.rewinds
-        elif any(slot.tokens and not slot.job for slot in scheduler.slots):
+        if self._cache.rewinds != self._engine.rewinds:
+            self._cache.rewinds = self._engine.rewinds
+        elif self._cache.has_idle_content:
             pass  # without the idle caches it may fit
         elif len(scheduler.running) > 1:
             scheduler.parallel = len(scheduler.running) - 1

@@ -16,7 +16,6 @@ from ..engine.measure import measure, prove
 from ..engine.model import Engine
 from ..engine.vocab import Vocab
 from ..scheduling.loop import Loop
-from ..scheduling.scheduler import Chunk, Job, Step
 from ..tasks.analysis import Distributions, Scoring, describe
 from ..tasks.embedding import Embedding
 from ..tasks.generation import Generation, Parts
@@ -33,9 +32,7 @@ class Service:
         self.placement = measure(loading, layout, engine.device_names, engine.weights_size)
         self.findings = prove(self.placement, record, loading)
         self._vocab = Vocab(engine.model)
-        # A GPU without kernels for this build, or a CPU without its instructions, fails only when it computes.
-        engine.run(Step(chunks=[Chunk(Job([]), 0, 0, [max(0, self._vocab.bos)], 1)]))
-        engine.run(Step(reset=True))
+        engine.warm_up(max(0, self._vocab.bos))
         log.quieten()
         self._prompts = Prompts(self._vocab, engine.template, renderers, layout.ctx)
         self.findings += [] if layout.embeds else self._prompts.findings

@@ -10,7 +10,8 @@ import numpy as np
 from ...protocol.framing import Message
 from ..engine.model import Engine, Logits
 from ..engine.vocab import Vocab
-from ..scheduling.scheduler import Chunk, Scheduler
+from ..scheduling.job import Chunk
+from ..scheduling.scheduler import Scheduler
 from .task import Task, Ticket
 
 

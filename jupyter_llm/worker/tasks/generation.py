@@ -20,7 +20,8 @@ from ..decoding.labels import Labels
 from ..decoding.transcript import Transcript
 from ..engine.model import Engine, Logits, Sampler
 from ..engine.vocab import Vocab
-from ..scheduling.scheduler import Chunk, Scheduler
+from ..scheduling.job import Chunk
+from ..scheduling.scheduler import Scheduler
 from .analysis import describe, log_softmax, rate
 from .task import Task, Ticket
 

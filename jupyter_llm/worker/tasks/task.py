@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 
 from ...core.findings import Finding
 from ...protocol.framing import Message
-from ..scheduling.scheduler import Chunk, Job, Scheduler
+from ..scheduling.job import Chunk, Job
+from ..scheduling.scheduler import Scheduler
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Task(Job):
     scheduled = True
 
     def __init__(self, ticket: Ticket, tokens: list[int], *, bulk: bool = False, exact: bool = False) -> None:
-        super().__init__(tokens, bulk, exact)
+        super().__init__(tokens, bulk=bulk, exact=exact)
         self.ticket = ticket
         self.generated = 0
         self.steps = 0  # that gave it logits

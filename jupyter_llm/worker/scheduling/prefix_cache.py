@@ -1,0 +1,194 @@
+"""What the KV pool holds, and which of it a new prompt can reuse. Pure: it lists the edits that the real pool needs."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..engine.step import Edit
+
+
+class Mark(NamedTuple):
+    """From `position` on, the state also depends on something that the tokens do not show.
+
+    An adapter is a mark at position 0, and an image is one at its first placeholder token.
+    """
+
+    position: int
+    digest: str
+
+
+@dataclass(eq=False)
+class Key:
+    """Everything that a sequence's state depends on."""
+
+    tokens: list[int] = field(default_factory=list)
+    marks: frozenset[Mark] = frozenset()
+
+    def shared_length(self, other: Key) -> int:
+        """For how many positions the two have the same state."""
+        length = common_prefix(self.tokens, other.tokens)
+        for mark in self.marks ^ other.marks:
+            length = min(length, mark.position)
+        return length
+
+
+def common_prefix(a: list[int], b: list[int]) -> int:
+    low, high = 0, min(len(a), len(b))
+    while low < high:  # a binary search, as slices compare at C speed
+        middle = (low + high + 1) // 2
+        if a[low:middle] == b[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+class Retention(enum.IntEnum):
+    """Idle slots are evicted in this order."""
+
+    ROW = 0
+    CHAT = 1
+    SNAPSHOT = 2
+
+
+@dataclass(eq=False)
+class Slot(Key):
+    """One of the engine's sequences: a running job's, or an idle cache."""
+
+    id: int = 0
+    cells: list[int] = field(default_factory=list)  # a copied prefix shares its cells
+    in_use: bool = False
+    retention: Retention = Retention.ROW
+    used_at: int = 0
+    earliest: int = 0  # the first position that a sliding window still holds; the loop keeps it current
+
+
+@dataclass(frozen=True)
+class Match:
+    source: Slot
+    reusable: int  # how much of `source` can be started from
+    longest: int  # the longest prefix that any slot shares, whether or not it can be rewound to it
+
+
+class PrefixCache:
+    def __init__(self, capacity: int, slots: int, *, rewinds: bool = True, window: int = 0) -> None:
+        """`rewinds` is false for recurrent state, which is kept or dropped whole."""
+        self.capacity, self.rewinds, self.window = capacity, rewinds, window
+        self.slots = [Slot(id=number) for number in range(slots)]
+        self._reset = False
+        self._edits: list[Edit] = []
+        self._clock = itertools.count(1)
+        self._cells_made = 0
+        self._used = 0  # an upper bound, made exact when it matters
+
+    @property
+    def needs_snapshots(self) -> bool:
+        """Whether a prefix is lost once its sequence has moved past it."""
+        return not self.rewinds or self.window > 0
+
+    @property
+    def has_idle_content(self) -> bool:
+        return any(slot.tokens and not slot.in_use for slot in self.slots)
+
+    def take_edits(self) -> tuple[bool, list[Edit]]:
+        """Whether the real pool must be emptied, and what must then be done to it to match this one."""
+        taken = self._reset, self._edits
+        self._reset, self._edits = False, []
+        return taken
+
+    def find(self, key: Key, limit: int) -> Match:
+        """The best slot to start from, reusing at most `limit` tokens."""
+        source, best, longest = self.slots[0], (0, False), 0
+        for slot in self.slots:
+            length = min(slot.shared_length(key), limit)
+            longest = max(longest, length)
+            continues_in_place = length == len(slot.tokens) and not slot.in_use
+            if self._can_resume_at(slot, length) and (length, continues_in_place) > best:
+                source, best = slot, (length, continues_in_place)
+        return Match(source, best[0], longest)
+
+    def _can_resume_at(self, slot: Slot, length: int) -> bool:
+        if length == len(slot.tokens):
+            return True
+        return self.rewinds and slot.earliest <= max(0, length - self.window)
+
+    def claim(self, key: Key, match: Match) -> Slot:
+        """A slot that holds the matched prefix, in use until it is released."""
+        source, length = match.source, match.reusable
+        # Continuing in place is free; but a cache that would lose its end is copied, as it may be wanted again.
+        if 0 < length == len(source.tokens) and not source.in_use and source.retention != Retention.SNAPSHOT:
+            slot = source
+        else:
+            slot = self._next_to_evict([slot for slot in self.slots if not slot.in_use])
+        if length and slot is not source:
+            self._copy(source, slot, length)
+        else:
+            self.truncate(slot, length)
+        if length > len(source.tokens) // 2:
+            source.used_at = next(self._clock)
+        slot.in_use, slot.marks = True, key.marks
+        return slot
+
+    def release(self, slot: Slot, retention: Retention) -> None:
+        """What it holds stays, as a cache."""
+        slot.in_use, slot.retention, slot.used_at = False, retention, next(self._clock)
+
+    def extend(self, slot: Slot, tokens: list[int]) -> None:
+        slot.tokens += tokens
+        slot.cells += range(self._cells_made, self._cells_made + len(tokens))
+        self._cells_made += len(tokens)
+        self._used += len(tokens)
+
+    def truncate(self, slot: Slot, length: int) -> None:
+        if length >= len(slot.tokens):
+            return
+        del slot.tokens[length:], slot.cells[length:]
+        if not length:
+            slot.earliest = 0
+        self._edits.append(Edit(slot.id, length))
+
+    def snapshot(self, slot: Slot) -> None:
+        """Keep a copy of its present state. Only the latest snapshot outranks chats."""
+        for other in self.slots:
+            other.retention = min(other.retention, Retention.CHAT)
+        copy = self._next_to_evict([other for other in self.slots if not other.in_use])
+        self._copy(slot, copy, len(slot.tokens))
+        self.release(copy, Retention.SNAPSHOT)
+
+    def could_hold(self, match: Match, cells: int) -> bool:
+        """Whether this many more cells would fit beside the slots in use and the matched prefix."""
+        if self._used + cells <= self.capacity:
+            return True
+        held = set(match.source.cells[: match.reusable])
+        held.update(*(slot.cells for slot in self.slots if slot.in_use))
+        return len(held) + cells <= self.capacity
+
+    def make_room(self, cells: int) -> bool:
+        """Evict idle slots until this many more cells fit. Returns whether they do."""
+        if self._used + cells <= self.capacity:
+            return True
+        while True:
+            self._used = len(set().union(*(slot.cells for slot in self.slots)))
+            if self._used + cells <= self.capacity:
+                return True
+            evictable = [slot for slot in self.slots if slot.tokens and not slot.in_use]
+            if not evictable:
+                return False
+            self.truncate(self._next_to_evict(evictable), 0)
+
+    def clear(self) -> None:
+        for slot in self.slots:
+            slot.tokens, slot.cells, slot.earliest = [], [], 0
+        self._reset, self._edits, self._used = True, [], 0
+
+    def _copy(self, source: Slot, slot: Slot, length: int) -> None:
+        slot.tokens, slot.cells = source.tokens[:length], source.cells[:length]
+        slot.marks, slot.earliest = source.marks, source.earliest
+        self._edits.append(Edit(slot.id, length, source.id))
+
+    @staticmethod
+    def _next_to_evict(idle: list[Slot]) -> Slot:
+        return min(idle, key=lambda slot: (bool(slot.tokens), slot.retention, slot.used_at))
