@@ -1,6 +1,7 @@
 """Writes reference.md and findings.md from the declarations in the code."""
 
 import inspect
+import re
 from pathlib import Path
 
 import jupyter_llm as llm
@@ -34,16 +35,23 @@ def command(parser):
     links = " and ".join(f"[{title}](#{title.replace(' ', '-')})" for title in shared)
     return [
         f"### `{parser.prog}`",
-        parser.description + (f" It takes the {links}." if links else ""),
+        " ".join(parser.description.split()) + (f" It takes the {links}." if links else ""),
         table(["Argument", "Meaning"], rows) if rows else "",
     ]
 
 
+def summary(member):
+    """A docstring as far as its list of parameters."""
+    return re.split(r"\n\n(?:Parameters|Examples)\n-", inspect.getdoc(member))[0]
+
+
 def call(name, function):
     parameters = [
-        p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values() if p.name != "self"
+        p.replace(annotation=p.empty, default=p.empty if p.kind is p.KEYWORD_ONLY and p.default is None else p.default)
+        for p in inspect.signature(function).parameters.values()
+        if p.name != "self"
     ]
-    return f"`{name}{inspect.Signature(parameters)}`", inspect.getdoc(function)
+    return f"`{name}{inspect.Signature(parameters)}`", summary(function)
 
 
 def members(kind):
@@ -72,11 +80,16 @@ def reference():
     public = {name: getattr(llm, name) for name in llm.__all__}
     parts += [
         "## Python",
+        "Every keyword after a `*` may be left out. `llm.load?` and `help(model.map)` describe each, with an example.",
         table(["Function", "Meaning"], [call(f"llm.{n}", f) for n, f in public.items() if inspect.isfunction(f)]),
     ]
     for kind in (llm.Model, llm.Reply, llm.Conversation, llm.SessionManager):
         parts += [f"### `{kind.__name__}`", inspect.getdoc(kind), table(["Member", "Meaning"], members(kind))]
-    parts += ["## Command line", "The exit status is 1 after a failure, and 2 after a mistake in the arguments."]
+    parts += [
+        "## Command line",
+        "`jupyter llm --version` prints the version. The exit status is 1 after a failure, and 2 after a mistake in "
+        "the arguments.",
+    ]
     parts += [part for parser, _ in cli.commands().values() for part in command(parser)]
     return parts
 

@@ -7,23 +7,21 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from .client.conversation import Conversation
+    from .client.loading import SessionManager, connect, load, plan, ps
     from .client.lookup import devices, doctor, inspect, models
     from .client.microscope.comparison import compare
     from .client.model import Model
-    from .client.remote import connect
     from .client.reply import Reply
-    from .client.session import SessionManager, load, plan, ps
     from .core.findings import Finding, LLMError
 
 # Each name is imported on first use, which keeps child processes and `%load_ext` quick.
 _HOMES = {
     "client.microscope.comparison": ["compare"],
-    "client.remote": ["connect"],
     "client.conversation": ["Conversation"],
     "client.lookup": ["devices", "doctor", "inspect", "models"],
     "client.model": ["Model"],
     "client.reply": ["Reply"],
-    "client.session": ["SessionManager", "load", "plan", "ps"],
+    "client.loading": ["SessionManager", "connect", "load", "plan", "ps"],
     "core.findings": ["Finding", "LLMError"],
 }
 __all__ = [

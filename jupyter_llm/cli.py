@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import json
 import os
 import secrets
@@ -13,12 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from .client import lookup
-from .client.progress import progress_bar
 from .client.session import DEFAULT
 from .core import options
 from .core.findings import Finding, LLMError, error, invalid, suggest
 from .core.flags import Parser
-from .core.plain import plain
+from .core.json_values import plain
 from .core.process import describe_exit
 from .core.storage import sniff_encoding
 from .diagnosis.report import of_stream
@@ -26,8 +26,9 @@ from .manager import status
 from .manager.devices import installer
 from .manager.devices.inventory import inventory
 from .manager.devices.rpc_server import rpc_server
-from .protocol.framing import MAX_PROMPT_CHARACTERS
+from .protocol.requests import MAX_PROMPT_CHARACTERS
 from .views.blocks import Callout, printable
+from .views.progress import progress_bar
 
 Command = Callable[[argparse.Namespace], int]
 _SOURCE = "A GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `jupyter llm models`."
@@ -48,7 +49,7 @@ def _chat(arguments: argparse.Namespace) -> int:
     chosen = {name: value for name, value in arguments.options.items() if name in options.ROW}
     options.validate(options.ROW, chosen)
     with progress_bar() as progress:
-        model = DEFAULT._load(
+        model = DEFAULT.load(
             arguments.source, {k: v for k, v in arguments.options.items() if k not in chosen}, progress
         )
     for found in model.findings:
@@ -86,7 +87,7 @@ def _stop(arguments: argparse.Namespace) -> int:
     """Unload a model for everyone, once its running answers have finished."""
     if bool(arguments.model) == arguments.all:
         raise invalid("Say which model to stop.", "Give a name or pid from `jupyter llm ps`, or `--all`.")
-    running = status.statuses()
+    running = DEFAULT.ps()
     chosen = [worker for worker in running if arguments.all or worker.is_called(arguments.model)]
     if not chosen and not arguments.all:
         fix = suggest(arguments.model, [worker.name for worker in running], "See `jupyter llm ps`.")
@@ -119,7 +120,8 @@ def _inspect(arguments: argparse.Namespace) -> int:
 
 def _plan(arguments: argparse.Namespace) -> int:
     """Show where a model would go, without loading it. The exit status is 1 if it would be refused."""
-    plan = DEFAULT.plan(arguments.source, **arguments.options)
+    with progress_bar() as progress:
+        plan = DEFAULT.plan(arguments.source, arguments.options, progress)
     _report(plan, arguments)
     return _status(plan.findings)
 
@@ -263,8 +265,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words, table = list(sys.argv[1:] if argv is None else argv), commands()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot encode every answer
+    if words[:1] == ["--version"]:
+        print(importlib.metadata.version("jupyter-llm"))
+        return 0
     if not words or words[0] in ("-h", "--help"):
-        print("usage: jupyter llm COMMAND [--help]\n")
+        print("usage: jupyter llm COMMAND [--help], or jupyter llm --version\n")
         print(
             "\n".join(
                 f"  {name:10} {(parser.description or '').splitlines()[0]}" for name, (parser, _) in table.items()

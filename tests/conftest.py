@@ -20,7 +20,8 @@ settings.load_profile("seeded")
 def stop_workers():
     for worker in status.Registry().live():
         status.stop(worker.envelope()["pid"], force=True)
-    session.DEFAULT._latest.clear()
+    for name in session.DEFAULT.held():
+        session.DEFAULT.unload(name)
 
 
 @pytest.fixture(scope="session", autouse=True)

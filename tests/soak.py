@@ -1,4 +1,4 @@
-"""Clients do random work on two models while workers and clients are killed and suspended at random.
+"""Clients do random work on two models while workers and clients are killed, stopped, suspended and cleaned up after.
 
 python run.py python -m tests.soak [--operations 2000] [--seed 0]
 
@@ -7,11 +7,13 @@ memory or descriptors, and any process or file left at the end.
 """
 
 import argparse
+import asyncio
 import contextlib
 import faulthandler
 import logging
 import multiprocessing
 import os
+import pickle
 import random
 import tempfile
 import time
@@ -21,19 +23,28 @@ from pathlib import Path
 import psutil
 
 import jupyter_llm as llm
+from jupyter_llm.client.reply import stream_of
+from jupyter_llm.core.runtime import runtime_dir
 from jupyter_llm.manager import status
+from jupyter_llm.protocol.events import Answer
 from tests.support.helpers import eventually
 from tests.support.tiny import write_model
 
 CLIENTS = 4
 HANG_SECONDS = 120
+OPERATIONS = {"load": 2, "chat": 8, "map": 3, "cancel": 3, "drop": 2, "await": 2, "pickle": 1, "unload": 1, "ps": 1}
+
+
+async def gathered(model, tags):
+    replies = await asyncio.gather(*(model.chat(tag, regex=f"[a-z]{tag}") for tag in tags), return_exceptions=True)
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return [reply.text[1:] for reply in replies]
 
 
 def operate(dice, paths, models):
-    path, kind = (
-        dice.choice(paths),
-        dice.choices(["load", "chat", "map", "cancel", "unload", "ps"], [2, 8, 3, 3, 1, 1])[0],
-    )
+    path, (kind,) = dice.choice(paths), dice.choices(list(OPERATIONS), OPERATIONS.values())
     if kind == "load" or path not in models:
         models[path] = llm.load(path, gpu="cpu", threads=1, ctx=dice.choice([None, None, 256, 512]))
         return "load"
@@ -49,6 +60,15 @@ def operate(dice, paths, models):
         time.sleep(dice.random() / 20)
         reply.cancel()
         assert reply.finish_reason in ("cancelled", "length")
+    elif kind == "drop":
+        stream = stream_of(model.chat(tags[0]))
+        assert stream.result(Answer).finish_reason == "cancelled"
+    elif kind == "await":
+        assert asyncio.run(gathered(model, tags)) == tags
+    elif kind == "pickle":
+        copy = pickle.loads(pickle.dumps(model))
+        assert copy.chat(tags[0], regex=tags[0]).text == tags[0]
+        copy.unload()
     elif kind == "unload":
         model.unload()
     else:
@@ -81,6 +101,13 @@ def disturb(dice, clients):
     )
     with contextlib.suppress(psutil.Error, IndexError):
         victim = psutil.Process(dice.choice(pids))
+        if kind == "worker" and dice.random() < 0.15:
+            status.stop(victim.pid, wait=0)
+            return "worker stopped"
+        if kind == "worker" and dice.random() < 0.15:
+            for path in runtime_dir().glob(f"*.{dice.choice(['sock', 'json', 'log'])}"):
+                path.unlink(missing_ok=True)
+            return "files cleaned"
         if dice.random() < 0.4:
             victim.kill()
             return f"{kind} killed"

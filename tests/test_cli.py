@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 
 from tests.support.helpers import cli
@@ -28,3 +29,7 @@ def test_mistakes():
 
 def test_setup_runs_nothing_without_yes():
     assert "Add --yes" in cli("setup").stdout
+
+
+def test_version():
+    assert cli("--version").stdout.strip() == importlib.metadata.version("jupyter-llm")

@@ -11,7 +11,7 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.protocol import framing
-from tests.support.helpers import eventually, fails, gone
+from tests.support.helpers import eventually, fails, gone, worker_of
 from tests.support.tiny import write_model
 
 ROOT = Path(__file__).parents[1]
@@ -97,7 +97,7 @@ def test_a_home_that_cannot_be_written(tiny_path, tmp_path, monkeypatch, alone):
 
 @as_root
 def test_another_user_cannot_reach_a_worker(tiny_path):
-    worker = llm.load(tiny_path)._link.lease.connection.worker
+    worker = worker_of(llm.load(tiny_path))
     code = "import os, socket\nos.setuid(65534)\nfor attempt in (open, socket.socket(socket.AF_UNIX).connect):\n"
     code += "    try: attempt(sys.argv.pop(1))\n    except PermissionError: print('refused')"
     assert python(code, worker.files.path("json"), worker.record.address).communicate()[0].split() == ["refused"] * 2
@@ -106,7 +106,7 @@ def test_another_user_cannot_reach_a_worker(tiny_path):
 def test_a_connection_without_the_secret_gets_nothing(tiny_path):
     model = llm.load(tiny_path)
     with socket.socket(socket.AF_UNIX) as stranger, pytest.raises(ConnectionError):
-        stranger.connect(model._link.lease.connection.worker.record.address)
+        stranger.connect(worker_of(model).record.address)
         framing.handshake(stranger, "guess", as_worker=False)
     assert model.chat("a", regex="b").text == "b"
 

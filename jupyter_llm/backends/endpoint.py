@@ -6,34 +6,51 @@ import contextlib
 import email.utils
 import http.client
 import json
+import queue
 import random
 import re
 import socket
-import threading
 import time
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator
 from typing import Any
 
+from ..core.cancellation import Cancellation
 from ..core.findings import LLMError, error, invalid
-from ..core.units import shorten
-from ..protocol.framing import MAX_FRAME, Message
+from ..core.json_values import JsonObject
+from ..core.units import MIB, shorten
 
 ATTEMPTS, MAX_WAIT, SILENT_SECONDS, CONNECT_SECONDS = 6, 120.0, 600.0, 10.0
+_MAX_RESPONSE = 64 * MIB
 _PASSING = (408, 429, 502, 503, 504)
 
 
-class Canceller(threading.Event):
+class _HangUp:
     """Hanging up is how an HTTP request is cancelled."""
 
-    sock: socket.socket | None = None
+    def __init__(self, cancellation: Cancellation) -> None:
+        self._cancellation = cancellation
+        self._socket: socket.socket | None = None
+        self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        cancellation.on_cancel(self._hang_up)
 
-    def cancel(self) -> None:
-        self.set()
+    def watch(self, sock: socket.socket) -> None:
+        self._socket = sock
+        if self._cancellation.requested:
+            self._hang_up()
+
+    def sleep(self, seconds: float) -> bool:
+        """Returns whether the request has been cancelled, which ends the sleep."""
+        with contextlib.suppress(queue.Empty):
+            self._alarm.get(timeout=seconds)
+        return self._cancellation.requested
+
+    def _hang_up(self) -> None:
+        self._alarm.put(None)
         with contextlib.suppress(OSError):
-            if self.sock:
-                socket.socket.shutdown(self.sock, socket.SHUT_RDWR)  # beneath TLS, which another thread is reading
+            if self._socket:
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS, which another thread is reading
 
 
 class Endpoint:
@@ -82,9 +99,10 @@ class Endpoint:
 
     @contextlib.contextmanager
     def _open(
-        self, route: str, body: Message | None, canceller: Canceller, attempts: int
+        self, route: str, body: JsonObject | None, cancellation: Cancellation, attempts: int
     ) -> Iterator[http.client.HTTPResponse]:
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        hang_up = _HangUp(cancellation)
         for attempt in range(attempts):
             connection, base = self._connection()
             wait = 0.25 * 2**attempt * (1 + random.random())
@@ -93,10 +111,8 @@ class Endpoint:
                     connection.request(
                         "POST" if body else "GET", base + route, json.dumps(body).encode() if body else None, headers
                     )
-                    canceller.sock = connection.sock
                     connection.sock.settimeout(SILENT_SECONDS if body else CONNECT_SECONDS)
-                    if canceller.is_set():
-                        canceller.cancel()
+                    hang_up.watch(connection.sock)
                     response = connection.getresponse()
                     failure = None if response.status == 200 else self._refusal(response.status, response.read(10_000))
                 except (OSError, http.client.HTTPException) as problem:
@@ -108,16 +124,18 @@ class Endpoint:
                     wait = max(wait, _retry_after(response.getheader("Retry-After", "")))
                     if response.status not in _PASSING or wait > MAX_WAIT:
                         raise failure
-            if attempt == attempts - 1 or canceller.wait(wait):
+            if attempt == attempts - 1 or hang_up.sleep(wait):
                 raise failure
 
-    def call(self, route: str, body: Message | None, canceller: Canceller, attempts: int = ATTEMPTS) -> Any:
-        with self._open(route, body, canceller, attempts) as response:
-            return json.loads(response.read(MAX_FRAME))
+    def call(self, route: str, body: JsonObject | None, cancellation: Cancellation, attempts: int = ATTEMPTS) -> Any:
+        with self._open(route, body, cancellation, attempts) as response:
+            return json.loads(response.read(_MAX_RESPONSE))
 
-    def stream(self, route: str, body: Message, canceller: Canceller) -> Iterator[Any]:
-        with self._open(route, body, canceller, ATTEMPTS) as response:
-            while (line := response.readline(MAX_FRAME)) and (data := line.removeprefix(b"data:").strip()) != b"[DONE]":
+    def stream(self, route: str, body: JsonObject, cancellation: Cancellation) -> Iterator[Any]:
+        with self._open(route, body, cancellation, ATTEMPTS) as response:
+            while (line := response.readline(_MAX_RESPONSE)) and (
+                data := line.removeprefix(b"data:").strip()
+            ) != b"[DONE]":
                 if line.startswith(b"data:"):
                     if "error" in (chunk := json.loads(data)):
                         raise self._refusal(500, data)

@@ -1,159 +1,304 @@
-"""A model's line to its worker, which outlives any one worker."""
+"""A model in a worker on this machine. It outlives any one worker."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
+import queue
+import sys
 import threading
 import weakref
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import dataclass
+from pathlib import Path
 
+from ..core.cancellation import Cancellation
 from ..core.findings import Finding, LLMError, as_finding, finding
-from ..core.options import Options
-from ..core.progress import Progress, silent
+from ..core.json_values import JsonObject
+from ..core.progress import Progress
 from ..files.source import Source
 from ..manager.acquire import Acquisition, Lease
-from ..manager.connection import Connection, GoneError, Handler
-from ..protocol import framing
-from ..protocol.framing import Message
+from ..manager.connection import Connection, GoneError
+from ..protocol.events import Cancelled, Failed, Notice, Outcome, Refused, Reloading, Update
+from ..protocol.placement import Placement
+from ..protocol.requests import Holder, ModelRequest, Request, Status
+from .base import Handler, Submit
+from .notices import reload_notices
+from .recipe import LocalRecipe
 
-Cancel = Callable[[], None]
-_RESENDS = 5
+_MAX_REFUSALS = 5
+_LEAST_CONCURRENCY = 32
+_RELEASE_SECONDS, _EXIT_SECONDS = 5, 15
 
 
-class Link:
-    def __init__(self, source: Source, options: Options, holder: Message, progress: Progress = silent) -> None:
-        self.source, self._options, self._holder = source, options, holder
-        self._reconnecting = threading.Lock()
-        self.unloaded = False
-        self._connect(progress)
+@dataclass
+class _Batch:
+    unloads: int  # how many there had been when it began
+    failure: Finding | None = None  # of a load that it waited for
 
-    def _connect(self, progress: Progress) -> None:
-        self.lease: Lease = Acquisition(self.source, self._options, self._holder, progress).acquire()
-        # A forgotten model lets go. At exit it does not, so that a restarted kernel finds its worker.
-        self._release = weakref.finalize(self, self.lease.connection.release)
-        self._release.atexit = False
 
-    def submit(self, request: Message, handler: Handler) -> Cancel:
-        """Never blocks. The handler gets the request's events on a background thread, the last being done or error."""
-        call = _Call(self, request, handler)
-        if (connection := self.lease.connection).usable:
-            call.send(connection)
-        else:
-            framing.encode(request)  # refuse an oversized one now
-            call.resend(connection)
-        return call.cancel
+@dataclass(eq=False)
+class _Delivery:
+    """A request, until a worker has taken it."""
 
-    def renew(self, failed: Connection) -> tuple[Connection, list[Finding]]:
-        """A working connection, and what to tell the user about it."""
-        with self._reconnecting:
-            before = self.lease
-            if before.connection is not failed and before.connection.usable:
-                return before.connection, []
-            release = self._release
-            self._connect(silent)
-            release()
-            notices, self.unloaded = self._notices(before), False
-            return self.lease.connection, notices
+    request: Request
+    handler: Handler
+    cancellation: Cancellation
+    batch: _Batch | None = None
+    refusals: int = 0
 
-    def _notices(self, before: Lease) -> list[Finding]:
-        old, new = before.connection, self.lease.connection
-        if new.worker == old.worker:
-            return []
-        if old.worker.files.id in new.worker.record.replaces and new.worker.record.reload_reason:
-            summary = f"The model was reloaded because {new.worker.record.reload_reason}."
-            notices = [finding("reload-on-option-change", summary, severity="info")]
-        else:
-            why = (
-                "it was unloaded"
-                if self.unloaded
-                else old.farewell or ("its worker died" if old.failure else "its worker was stopped")
-            )
-            notices = [finding("worker-restarted", f"The model was loaded again, as {why}.")]
-        if new.worker.record.files != old.worker.record.files:
-            notices.append(
-                finding(
-                    "worker-restarted", "The model's file has changed since it was last loaded.", severity="warning"
-                )
-            )
-        was, now = before.placement, self.lease.placement
-        if now.gpu_layers < was.gpu_layers or now.ctx < was.ctx:
-            summary = (
-                f"The model is now on {now.where} with a context of {now.ctx:,}; it was on {was.where} with "
-                f"{was.ctx:,}."
-            )
-            notices.append(
-                finding(
-                    "placement-differs",
-                    summary,
-                    fix="Load it again with the `--gpu` and `--ctx` that you need.",
-                )
-            )
-        return notices + [
-            found for found in self.lease.findings if found not in before.findings and found.id != notices[0].id
-        ]
+
+class _NobodyWaitsError(Exception):
+    """Ends a load whose requests have all been given up."""
+
+
+class LocalBackend:
+    """Requests that find no worker wait together for one load, on one thread, and share its outcome."""
+
+    def __init__(self, recipe: LocalRecipe, holder: Holder) -> None:
+        """Nothing is loaded until `load`, or the first use."""
+        self._recipe, self._holder = recipe, holder
+        self._lock = threading.RLock()  # guards all that follows; nothing slow happens under it
+        self._lease: Lease | None = None  # the latest, even when its worker has gone
+        self._finalizer: weakref.finalize[[], LocalBackend] | None = None
+        self._held = False
+        self._let_go = False  # the latest lease was given up by `unload`
+        self._unloads = 0
+        self._waiting: list[_Delivery] = []
+        self._loader: threading.Thread | None = None
+        _BACKENDS.add(self)
+
+    def load(self, progress: Progress) -> None:
+        """As the user asked, in this thread."""
+        lease = Acquisition(self.source, self._recipe.options, self._holder, progress).acquire()
+        with self._lock:
+            self._adopt(lease)
+            self._held = True
 
     @property
-    def version(self) -> object:
-        """Differs whenever the same request could get another answer."""
-        record = self.lease.connection.worker.record
+    def source(self) -> Source:
+        return self._recipe.source
+
+    @property
+    def path(self) -> Path:
+        return self.source.path
+
+    @property
+    def pid(self) -> int:
+        return self._latest_lease().worker.record.pid
+
+    @property
+    def placement(self) -> Placement:
+        return self._latest_lease().placement
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._latest_lease().findings)
+
+    @property
+    def headline(self) -> str:
+        how = "loaded" if self._latest_lease().started else "already loaded"
+        return f"{how} on {self.placement.where} · pid {self.pid}"
+
+    @property
+    def context(self) -> int | None:
+        return self._lease.placement.ctx if self._lease else None
+
+    @property
+    def identity(self) -> object:
+        record = self._latest_lease().worker.record
         return [record.files, record.layout.kv_type]
 
     @property
-    def window(self) -> int:
-        """How many requests keep it busy."""
-        return max(32, 3 * self.lease.placement.parallel)
+    def concurrency(self) -> int:
+        return max(_LEAST_CONCURRENCY, 3 * self.placement.parallel)
 
     @property
-    def gone(self) -> bool:
-        return not self.lease.connection.worker.files.alive()
+    def held(self) -> bool:
+        return self._held
+
+    @property
+    def connected(self) -> bool:
+        """Whether a request would go straight to a worker."""
+        return self._connection() is not None
+
+    @property
+    def occupies_memory(self) -> bool:
+        return bool(self._loader or (self._lease and self._lease.worker.files.alive()))
+
+    def recipe(self) -> JsonObject:
+        return self._recipe.as_data()
+
+    def submit(self, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
+        self._accept(_Delivery(request, handler, cancellation))
+
+    def open_batch(self) -> Submit:
+        with self._lock:
+            batch = _Batch(self._count_unloads())
+        return lambda request, handler, cancellation: self._accept(_Delivery(request, handler, cancellation, batch))
 
     def unload(self) -> None:
-        connection, self.unloaded = self.lease.connection, True
-        if self._release.detach() and connection.usable:
-            answer = connection.release()
-            with contextlib.suppress(GoneError, LLMError):
-                if answer(5)["exiting"]:
-                    connection.worker.wait_for_exit(15)
+        """Answers that have been asked for still finish, even if they are waiting for a load."""
+        with self._lock:
+            self._held, self._let_go = False, True
+            self._unloads += 1
+            connection = self._lease.connection if self._lease else None
+            if not (connection and connection.usable and self._finalizer and self._finalizer.detach()):
+                return
+            released = connection.release()
+        with contextlib.suppress(GoneError, LLMError):
+            if released(_RELEASE_SECONDS).exiting:
+                connection.worker.wait_for_exit(_EXIT_SECONDS)
 
+    def _latest_lease(self) -> Lease:
+        """A model that was unpickled has none until now."""
+        if not self._lease:
+            events: queue.SimpleQueue[Update | Outcome] = queue.SimpleQueue()
+            cancellation = Cancellation()
+            try:
+                self._accept(_Delivery(Status(), events.put, cancellation))
+                while not self._lease:
+                    event = events.get()
+                    if isinstance(event, Failed):
+                        raise LLMError(event.finding)
+            finally:
+                cancellation.cancel()
+        return self._lease
 
-class _Call:
-    """One request, sent again if a worker turns it away."""
+    def _connection(self) -> Connection | None:
+        lease = self._lease
+        if lease and lease.connection.usable and not lease.connection.stopped:
+            return lease.connection
+        return None
 
-    def __init__(self, link: Link, request: Message, handler: Handler) -> None:
-        self._link, self._request, self._handler = link, request, handler
-        self._sent: tuple[Connection, int] | None = None
-        self._resends = 0
-        self._cancelled = False
+    def _count_unloads(self) -> int:
+        """By `unload`, or for everyone."""
+        stopped = bool(self._lease and self._lease.connection.stopped)
+        return self._unloads + stopped
 
-    def send(self, connection: Connection) -> None:
-        def receive(event: Message) -> None:
-            return self.resend(connection) if event["event"] == "refused" else self._handler(event)
+    def _reason_to_drop(self, delivery: _Delivery) -> Outcome | None:
+        if delivery.cancellation.requested:
+            return Cancelled()
+        if delivery.batch and delivery.batch.unloads != self._count_unloads():
+            return Failed(finding("model-unloaded", f"{self._holder.name} was unloaded while this was running."))
+        if delivery.batch and delivery.batch.failure:
+            return Failed(delivery.batch.failure)
+        if delivery.refusals > _MAX_REFUSALS:
+            failure = self._lease and self._lease.connection.failure
+            return Failed(failure or finding("worker-unresponsive", "The model's workers keep being stopped."))
+        return None
 
-        self._sent = connection, connection.request(self._request, receive)
-        if self._cancelled:
-            self.cancel()
+    def _accept(self, delivery: _Delivery) -> None:
+        with self._lock:
+            if not self._reason_to_drop(delivery):
+                self._held = True
+        self._route(delivery)
 
-    def resend(self, failed: Connection) -> None:
-        threading.Thread(target=self._reconnect, args=(failed,), daemon=True).start()
+    def _route(self, delivery: _Delivery, refused_by: Connection | None = None) -> None:
+        with self._lock:
+            outcome, connection = self._reason_to_drop(delivery), self._connection()
+            if not outcome and connection in (None, refused_by):
+                delivery.handler(Reloading())
+                self._waiting.append(delivery)
+                self._start_loader()
+                return
+        if outcome:
+            delivery.handler(outcome)
+        elif connection:
+            self._send(delivery, connection)
 
-    def _reconnect(self, failed: Connection) -> None:
-        self._resends += 1
+    def _send(self, delivery: _Delivery, connection: Connection) -> None:
+        receive = functools.partial(self._receive, delivery, connection)
         try:
-            if self._cancelled:
-                return self._handler({"event": "done", "finish_reason": "cancelled"})
-            if self._resends > _RESENDS:
-                raise LLMError(
-                    failed.failure or finding("worker-unresponsive", "The model's workers keep being stopped.")
-                )
-            self._handler({"event": "reloading"})
-            connection, notices = self._link.renew(failed)
-            self._handler({"event": "notice", "findings": [asdict(notice) for notice in notices]})
-            return self.send(connection)
+            connection.submit(delivery.request, receive, delivery.cancellation)
         except Exception as problem:
-            return self._handler({"event": "error", "finding": asdict(as_finding(problem))})
+            delivery.handler(Failed(as_finding(problem)))
 
-    def cancel(self) -> None:
-        self._cancelled = True
-        if self._sent:
-            self._sent[0].notify({"op": "cancel", "id": self._sent[1]})
+    def _receive(self, delivery: _Delivery, connection: Connection, event: Update | Outcome | Refused) -> None:
+        if isinstance(event, Refused):
+            delivery.refusals += 1
+            self._route(delivery, refused_by=connection)
+        else:
+            delivery.handler(event)
+
+    def _start_loader(self) -> None:
+        if not (self._loader and self._loader.is_alive()):  # an interrupt may have kept it from starting
+            self._loader = threading.Thread(target=self._load_for_waiting, name="jupyter-llm loader", daemon=True)
+            self._loader.start()
+
+    def _load_for_waiting(self) -> None:
+        try:
+            recipe = self._recipe = self._recipe.found_here(self._drop_given_up)
+            acquisition = Acquisition(recipe.source, recipe.options, self._holder, self._drop_given_up, automatic=True)
+            lease = acquisition.acquire()
+        except _NobodyWaitsError:
+            for latecomer in self._take_waiting():
+                self._route(latecomer)
+        except Exception as problem:
+            self._fail_waiting(as_finding(problem))
+        else:
+            self._send_waiting(lease)
+
+    def _drop_given_up(self, stage: str, fraction: float | None) -> None:
+        """Stands as the load's progress, which is its chance to be cancelled."""
+        with self._lock:
+            outcomes = {delivery: self._reason_to_drop(delivery) for delivery in self._waiting}
+            self._waiting = [delivery for delivery, outcome in outcomes.items() if not outcome]
+        for delivery, outcome in outcomes.items():
+            if outcome:
+                delivery.handler(outcome)
+        if all(outcomes.values()):
+            raise _NobodyWaitsError
+
+    def _take_waiting(self) -> list[_Delivery]:
+        """From here on, a request that finds no worker starts another load."""
+        with self._lock:
+            waiting, self._waiting, self._loader = self._waiting, [], None
+        return waiting
+
+    def _fail_waiting(self, failure: Finding) -> None:
+        with self._lock:
+            waiting = self._take_waiting()
+            for delivery in waiting:
+                if delivery.batch:
+                    delivery.batch.failure = failure
+        for delivery in waiting:
+            delivery.handler(Failed(failure))
+
+    def _send_waiting(self, lease: Lease) -> None:
+        with self._lock:  # throughout, so that an unload comes either before all of these or after
+            notice = Notice(tuple(reload_notices(self._lease, lease, unloaded=self._let_go)))
+            self._adopt(lease)
+            for delivery in self._take_waiting():
+                outcome = self._reason_to_drop(delivery)
+                delivery.handler(outcome or notice)
+                if not outcome:
+                    self._send(delivery, lease.connection)
+            self._let_go = not self._held
+            if self._let_go and self._finalizer:  # it was unloaded meanwhile
+                self._finalizer()
+
+    def _adopt(self, lease: Lease) -> None:
+        self._unloads = self._count_unloads()
+        if self._finalizer:
+            self._finalizer()  # lets go of the last worker
+        self._lease = lease
+        # A forgotten model lets go. At exit it does not, so that a restarted kernel finds its worker.
+        self._finalizer = weakref.finalize(self, lease.connection.release)
+        self._finalizer.atexit = False
+
+    def after_fork(self) -> None:
+        """The threads that held the lock or waited for a load are the parent's."""
+        self._lock, self._waiting, self._loader = threading.RLock(), [], None
+
+
+_BACKENDS: weakref.WeakSet[LocalBackend] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for backend in _BACKENDS:
+        backend.after_fork()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,163 +1,207 @@
-"""A worker's requests in OpenAI's terms, and its answers back in a worker's."""
+"""Our requests in OpenAI's terms, and a server's answers back in ours."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
-from typing import Any
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from ..core.findings import error, finding
-from ..core.options import Options
+import msgspec
+
+from ..core.findings import Finding, LLMError, error, finding
+from ..core.json_values import JsonObject, JsonSchema
 from ..core.units import shorten
-from ..protocol.framing import Message
+from ..protocol.events import Answer, Text, TokenInfo, Usage
+from ..protocol.messages import ChatMessage, FunctionCall
+from ..protocol.requests import Chat, Generate, GenerationOptions
 
 _STANDARD = ("temperature", "top_p", "seed", "max_tokens", "stop", "presence_penalty", "frequency_penalty")
 _EXTRA = ("top_k", "min_p", "repeat_penalty")  # llama-server and our gateway take these; others may not
 
 
-def as_message(message: Message) -> Message:
-    calls = [
+def as_tool_calls(calls: Sequence[FunctionCall]) -> list[JsonObject]:
+    return [
         {
-            "id": call.get("id") or f"call_{n}",
+            "id": call.id or f"call_{number}",
             "type": "function",
-            "function": {"name": call["name"], "arguments": json.dumps(call["arguments"])},
+            "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
         }
-        for n, call in enumerate(message.get("tool_calls", []))
+        for number, call in enumerate(calls)
     ]
-    return {**message, "tool_calls": calls} if calls else message
 
 
-def _schema(options: Options) -> Message | None:
-    """Servers agree only on JSON Schema, so a label or a pattern travels as an object's one property."""
-    if "choices" not in options and "regex" not in options:
-        return options.get("schema")
-    rule = {"enum": options["choices"]} if "choices" in options else {"pattern": f"^({options['regex']})$"}
-    return {
-        "type": "object",
-        "properties": {"answer": {"type": "string", **rule}},
-        "required": ["answer"],
-        "additionalProperties": False,
+def _as_message(message: ChatMessage) -> JsonObject:
+    optional = {
+        "tool_calls": as_tool_calls(message.tool_calls),
+        "tool_call_id": message.tool_call_id,
+        "name": message.name,
     }
+    return {"role": message.role, "content": message.text} | {key: value for key, value in optional.items() if value}
 
 
-def as_body(request: Message, model: str) -> Message:
-    options, chat = request["options"], "messages" in request
-    if options.get("exact") or request.get("echo") or (not chat and (_schema(options) or "logprobs" in options)):
-        what = (
-            "`exact`"
-            if options.get("exact")
-            else "`--show-prompt`"
-            if chat
-            else "`complete` with a constraint or `logprobs`"
-        )
-        raise error(
-            "unsupported", f"{what} is not available on a remote model.", fix="Leave it out, or load the model here."
-        )
-    body = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
-    body |= {name: options[name] for name in (*_STANDARD, *_EXTRA) if name in options}
-    body |= {"messages": list(map(as_message, request["messages"]))} if chat else {"prompt": request["text"]}
-    if schema := _schema(options):
+def _schema(options: GenerationOptions) -> JsonSchema | None:
+    """Servers agree only on JSON Schema, so a label or a pattern travels as an object's one property."""
+    answer: JsonSchema = {"type": "string"}
+    if options.choices:
+        answer["enum"] = options.choices
+    elif options.regex:
+        answer["pattern"] = f"^({options.regex})$"
+    else:
+        return options.schema
+    return {"type": "object", "properties": {"answer": answer}, "required": ["answer"], "additionalProperties": False}
+
+
+def _unavailable(what: str) -> LLMError:
+    summary = f"{what} is not available on a remote model."
+    return error("unsupported", summary, fix="Leave it out, or load the model here.")
+
+
+def as_body(request: Generate, model: str) -> JsonObject:
+    options, schema = request.options, _schema(request.options)
+    if options.exact:
+        raise _unavailable("`exact`")
+    if request.echo:
+        raise _unavailable("`--show-prompt`")
+    body: JsonObject = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
+    body |= {name: getattr(options, name) for name in _named(options, *_STANDARD, *_EXTRA)}
+    if isinstance(request.prompt, Chat):
+        body["messages"] = list(map(_as_message, request.prompt.messages))
+    elif schema or options.logprobs is not None:
+        raise _unavailable("`complete` with a constraint or `logprobs`")
+    else:
+        body["prompt"] = request.prompt.text
+    if schema:
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-    if "tools" in options:
-        body["tools"] = [{"type": "function", "function": tool} for tool in options["tools"]]
-        body["tool_choice"] = options.get("tool_choice", "auto")
-    if "logprobs" in options:
-        body |= {"logprobs": True, "top_logprobs": options["logprobs"]}
-    if "think" in options:
-        body["chat_template_kwargs"] = {"enable_thinking": options["think"]}
+    if options.tools:
+        body["tools"] = [{"type": "function", "function": msgspec.to_builtins(tool)} for tool in options.tools]
+        body["tool_choice"] = options.tool_choice or "auto"
+    if options.logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": options.logprobs}
+    if options.think is not None:
+        body["chat_template_kwargs"] = {"enable_thinking": options.think}
     return body
 
 
-def _token(entry: Message) -> Message:
-    data = bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].encode(errors="replace")
-    return {
-        "id": entry.get("id", -1),
-        "bytes": data.hex(),
-        "logprob": entry["logprob"],
-        "alternatives": list(map(_token, entry.get("top_logprobs") or [])),
-    }
+def _named(options: GenerationOptions, *names: str) -> list[str]:
+    return [name for name in names if getattr(options, name) is not None]
 
 
-def as_events(chunks: Iterable[Any], request: Message) -> Iterator[Message]:
-    options = request["options"]
-    held_back = bool(request.get("bulk") or "choices" in options or "regex" in options)
-    text, reason, usage, rated, calls = "", None, Message(), list[Message](), dict[int, Message]()
+def as_events(chunks: Iterable[JsonObject], request: Generate) -> Iterator[Text | Answer]:
+    reader = _ChunkReader(request)
     for chunk in chunks:
-        usage = chunk.get("usage") or usage
-        for choice in (chunk.get("choices") or [])[:1]:
-            delta, reason = choice.get("delta") or {}, choice.get("finish_reason") or reason
-            text += (piece := delta.get("content") or choice.get("text") or "")
-            rated += map(_token, (choice.get("logprobs") or {}).get("content") or [])
-            for part in delta.get("tool_calls") or []:
-                call = calls.setdefault(
-                    part.get("index", len(calls)), {"id": part.get("id"), "name": "", "arguments": ""}
-                )
-                for key in ("name", "arguments"):
-                    call[key] += part.get("function", {}).get(key) or ""
-            thinking = delta.get("reasoning_content") or delta.get("reasoning")
-            if (piece or thinking) and not request.get("bulk"):
-                yield {"event": "text", "text": "" if held_back else piece, "thinking": thinking}
-    if not reason:
-        raise ConnectionError("the answer broke off")
-    whole = reason in ("stop", "tool_calls")
-    if ("logprobs" in options and text and not rated) or (
-        options.get("tool_choice") == "required" and whole and not calls
-    ):
-        raise error(
-            "unsupported",
-            f"The server ignored `{'logprobs' if 'logprobs' in options else 'tool_choice'}`.",
-            fix="Leave it out, or use another server.",
+        written = reader.read(chunk)
+        if written.text or written.thinking:
+            yield written
+    yield reader.answer()
+
+
+@dataclass
+class _PartialCall:
+    id: str | None
+    name: str = ""
+    arguments: str = ""
+
+
+class _ChunkReader:
+    def __init__(self, request: Generate) -> None:
+        self._options = request.options
+        self._streams = request.stream
+        self._holds_text_back = not request.stream or bool(self._options.choices or self._options.regex)
+        self._text = ""
+        self._reason: str | None = None
+        self._usage = Usage()
+        self._logprobs: list[TokenInfo] = []
+        self._calls: dict[int, _PartialCall] = {}
+        self._started_at: float | None = None
+
+    def read(self, chunk: JsonObject) -> Text:
+        """What can be shown of it now."""
+        if chunk.get("usage"):
+            self._usage = _usage(chunk["usage"])
+        if not chunk.get("choices"):
+            return Text()
+        choice = chunk["choices"][0]
+        delta = choice.get("delta") or {}
+        text = delta.get("content") or choice.get("text") or ""
+        thinking = delta.get("reasoning_content") or delta.get("reasoning") or ""
+        if (text or thinking) and not self._started_at:
+            self._started_at = time.monotonic()
+        self._text += text
+        self._reason = choice.get("finish_reason") or self._reason
+        self._logprobs += map(_token, (choice.get("logprobs") or {}).get("content") or [])
+        for part in delta.get("tool_calls") or []:
+            call = self._calls.setdefault(part.get("index", len(self._calls)), _PartialCall(part.get("id")))
+            call.name += part.get("function", {}).get("name") or ""
+            call.arguments += part.get("function", {}).get("arguments") or ""
+        return Text("" if self._holds_text_back else text, thinking if self._streams else "")
+
+    def answer(self) -> Answer:
+        if not self._reason:
+            raise ConnectionError("the answer broke off")
+        options, whole = self._options, self._reason in ("stop", "tool_calls")
+        if options.logprobs is not None and self._text and not self._logprobs:
+            raise _ignored("logprobs")
+        if options.tool_choice == "required" and whole and not self._calls:
+            raise _ignored("tool_choice")
+        text, calls = self._text, []
+        if whole:
+            text = _verified(text, options)
+            calls = [FunctionCall(c.name, json.loads(c.arguments or "{}"), c.id) for c in self._calls.values()]
+        return Answer(
+            finish_reason="stop" if whole else "length",
+            text=text if self._holds_text_back else "",
+            usage=self._usage,
+            seconds=time.monotonic() - self._started_at if self._started_at else 0,
+            tool_calls=tuple(calls),
+            logprobs=tuple(self._logprobs),
+            findings=tuple(self._remarks(whole)),
         )
-    text = _verified(text, options) if whole else text
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    yield {
-        "event": "done",
-        "text": text if held_back else "",
-        "finish_reason": "stop" if whole else "length",
-        "usage": {
-            "cached_tokens": cached,
-            **{key: usage.get(key) or 0 for key in ("prompt_tokens", "completion_tokens")},
-        },
-        "tool_calls": [
-            {**call, "arguments": json.loads(call["arguments"] or "{}")} for call in calls.values() if whole
-        ],
-        "logprobs": rated,
-        "findings": list(map(asdict, _remarks(options, usage, whole))),
-    }
+
+    def _remarks(self, whole: bool) -> Iterator[Finding]:
+        unsure = " or ".join(f"`{name}`" for name in _named(self._options, *_EXTRA, "think"))
+        if unsure:
+            summary = f"OpenAI's API has no {unsure}, so the server may have ignored what was sent."
+            yield finding("option-not-applied", summary, fix="See the server's documentation.")
+        if whole:
+            return
+        if self._usage.completion_tokens == self._options.max_tokens:
+            yield finding("max-tokens-reached")
+        else:
+            summary = "The server cut the answer, at its context or a limit of its own."
+            fix = "Shorten the prompt, or name `max_tokens`."
+            yield finding("context-overflow", summary, severity="warning", fix=fix)
 
 
-def _remarks(options: Options, usage: Message, whole: bool) -> Iterator[Any]:
-    if unsure := [f"`{name}`" for name in (*_EXTRA, "think") if name in options]:
-        summary = f"OpenAI's API has no {' or '.join(unsure)}, so the server may have ignored what was sent."
-        yield finding("option-not-applied", summary, fix="See the server's documentation.")
-    if not whole and usage.get("completion_tokens") == options.get("max_tokens", -1):
-        yield finding("max-tokens-reached")
-    elif not whole:
-        yield finding(
-            "context-overflow",
-            "The server cut the answer, at its context or a limit of its own.",
-            severity="warning",
-            fix="Shorten the prompt, or name `max_tokens`.",
-        )
+def _ignored(option: str) -> LLMError:
+    return error("unsupported", f"The server ignored `{option}`.", fix="Leave it out, or use another server.")
 
 
-def _verified(text: str, options: Options) -> str:
+def _usage(sent: JsonObject) -> Usage:
+    cached = (sent.get("prompt_tokens_details") or {}).get("cached_tokens")
+    return Usage(sent.get("prompt_tokens") or 0, cached or 0, sent.get("completion_tokens") or 0)
+
+
+def _token(entry: JsonObject) -> TokenInfo:
+    piece = bytes(entry.get("bytes") or entry["token"].encode(errors="replace"))
+    alternatives = tuple(map(_token, entry.get("top_logprobs") or []))
+    return TokenInfo(entry.get("id", -1), piece, logprob=entry["logprob"], alternatives=alternatives)
+
+
+def _verified(text: str, options: GenerationOptions) -> str:
     """A server may accept a constraint and not enforce it."""
-    if not (schema := _schema(options)):
+    schema = _schema(options)
+    if not schema:
         return text
     import jsonschema
     from referencing import Registry
 
     try:
+        value = json.loads(text)
         # An empty registry, as the default one would fetch a schema's remote references.
-        jsonschema.Draft202012Validator(schema, registry=Registry()).validate(value := json.loads(text))
+        jsonschema.Draft202012Validator(schema, registry=Registry()).validate(value)
     except (ValueError, re.error, jsonschema.ValidationError):
-        raise error(
-            "constraint-failed",
-            "The server did not enforce the constraint.",
-            shorten(text, 200),
-            "Use a server with structured output.",
-        ) from None
-    return text if "schema" in options else str(value["answer"])
+        summary, fix = "The server did not enforce the constraint.", "Use a server with structured output."
+        raise error("constraint-failed", summary, shorten(text, 200), fix) from None
+    return text if options.schema else str(value["answer"])

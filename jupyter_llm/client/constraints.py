@@ -18,6 +18,7 @@ CONSTRAINTS = ("schema", "choices", "regex")
 @dataclass(frozen=True)
 class AnswerType:
     kind: str
+    declared: Any  # as the caller gave it
     constraint: Any  # as the worker takes it
     _parse: Callable[[str], Any]
 
@@ -40,24 +41,28 @@ def answer_type(options: Options) -> AnswerType | None:
     kinds = [kind for kind in CONSTRAINTS if kind in options]
     if not kinds:
         return None
-    if clash := [*kinds[1:], *(name for name in ("stop", "tools") if options.get(name))]:
+    clash = [*kinds[1:], *(name for name in ("stop", "tools") if options.get(name))]
+    if clash:
         raise invalid(f"`{kinds[0]}` cannot be combined with `{clash[0]}`.", "Leave out one of them.")
     if kinds == ["choices"] and "logprobs" in options:
         raise invalid("`choices` cannot be combined with `logprobs`.", "Use `reply.probabilities`.")
     if kinds == ["regex"]:
-        return AnswerType("regex", options["regex"], str)
+        return AnswerType("regex", options["regex"], options["regex"], str)
     if kinds == ["choices"]:
         by_label = {label_of(choice): choice for choice in options["choices"]}
         if len(by_label) < len(options["choices"]) or not all(0 < len(label) <= 1000 for label in by_label):
             raise invalid("Some of the `choices` are equal, empty or over 1,000 characters.", "Give different labels.")
-        return AnswerType("choices", list(by_label), by_label.__getitem__)
-    if isinstance(schema := options["schema"], dict):
-        return AnswerType("schema", closed(schema), json.loads)
+        return AnswerType("choices", options["choices"], list(by_label), by_label.__getitem__)
+    schema = options["schema"]
+    if isinstance(schema, dict):
+        return AnswerType("schema", schema, closed(schema), json.loads)
     import pydantic
 
     try:
         adapter = pydantic.TypeAdapter[Any](schema)
-        return AnswerType("schema", closed(adapter.json_schema()), adapter.validate_json)
+        return AnswerType("schema", schema, closed(adapter.json_schema()), adapter.validate_json)
+    except RecursionError:
+        raise error("constraint-unsupported", "The schema's type is nested too deeply.", fix="Flatten it.") from None
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as problem:
         raise error("constraint-unsupported", f"{schema!r} has no JSON Schema.", str(problem).splitlines()[0]) from None
 

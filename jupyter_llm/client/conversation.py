@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..core import options as declared
 from ..core.findings import invalid
-from ..protocol.framing import Message
-from ..views.blocks import Block, Note, Table
-from ..views.viewable import Viewable
-from .messages import as_text
+from ..core.signatures import given, public_call
+from ..views.blocks import Block
+from ..views.viewable import Viewable, blocks_of
+from . import pickles
+from .history import History, Turn
 from .reply import Reply
+from .requests.messages import as_text
 
 if TYPE_CHECKING:
     from .model import Model
-
-
-@dataclass(eq=False)
-class Turn:
-    question: str
-    answer: str | Reply
-    cell: str | None = None  # the notebook cell that asked it
 
 
 class Conversation(Viewable):
@@ -29,61 +25,85 @@ class Conversation(Viewable):
 
     def __init__(self, model: Model | None, system: str | None = None) -> None:
         self._model = model
-        self.system = None if system is None else as_text(system)
-        self._turns: list[Turn] = []
-        self._skipped = 0
-
-    def chat(self, text: str, **options: Any) -> Reply:
-        """Like `Model.chat`. A turn that fails is not remembered; a cancelled one is, as far as it got."""
-        assert self._model
-        if "system" in options:
-            raise invalid("A conversation has one system message.", "Set `conversation.system`.")
-        reply = self._ask(self._model, text, options)
-        self._turns.append(Turn(text, reply))
-        return reply
-
-    def _ask(self, model: Model, text: str, options: dict[str, Any], echo: bool = False) -> Reply:
-        messages = [*self.messages, {"role": "user", "content": as_text(text)}]
-        return model._chat(messages, options, trim=self._skipped, echo=echo)
-
-    def _settled(self) -> list[Turn]:
-        """The turns, once the last has its answer."""
-        if self._turns and isinstance(reply := self._turns[-1].answer, Reply):
-            reply._wait()
-            assert reply._result
-            if reply._result["event"] == "error" or (reply.finish_reason == "cancelled" and not reply.text):
-                self._turns.pop()
-            else:
-                self._turns[-1].answer, self._skipped = reply.text, reply._result.get("skipped_turns", 0)
-        return self._turns
+        self._history = History()
+        self.system = system
 
     @property
-    def messages(self) -> list[Message]:
+    def system(self) -> str | None:
+        """The system message. It may be set."""
+        return self._history.system
+
+    @system.setter
+    def system(self, text: str | None) -> None:
+        self._history.system = None if text is None else as_text(text)
+
+    @public_call(declared.TURN, fixes={"system": "A conversation has one system message. Set `conversation.system`."})
+    def chat(
+        self,
+        text: str,
+        *,
+        think: bool | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repeat_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        seed: int | None = None,
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        schema: Any = None,
+        choices: Iterable[Any] | None = None,
+        regex: str | re.Pattern[str] | None = None,
+        logprobs: int | None = None,
+        exact: bool | None = None,
+        tools: Sequence[Callable[..., Any]] | None = None,
+        tool_choice: str | None = None,
+    ) -> Reply:
+        """Like `Model.chat`. A turn that fails is not remembered; a cancelled one is, as far as it got.
+
+        Parameters
+        ----------
+        text
+            The user's next message.
+
+        Examples
+        --------
+        >>> conversation = model.conversation()
+        >>> conversation.chat("What is the capital of France?", temperature=0, stop=".").text
+        'The capital of France is Paris'
+        >>> [message["role"] for message in conversation.messages]
+        ['user', 'assistant']
+        """
+        options = given(declared.TURN, locals())
+        from .model import backend_of  # which imports this module
+
+        if not self._model:
+            raise invalid("This conversation has no model.", "Make it with `model.conversation()`.")
+        return self._history.add(text, self._history.ask(backend_of(self._model), text, options))
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
         """A copy of the history, as dictionaries of `role` and `content`. It waits for a running answer."""
-        messages = [] if self.system is None else [{"role": "system", "content": self.system}]
-        for turn in self._settled():
-            messages += [
-                {"role": "user", "content": turn.question},
-                {"role": "assistant", "content": str(turn.answer)},
-            ]
-        return messages
+        return self._history.messages
 
     def undo(self) -> None:
         """Forget the last question and its answer."""
-        self._cancel_running()
-        del self._turns[-1:]
+        self._history.undo()
 
     def clear(self) -> None:
         """Forget every turn. The system message stays."""
-        self._cancel_running()
-        self._turns, self._skipped = [], 0
-
-    def _cancel_running(self) -> None:
-        if self._turns and isinstance(reply := self._turns[-1].answer, Reply):
-            if reply._result and reply._result["event"] == "error":
-                self._turns.pop()  # it never was a turn
-            reply.cancel()
+        self._history.clear()
 
     def _blocks(self) -> Iterable[Block]:
-        rows = [(message["role"], message["content"]) for message in self.messages]
-        yield Table([], rows) if rows else Note("The conversation is empty.")
+        return blocks_of(self._history)
+
+    def __getstate__(self) -> pickles.State:
+        turns = [(turn.question, turn.answer) for turn in self._history.turns]
+        return pickles.versioned(model=self._model, system=self.system, turns=turns)
+
+    def __setstate__(self, state: pickles.State) -> None:
+        pickles.check_version(state)
+        self._model = state["model"]
+        self._history = History(state["system"], (Turn(*turn) for turn in state["turns"]))

@@ -4,40 +4,81 @@ from __future__ import annotations
 
 import os
 
-from ..core.findings import Finding, LLMError, known_keywords
+from ..core.findings import Finding, LLMError, invalid
+from ..core.signatures import public_call
 from ..diagnosis import report
 from ..diagnosis.report import Report
 from ..files import catalog
 from ..files.check import ModelInfo, check
 from ..files.resolve import resolve
 from ..manager.devices.inventory import Devices, inventory
+from ..views.progress import progress_bar
 from .model import Model
-from .progress import progress_bar
 from .session import DEFAULT, SourceName
 
 
-@known_keywords
+@public_call()
 def models() -> catalog.FoundModels:
-    """The models already on this machine. `load` accepts each by its name."""
+    """The models already on this machine. `load` accepts each by its name.
+
+    Examples
+    --------
+    >>> "SmolLM2-135M-Instruct-Q8_0" in [found.name for found in llm.models()]
+    True
+    """
     return catalog.describe(catalog.entries())
 
 
-@known_keywords
+@public_call()
 def devices() -> Devices:
-    """The GPUs, as the driver and the engine see them, and the CPU."""
+    """The GPUs, as the driver and the engine see them, and the CPU.
+
+    Examples
+    --------
+    >>> llm.devices()[-1].name
+    'CPU'
+    """
     return inventory()
 
 
-@known_keywords
+@public_call()
 def inspect(source: Model | SourceName) -> ModelInfo:
-    """A model's architecture, size, quantisation, context, template, parts and tensors."""
-    with progress_bar() as progress:
-        return check(resolve(source.path if isinstance(source, Model) else source, progress=progress).path)
+    """A model's architecture, size, quantisation, context, template, parts and tensors.
+
+    Parameters
+    ----------
+    source
+        A loaded model, or what `load` takes.
+
+    Examples
+    --------
+    >>> llm.inspect(model).architecture
+    'llama'
+    """
+    if not isinstance(source, Model):
+        with progress_bar() as progress:
+            return check(resolve(source, progress=progress).path)
+    if not source.path:
+        raise invalid(f"{source.name} is served elsewhere, so it has no file here.", "Name a local model.")
+    return check(source.path)
 
 
-@known_keywords
+@public_call()
 def doctor(model: Model | SourceName | None = None, log: str | os.PathLike[str] | None = None) -> Report:
-    """Check the machine, and a model's file and fit. Given a log (its text or a `Path`), judge only that."""
+    """Check the machine, and a model's file and fit. Given a log, judge only that.
+
+    Parameters
+    ----------
+    model
+        A loaded model, or what `load` takes.
+    log
+        The text of a log of Ollama, llama.cpp or llama-cpp-python, or a `Path` to one.
+
+    Examples
+    --------
+    >>> llm.doctor(log="error loading model: unknown model architecture: 'qwen9'").findings[0].id
+    'engine-too-old-for-model'
+    """
     if log is not None:
         return report.of_log(log)
     if isinstance(model, Model):
@@ -50,6 +91,6 @@ def _check_model(source: SourceName) -> list[Finding]:
         found = resolve(source, progress=progress)
     known = [*found.findings, *check(found.path).findings]
     try:
-        return [*known, *DEFAULT.plan(source).findings]
+        return [*known, *DEFAULT.plan(source, {}).findings]
     except LLMError as problem:
         return [*known, problem.finding]

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..backends.local import Link
+from ..backends.base import Backend, RemotePlacement
 from ..core import options as declared
-from ..core.findings import Finding, invalid, known_keywords
-from ..core.options import Options
-from ..protocol.framing import Message
+from ..core.findings import Finding
+from ..core.signatures import given, public_call
+from ..protocol import requests
+from ..protocol.events import Scored, Tokenized
 from ..protocol.placement import Placement
 from ..views.blocks import Block, Callout, Title
-from ..views.viewable import Viewable
-from .constraints import AnswerType, answer_type
+from ..views.progress import log_warnings, progress_bar
+from ..views.viewable import Viewable, blocks_of
+from . import pickles
 from .conversation import Conversation
-from .messages import as_messages, as_text, opened
-from .microscope.tokens import Score, Tokens, read_token
-from .progress import log_warnings, progress_bar
-from .reply import Pending, Reply
+from .microscope.tokens import Score, Tokens, read_token, read_tokenized
+from .reply import Reply, start_reply
+from .requests.generation import chat_for, settings_for, text_to_inspect
+from .requests.messages import as_messages, as_text
+from .requests.stream import call
 from .tables.frames import Rows
 from .tables.mapping import MapRun
-from .tools import Toolbox
 
 if TYPE_CHECKING:
     from numpy import float32
@@ -32,190 +35,304 @@ if TYPE_CHECKING:
     from .microscope.distribution import NextTokens
 
 Prompt = str | Sequence[Mapping[str, Any]]
-_EMBED_AT_ONCE = 256
 
 
 class Model(Viewable):
-    """What `load` returns. It is safe to share between threads. If its worker has gone, its next use starts another."""
+    """What `load` and `connect` return.
 
-    def __init__(self, name: str, link: Link) -> None:
+    It is safe to share between threads. If its worker has gone, its next use starts another. It pickles as its recipe.
+    """
+
+    def __init__(self, name: str, backend: Backend) -> None:
         self.name = name
-        self._link = link
+        self._backend = backend
 
     @property
-    def path(self) -> Path:
-        """Its file, or the first of its parts."""
-        return self._link.source.path
+    def path(self) -> Path | None:
+        """Its file, or the first of its parts. None for a remote model."""
+        return self._backend.path
 
     @property
-    def pid(self) -> int:
-        """The process id of its worker."""
-        return self._link.lease.connection.worker.record.pid
+    def pid(self) -> int | None:
+        """The process id of its worker. None for a remote model."""
+        return self._backend.pid
 
     @property
-    def placement(self) -> Placement:
+    def placement(self) -> Placement | RemotePlacement:
         """Where it runs, as read back from the engine."""
-        return self._link.lease.placement
+        return self._backend.placement
 
     @property
     def findings(self) -> list[Finding]:
         """What you should know about the load."""
-        return list(self._link.lease.findings)
+        return self._backend.findings
 
-    def chat(self, prompt: Prompt, **options: Any) -> Reply:
-        """Start an answer to some text, or to a list of messages, and return at once."""
-        return self._chat(prompt, options)
+    @public_call(declared.CHAT)
+    def chat(
+        self,
+        prompt: Prompt,
+        *,
+        system: str | None = None,
+        think: bool | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repeat_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        seed: int | None = None,
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        schema: Any = None,
+        choices: Iterable[Any] | None = None,
+        regex: str | re.Pattern[str] | None = None,
+        logprobs: int | None = None,
+        exact: bool | None = None,
+        tools: Sequence[Callable[..., Any]] | None = None,
+        tool_choice: str | None = None,
+    ) -> Reply:
+        """Start an answer, and return its `Reply` at once.
 
-    def complete(self, text: str, **options: Any) -> Reply:
-        """Continue raw text, without the chat template. Control-token text in it is read as tokens."""
-        named = declared.validate(declared.COMPLETE, options)
-        return self._generate({"text": as_text(text)}, named)
+        Parameters
+        ----------
+        prompt
+            Text, or a list of messages such as `{"role": "user", "content": "..."}`.
 
-    def map(self, prompts: Any, frame: Any = None, /, **options: Any) -> Any:
-        """Answer a list of prompts, or a template with `{{column}}` fields for each row of a DataFrame.
-
-        Returns a list, or a Series (a DataFrame with an object schema) in the input's order. It is greedy unless
-        given a `temperature`. A row that fails or lacks input has a missing result. After an interrupt, the
-        same call continues.
+        Examples
+        --------
+        >>> model.chat("What is the capital of France?", temperature=0, stop=".").text
+        'The capital of France is Paris'
         """
-        run = self._map(Rows(prompts, frame), options)
+        named = declared.validate(declared.CHAT, given(declared.CHAT, locals()))
+        source = self._backend.source
+        settings = settings_for(source, named)
+        return start_reply(self._backend, chat_for(source, as_messages(prompt), settings.system), settings)
+
+    @public_call(declared.COMPLETE)
+    def complete(
+        self,
+        text: str,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repeat_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        seed: int | None = None,
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        schema: Any = None,
+        choices: Iterable[Any] | None = None,
+        regex: str | re.Pattern[str] | None = None,
+        logprobs: int | None = None,
+        exact: bool | None = None,
+    ) -> Reply:
+        """Continue raw text, without the chat template, and return the `Reply` at once.
+
+        Parameters
+        ----------
+        text
+            What to continue. Control-token text in it is read as tokens.
+
+        Examples
+        --------
+        >>> model.complete("1, 2, 3, 4,", temperature=0, stop=", 7").text
+        ' 5, 6'
+        """
+        named = declared.validate(declared.COMPLETE, given(declared.COMPLETE, locals()))
+        return start_reply(self._backend, requests.RawText(as_text(text)), settings_for(self._backend.source, named))
+
+    @public_call(declared.MAP)
+    def map(
+        self,
+        prompts: Any,
+        frame: Any = None,
+        /,
+        *,
+        system: str | None = None,
+        think: bool | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repeat_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        seed: int | None = None,
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        schema: Any = None,
+        choices: Iterable[Any] | None = None,
+        regex: str | re.Pattern[str] | None = None,
+        exact: bool | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Any:
+        """Answer a list of prompts, or a template for each row of a DataFrame.
+
+        A row that fails or lacks input has a missing result. After an interrupt, the same call continues.
+
+        Parameters
+        ----------
+        prompts
+            A list or Series of prompts; or, with `frame`, a template with `{{column}}` fields.
+        frame
+            A pandas or polars DataFrame.
+
+        Returns
+        -------
+        A list, or a Series (a DataFrame with an object schema), in the input's order.
+
+        Examples
+        --------
+        >>> df = pandas.DataFrame({"country": ["France", "Japan"]})
+        >>> model.map("What is the capital of {{country}}?", df, stop=".").tolist()
+        ['The capital of France is Paris', 'The capital of Japan is Tokyo']
+        """
+        options = given(declared.MAP, locals())
+        run = MapRun(self._backend, Rows(prompts, frame), options)
         with progress_bar() as progress:
             run.run(progress)
-        log_warnings(run.findings)
+        log_warnings(run.report.findings)
         return run.result()
 
-    @known_keywords
+    @public_call()
     def tokenize(self, text: Prompt) -> Tokens:
-        """The tokens that the model reads for raw text, or for messages put through its chat template."""
-        return Tokens(map(read_token, self._call({"op": "tokenize", **self._input(text)})["tokens"]))
+        """The tokens that the model reads.
 
-    def next_tokens(self, text: Prompt, **options: Any) -> NextTokens:
-        """Every possible next token, likeliest first.
+        Parameters
+        ----------
+        text
+            Raw text, or a list of messages to put through the chat template.
 
-        `temperature`, `top_k`, `top_p` and `min_p` shape their `chance`.
+        Examples
+        --------
+        >>> [token.text for token in model.tokenize("Hello world")]
+        ['Hello', ' world']
         """
-        from .microscope.distribution import SHAPING, NextTokens
+        request = requests.Tokenize(text_to_inspect(self._backend.source, text))
+        return read_tokenized(call(self._backend.submit, request, Tokenized))
 
-        named = declared.validate(SHAPING, options)
-        logprobs, ids = self._distributions(self._input(text))
-        return NextTokens(logprobs[0], self._pieces, named, ids)
+    @public_call(declared.SHAPING)
+    def next_tokens(
+        self,
+        text: Prompt,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+    ) -> NextTokens:
+        """Every possible next token, likeliest first. The options shape each one's `chance`.
 
-    @known_keywords
+        Parameters
+        ----------
+        text
+            Raw text, or a list of messages to put through the chat template.
+
+        Examples
+        --------
+        >>> model.next_tokens("The United States of")[0].text
+        ' America'
+        """
+        named = declared.validate(declared.SHAPING, given(declared.SHAPING, locals()))
+        from .microscope.distribution import NextTokens, predict  # NumPy is slow to import
+
+        return NextTokens(predict(self._backend, text_to_inspect(self._backend.source, text)), named)
+
+    @public_call()
     def score(self, text: Prompt) -> Score:
-        """Each token's log-probability in `tokens`, and the text's `perplexity`."""
-        return Score(map(read_token, self._call({"op": "score", **self._input(text)})["tokens"]))
+        """Each token's log-probability in `tokens`, and the text's `perplexity`.
 
-    @known_keywords
+        Parameters
+        ----------
+        text
+            Raw text, or a list of messages to put through the chat template.
+
+        Examples
+        --------
+        >>> model.score("The cat sat on the mat.").perplexity < model.score("Mat the on sat cat the.").perplexity
+        True
+        """
+        request = requests.Score(text_to_inspect(self._backend.source, text))
+        return Score(map(read_token, call(self._backend.submit, request, Scored).tokens))
+
+    @public_call()
     def embed(self, texts: str | Iterable[str], *, truncate: bool = False) -> NDArray[float32]:
         """One unit-length row for each text, or one vector for a string.
 
-        Over-long texts are an error, unless `truncate`.
+        Parameters
+        ----------
+        texts
+            A string, or any number of them.
+        truncate
+            Cut texts that are longer than the model takes, with a warning. Otherwise they are an error.
+
+        Examples
+        --------
+        >>> embedder = llm.load("sentence-transformers/all-MiniLM-L6-v2")
+        >>> embedder.embed(["A kitten naps.", "Interest rates rose."]).shape
+        (2, 384)
         """
-        import numpy
+        from .retrieval.embedding import embed
 
-        from .microscope.distribution import unpacked
+        if isinstance(texts, str) or not isinstance(texts, Iterable):
+            vector: NDArray[float32] = embed(self._backend, [as_text(texts)], truncate=bool(truncate))[0]
+            return vector
+        return embed(self._backend, list(map(as_text, texts)), truncate=bool(truncate))
 
-        batch = [
-            as_text(text) for text in (texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
-        ]
-        parts = []
-        for first in range(0, len(batch), _EMBED_AT_ONCE):
-            some = batch[first : first + _EMBED_AT_ONCE]
-            parts.append(
-                unpacked(
-                    self._call({"op": "embed", "texts": some, "first": first, "truncate": truncate})["vectors"],
-                    len(some),
-                )
-            )
-        vectors = numpy.concatenate(parts) if parts else numpy.empty((0, 0), numpy.float32)
-        return vectors[0] if isinstance(texts, str) else vectors
-
-    @known_keywords
+    @public_call()
     def conversation(self, system: str | None = None) -> Conversation:
-        """A new chat with memory."""
+        """A new chat with memory.
+
+        Parameters
+        ----------
+        system
+            The system message of all its turns.
+
+        Examples
+        --------
+        >>> model.conversation(system="Be brief.").messages
+        [{'role': 'system', 'content': 'Be brief.'}]
+        """
         return Conversation(self, system)
 
     def unload(self) -> None:
-        """Let go of the worker, which exits unless something else holds it."""
-        self._link.unload()
+        """Let go of the worker, which exits unless something else holds it.
 
-    def _chat(self, prompt: object, options: Options, **request: Any) -> Reply:
-        named = declared.validate(declared.CHAT, options)
-        return self._generate(
-            {"messages": self._opened(as_messages(prompt), named.pop("system", None)), **request}, named
-        )
-
-    def _input(self, prompt: Prompt) -> Message:
-        if isinstance(prompt, str):
-            return {"text": as_text(prompt)}
-        messages = self._opened(as_messages(prompt), None)
-        return {"messages": messages, "closed": messages[-1]["role"] == "assistant"}
-
-    def _call(self, request: Message) -> Message:
-        result = (pending := Pending(self._link.submit, request))._finished()
-        log_warnings(pending._findings)
-        return result
-
-    def _distributions(self, request: Message) -> tuple[NDArray[float32], list[int]]:
-        """Log-probabilities over the vocabulary after each of the last `rows` tokens, and the input's ids."""
-        from .microscope.distribution import unpacked
-
-        result = self._call({"op": "distributions", **request})
-        return unpacked(result["logprobs"], request.get("rows", 1)), result["ids"]
-
-    @functools.cached_property
-    def _pieces(self) -> list[bytes]:
-        return list(map(bytes.fromhex, self._call({"op": "vocabulary"})["pieces"]))
-
-    def _opened(self, messages: list[Message], system: str | None) -> list[Message]:
-        source = self._link.source
-        return opened(messages, system, source.chat_options.get("system"), source.messages)
-
-    def _generate(self, request: Message, named: Options) -> Reply:
-        options, typed = self._for_worker(named)
-        toolbox = Toolbox(options["tools"]) if "tools" in options else None
-        if toolbox:
-            options["tools"] = toolbox.descriptions
-        elif "tool_choice" in options:
-            raise invalid("`tool_choice` needs `tools`.", "Pass some, or leave it out.")
-        return Reply(self._link.submit, {"op": "generate", **request, "options": options}, typed, toolbox)
-
-    def _for_worker(self, named: Options) -> tuple[Options, AnswerType | None]:
-        options = {name: value for name, value in self._link.source.chat_options.items() if name != "system"}
-        if not (typed := answer_type(named)):
-            return options | named, None
-        if typed.kind == "choices":  # a label should be the likeliest one, unless the caller wants a sample
-            options["temperature"] = 0.0
-        return options | named | {typed.kind: typed.constraint}, typed
-
-    def _map(self, rows: Rows, options: Options) -> MapRun:
-        named: Options = {"temperature": 0.0} | declared.validate(declared.MAP, options)
-        checkpoint, system = named.pop("checkpoint", None), named.pop("system", None)
-        sent, typed = self._for_worker(named)
-
-        def request_for(prompt: str) -> Message:
-            messages = self._opened([{"role": "user", "content": prompt}], system)
-            return {"op": "generate", "bulk": True, "messages": messages, "options": sent}
-
-        window, version = self._link.window, self._link.version
-        return MapRun(
-            rows,
-            request_for,
-            typed,
-            submit=self._link.submit,
-            window=window,
-            model_version=version,
-            checkpoint=checkpoint,
-        )
-
-    def _where(self) -> str:
-        return self.placement.where
+        Answers that have been asked for still finish. A map stops, and keeps its rows.
+        """
+        self._backend.unload()
 
     def __repr__(self) -> str:
+        if self._backend.context is None and not self._backend.held:  # asking where would load it
+            return f"<Model {self.name}, not in use>"
         return f"<Model {self.name} on {self.placement.where}>"
 
     def _blocks(self) -> Iterable[Block]:
-        how = "loaded" if self._link.lease.started else "already loaded"
-        yield Title(self.name, f"{how} on {self.placement.where} · pid {self.pid}")
-        yield from self.placement._blocks()
+        yield Title(self.name, self._backend.headline)
+        yield from blocks_of(self.placement)
         yield from map(Callout, self.findings)
+
+    def __getstate__(self) -> pickles.State:
+        return pickles.versioned(name=self.name, recipe=self._backend.recipe())
+
+    def __setstate__(self, state: pickles.State) -> None:
+        from .session import DEFAULT  # which imports this module
+
+        pickles.check_version(state)
+        self.name = state["name"]
+        self._backend = DEFAULT.backend_for(self.name, state["recipe"])
+
+    def __copy__(self) -> Model:
+        return Model(self.name, self._backend)  # going through the recipe would lose an API key
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self.__copy__()
+
+
+def backend_of(model: Model) -> Backend:
+    """For the rest of the package. As an attribute, it would be part of the public interface."""
+    return model._backend  # noqa: SLF001

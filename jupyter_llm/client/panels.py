@@ -7,17 +7,10 @@ import re
 from ..core.options import Options
 from ..core.units import format_duration, format_size
 from ..files.catalog import FoundModel
-from ..manager.devices.inventory import Devices, inventory
+from ..manager.devices.inventory import Devices
 from ..manager.status import WorkerStatus
 from ..views.blocks import Bar, Block, Callout, Note
-from ..views.viewable import Card
-
-# Asking the engine starts a process, which is too much for every poll. The driver is asked each time.
-SURVEY_SECONDS = 60.0
-
-
-def recent_devices() -> Devices:
-    return inventory(max_age=SURVEY_SECONDS)
+from ..views.viewable import Card, blocks_of
 
 
 def devices_card(devices: Devices) -> Card:
@@ -34,7 +27,7 @@ def worker_card(worker: WorkerStatus) -> Card:
     activity = f"{worker.running} running · {worker.waiting} waiting · {worker.tokens_per_second:.0f} tokens/s"
     expiry = "never expires" if worker.expires_in is None else f"expires in {format_duration(worker.expires_in)}"
     return Card(
-        *(worker.placement._blocks() if worker.placement else []),
+        *(blocks_of(worker.placement) if worker.placement else []),
         Note(f"{activity} · {expiry}" if worker.state == "ready" else worker.state),
         Note(f"Held by {', '.join(worker.holders) or 'nobody'}"),
         *(Callout(found) for found in worker.findings if found.severity != "info"),

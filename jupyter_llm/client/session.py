@@ -1,124 +1,140 @@
-"""The session manager: the way in to everything else."""
+"""The models that one caller holds. Front ends use this; users get its facade, `SessionManager`."""
 
 from __future__ import annotations
 
 import os
 import sys
+import threading
 import weakref
 from pathlib import Path
-from typing import Any
 
-from ..backends.local import Link
+from ..backends.base import Backend
+from ..backends.local import LocalBackend
+from ..backends.recipe import LocalRecipe
+from ..backends.remote import DEFAULT_PARALLEL, RemoteBackend
 from ..core import options as declared
-from ..core.findings import error, known_keywords, suggest
+from ..core.findings import error, suggest
+from ..core.json_values import JsonObject
 from ..core.options import Options
 from ..core.progress import Progress, silent
+from ..core.storage import digest
 from ..files.resolve import resolve
 from ..files.source import Source
 from ..manager import status
 from ..manager.acquire import Acquisition
-from ..protocol.framing import Message
 from ..protocol.placement import Plan
-from .model import Model
-from .progress import log_warnings, progress_bar
+from ..protocol.requests import Holder
+from .model import Model, backend_of
 
 SourceName = str | os.PathLike[str]
 
 
-class SessionManager:
-    """Finds, starts and retires this user's workers. All managers, in all processes, see the same ones."""
+class Session:
+    """It only knows its models by name. Whether each is loaded is for its backend to say."""
 
     def __init__(self) -> None:
         self._id = os.urandom(8).hex()
-        self._latest: dict[str, Model] = {}  # by name, in order of loading
-        self._all: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._models: list[weakref.ref[Model]] = []  # in order of loading
+        self._latest: dict[str, Model] = {}  # keeps the last of each name, for the magics, with no variable needed
+        self._unpickled: dict[str, Model] = {}
 
-    def load(self, source: SourceName, **options: Any) -> Model:
-        """Load a model, or share the worker that already has it. Warnings are logged, and kept in `findings`."""
-        with progress_bar() as progress:
-            model = self._load(source, options, progress)
-        log_warnings(model.findings)
-        return model
+    def load(self, source: SourceName | Source, options: Options, progress: Progress = silent) -> Model:
+        recipe, holder = self._prepare(source, options, progress)
+        backend = LocalBackend(recipe, holder)
+        backend.load(progress)
+        return self._remember(Model(holder.name, backend))
 
-    def plan(self, source: SourceName, **options: Any) -> Plan:
-        """Where `load` would put a model, without loading its weights. If it would refuse, `findings` says why."""
-        with progress_bar() as progress:
-            return self._plan(source, options, progress)
+    def connect(self, url: str, api_key: str | None, options: Options) -> Model:
+        named = declared.validate(declared.CONNECT, options)
+        backend = RemoteBackend.connect(url, named.get("model"), api_key, named.get("parallel", DEFAULT_PARALLEL))
+        return self._remember(Model(named.get("name", backend.source.name), backend))
+
+    def plan(self, source: SourceName, options: Options, progress: Progress = silent, *, quick: bool = False) -> Plan:
+        recipe, holder = self._prepare(source, options, progress)
+        return Acquisition(recipe.source, recipe.options, holder, progress).plan(quick=quick)
 
     def ps(self) -> status.Statuses:
-        """Every worker of this user, with its measured placement."""
-        return status.statuses()
+        return status.statuses(thorough=True)
 
-    def _prepare(
-        self, source: SourceName | Source, options: Options, progress: Progress
-    ) -> tuple[Source, Options, Message]:
-        named = declared.validate(declared.LOAD, options)
-        found = source if isinstance(source, Source) else resolve(source, named.pop("quant", None), progress)
-        notebook = os.environ.get("JPY_SESSION_NAME") or (
-            sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python"
-        )
-        label = f"{Path(notebook).name} (pid {os.getpid()})"
-        holder = {
-            "client": f"{self._id}-{os.getpid()}",
-            "label": label,
-            "name": named.pop("name", found.name),
-        }
-        return found, found.load_options | named, holder
+    def backend_for(self, name: str, recipe: JsonObject) -> Backend:
+        """For an unpickled model. It is kept, or a pool's process would load the model again for each task."""
+        key = digest([name, recipe])
+        with self._lock:
+            if key not in self._unpickled:
+                backend: Backend
+                if recipe["kind"] == "remote":
+                    backend = RemoteBackend.from_recipe(recipe)
+                else:
+                    backend = LocalBackend(LocalRecipe.from_data(recipe), self._holder(name))
+                self._unpickled[key] = Model(name, backend)
+                self._models.insert(0, weakref.ref(self._unpickled[key]))  # it does not take over the magics
+            return backend_of(self._unpickled[key])
 
-    def _plan(self, source: SourceName, options: Options, progress: Progress = silent, quick: bool = False) -> Plan:
-        return Acquisition(*self._prepare(source, options, progress), progress).plan(quick=quick)
+    def held(self) -> dict[str, Model]:
+        """The latest of each name among those that are not unloaded, in order of loading."""
+        found: dict[str, Model] = {}
+        for model in self._alive():
+            if backend_of(model).held:
+                found.pop(model.name, None)
+                found[model.name] = model
+        return found
 
-    def _load(self, source: SourceName | Source, options: Options, progress: Progress = silent) -> Model:
-        found, named, holder = self._prepare(source, options, progress)
-        return self._remember(Model(holder["name"], Link(found, named, holder, progress)))
-
-    def _remember(self, model: Model) -> Model:
-        self._latest.pop(model.name, None)
-        self._latest[model.name] = model
-        self._all.add(model)
+    def find(self, name: str | None = None) -> Model:
+        """The model of that name, or else the one loaded last and not unloaded since."""
+        held = self.held()
+        if name is None:
+            if not held:
+                raise error("no-model-loaded")
+            return list(held.values())[-1]
+        by_folded_name = {known.casefold(): model for known, model in held.items()}
+        model = held.get(name) or by_folded_name.get(name.casefold())
+        if not model:
+            summary = f"No model called {name} is loaded in this kernel."
+            fix = suggest(name, held, f"Load it first: `%llm_load {name}`.")
+            raise error("no-model-loaded", summary, f"loaded: {', '.join(held) or 'none'}", fix)
         return model
 
-    def _find(self, name: str | None = None) -> Model:
-        """The model of that name, or else the one loaded last and not unloaded since."""
-        held = {key: model for key, model in self._latest.items() if not model._link.unloaded}
-        if name is None and held:
-            return next(reversed(held.values()))
-        for fold in (str, str.casefold):
-            if match := next((model for key, model in held.items() if name and fold(key) == fold(name)), None):
-                return match
-        if name is None:
-            raise error("no-model-loaded")
-        fix = suggest(name, held, f"Load it first: `%llm_load {name}`.")
-        raise error(
-            "no-model-loaded",
-            f"No model called {name} is loaded in this kernel.",
-            f"loaded: {', '.join(held) or 'none'}",
-            fix,
-        )
+    def unload(self, name: str) -> bool:
+        """Let go of every model of that name. Returns whether that freed its memory."""
+        backends = [backend_of(model) for model in self._alive() if model.name == name]
+        for backend in backends:
+            backend.unload()
+        return not any(backend.occupies_memory for backend in backends)
 
-    def _unload(self, name: str) -> bool:
-        """Let go of every model of that name that was loaded here. Returns whether that freed its memory."""
-        models = [model for model in self._all if model.name == name]
-        self._latest.pop(name, None)
-        for model in models:
-            model.unload()
-        return all(model._link.gone for model in models)
+    def _alive(self) -> list[Model]:
+        with self._lock:
+            models = [model for model in (reference() for reference in self._models) if model]
+            self._models = list(map(weakref.ref, models))
+        return models
 
+    def _remember(self, model: Model) -> Model:
+        with self._lock:
+            self._models = [reference for reference in self._models if reference()]
+            self._models.append(weakref.ref(model))
+            self._latest[model.name] = model
+        return model
 
-DEFAULT = SessionManager()
+    def _prepare(self, source: SourceName | Source, options: Options, progress: Progress) -> tuple[LocalRecipe, Holder]:
+        named = declared.validate(declared.LOAD, options)
+        quant, reference = named.pop("quant", None), None
+        if isinstance(source, Source):
+            found = source
+        else:
+            found = resolve(source, quant, progress)
+            if isinstance(source, str) and not os.path.lexists(os.path.expanduser(source.strip())):
+                reference = source
+        holder = self._holder(named.pop("name", found.name))
+        return LocalRecipe(found, found.load_options | named, reference, quant), holder
 
-
-def load(source: SourceName, **options: Any) -> Model:
-    """Load a GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `models()`."""
-    return DEFAULT.load(source, **options)
-
-
-def plan(source: SourceName, **options: Any) -> Plan:
-    """Where `load` would put a model, without loading its weights."""
-    return DEFAULT.plan(source, **options)
+    def _holder(self, name: str) -> Holder:
+        return Holder(f"{self._id}-{os.getpid()}", f"{_program()} (pid {os.getpid()})", name)
 
 
-@known_keywords
-def ps() -> status.Statuses:
-    """Every loaded model of this user, with its measured placement."""
-    return DEFAULT.ps()
+def _program() -> str:
+    """The notebook or script that this is."""
+    program = os.environ.get("JPY_SESSION_NAME") or "".join(sys.argv[:1])
+    return "python" if program in ("", "-c") else Path(program).name
+
+
+DEFAULT = Session()

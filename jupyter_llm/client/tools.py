@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.findings import invalid
+from ..core.json_values import JsonObject
 from ..core.units import shorten
-from ..protocol.framing import Message
+from ..protocol.messages import FunctionCall, Tool
 from .constraints import closed
 
 MAX_ROUNDS = 8
@@ -27,18 +28,22 @@ class ToolCall:
     result: Any = None
     error: str | None = None
 
-    def _report(self) -> str:
-        if self.error:
-            return f"Error: {self.error}"
-        try:
-            text = self.result if isinstance(self.result, str) else json.dumps(self.result, ensure_ascii=False)
-        except (TypeError, ValueError):
-            text = str(self.result)
-        return text if len(text) <= MAX_RESULT else f"{text[:MAX_RESULT]}\n(cut from {len(text):,} characters)"
-
     def __str__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
-        return f"{self.name}({shorten(arguments, 300)}) → {shorten(self._report(), 300)}"
+        return f"{self.name}({shorten(arguments, 300)}) → {shorten(result_text(self), 300)}"
+
+
+def result_text(call: ToolCall) -> str:
+    """What the model is told."""
+    if call.error:
+        return f"Error: {call.error}"
+    try:
+        text = call.result if isinstance(call.result, str) else json.dumps(call.result, ensure_ascii=False)
+    except (TypeError, ValueError):
+        text = str(call.result)
+    if len(text) > MAX_RESULT:
+        return f"{text[:MAX_RESULT]}\n(cut from {len(text):,} characters)"
+    return str.__str__(text)
 
 
 class _Tool:
@@ -65,7 +70,7 @@ class _Tool:
             }
             self._arguments = pydantic.create_model(self.name, __config__={"extra": "forbid"}, **fields)
             schema = closed(self._arguments.model_json_schema())
-        except (TypeError, ValueError, NameError, pydantic.PydanticUserError) as problem:
+        except (TypeError, ValueError, NameError, RecursionError, pydantic.PydanticUserError) as problem:
             summary = (
                 f"The parameters of {self.name} cannot be described in JSON: "
                 f"{shorten(str(problem).splitlines()[0], 200)}"
@@ -73,9 +78,9 @@ class _Tool:
             raise invalid(summary, "Annotate them with types such as str, int, float, bool, list or Literal.") from None
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
-        self.description = {"name": self.name, "description": inspect.getdoc(function) or "", "parameters": schema}
+        self.description = Tool(self.name, inspect.getdoc(function) or "", schema)
 
-    def call(self, arguments: Message) -> Any:
+    def call(self, arguments: JsonObject) -> Any:
         checked = self._arguments.model_validate(arguments)
         values = [(parameter, getattr(checked, f"p{n}")) for n, parameter in enumerate(self._parameters)]
         positional = [value for parameter, value in values if parameter.kind is parameter.POSITIONAL_ONLY]
@@ -89,12 +94,12 @@ class Toolbox:
             raise invalid("Two tools have the same name.", "Rename one.")
         self.descriptions = [tool.description for tool in self._tools.values()]
 
-    def run(self, call: Message) -> ToolCall:
+    def run(self, call: FunctionCall) -> ToolCall:
         """A failure is a result too: the model may correct itself."""
-        name, arguments = call["name"], call["arguments"]
+        name, arguments = call.name, call.arguments
         if name not in self._tools:
             return ToolCall(name, arguments, error=f"there is no tool called {name}")
         try:
             return ToolCall(name, arguments, self._tools[name].call(arguments))
-        except Exception as problem:
+        except (Exception, SystemExit) as problem:  # argparse, for one, exits on a bad argument
             return ToolCall(name, arguments, error=shorten(f"{type(problem).__name__}: {problem}", 500))

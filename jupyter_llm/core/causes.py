@@ -296,6 +296,11 @@ CAUSES: dict[str, Cause] = {
     ),
     "worker-restarted": Cause("info", "The model's worker had gone, so it was loaded again.", ""),
     "worker-retired": Cause("info", "An idle model was unloaded to make room.", "It reloads at next use."),
+    "model-unloaded": Cause(
+        "error",
+        "The model was unloaded while this was running.",
+        "Run it again to load the model. A map keeps its finished rows, and continues from there.",
+    ),
     "history-trimmed": Cause(
         "warning",
         "Old turns were left out to fit the context.",

@@ -5,16 +5,11 @@ from __future__ import annotations
 import contextlib
 import difflib
 import errno
-import functools
-import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
 
 from .causes import CAUSES, Severity
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _DEPTH = {name: depth for depth, name in enumerate(CAUSES)}
 _SEVERITY_ORDER = ("error", "warning", "info")
 
@@ -93,16 +88,3 @@ def writing(what: object) -> Iterator[None]:
     except OSError as problem:
         cause = "disk-full" if problem.errno in (errno.ENOSPC, errno.EDQUOT) else "cannot-write"
         raise error(cause, f"Cannot write {what}: {problem.strerror or problem}.") from problem
-
-
-def known_keywords(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes an unknown keyword an `LLMError` that names the nearest, as it is wherever options are taken."""
-
-    @functools.wraps(function)
-    def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
-        known = [name for name in inspect.signature(function).parameters if name != "self"] if keywords else []
-        for name in keywords.keys() - set(known):
-            raise invalid(f"`{function.__name__}` has no option `{name}`.", suggest(name, known, "Leave it out."))
-        return function(*arguments, **keywords)
-
-    return checked

@@ -10,12 +10,13 @@ import os
 import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .findings import invalid, suggest
-from .units import parse_duration, parse_size, shorten
+from .json_values import MAX_DEPTH, too_deep
+from .units import brief, parse_duration, parse_size
 
 Options = dict[str, Any]
 
@@ -28,6 +29,20 @@ KV_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_n
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """How tokens are chosen, with the default of each option."""
+
+    temperature: float = 0.7
+    top_k: int = 40
+    top_p: float = 0.95
+    min_p: float = 0.05
+    repeat_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
 class Option:
     name: str
     parse: Callable[[Any], Any]  # takes a flag's text or a Python value; its ValueError says what it wants
@@ -35,6 +50,7 @@ class Option:
     metavar: str = ""  # none for a switch
     repeatable: bool = False
     negatable: bool = False  # it also has a --no- flag
+    python_help: str = ""  # where a keyword takes something else than its flag does
 
     @property
     def flag(self) -> str:
@@ -83,13 +99,20 @@ def switch(value: Any) -> bool:
 def text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("text")
-    return value
+    return str.__str__(value)  # a subclass as a plain string
 
 
 def word(value: Any) -> str:
     if not isinstance(value, str) or not 0 < len(value.strip()) <= 200:
         raise ValueError("a name of 1 to 200 characters")
     return value.strip()
+
+
+def _native(value: Any) -> Any:
+    """A NumPy scalar or array as Python's own."""
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    return value
 
 
 def _items(value: Any) -> list[Any]:
@@ -142,7 +165,7 @@ def _stop(value: Any) -> list[str]:
     stops = list(value) if isinstance(value, list | tuple) else [value]
     if len(stops) > 64 or not all(isinstance(stop, str) and 0 < len(stop) <= 1000 for stop in stops):
         raise ValueError("up to 64 strings of 1 to 1,000 characters")
-    return stops
+    return list(map(text, stops))
 
 
 def _schema(value: Any) -> Any:
@@ -154,19 +177,20 @@ def _schema(value: Any) -> Any:
         schema = json.loads(source) if len(source) <= MAX_CONSTRAINT else None
     except (TypeError, ValueError, RecursionError):
         schema = None
-    if not isinstance(schema, dict):
-        raise ValueError(f"a JSON Schema of up to {MAX_CONSTRAINT:,} characters, a pydantic model or a dataclass")
+    if not isinstance(schema, dict) or too_deep(schema):
+        limits = f"up to {MAX_CONSTRAINT:,} characters and {MAX_DEPTH} levels"
+        raise ValueError(f"a JSON Schema of {limits}, a pydantic model or a dataclass")
     return schema
 
 
 def _choices(value: Any) -> list[Any]:
     if isinstance(value, str) and value.lstrip().startswith("["):
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(value)
     choices = sorted(value, key=str) if isinstance(value, set | frozenset) else _items(value)
     if not 0 < len(choices) <= 1000:
         raise ValueError("1 to 1,000 labels")
-    return [choice.item() if type(choice).__module__ == "numpy" else choice for choice in choices]
+    return list(map(_native, choices))
 
 
 def _regex(value: Any) -> str:
@@ -175,7 +199,7 @@ def _regex(value: Any) -> str:
         value = f"(?{flags}){value.pattern}" if flags else value.pattern
     if not isinstance(value, str) or not 0 < len(value) <= MAX_CONSTRAINT:
         raise ValueError(f"a regular expression of up to {MAX_CONSTRAINT:,} characters")
-    return value
+    return text(value)
 
 
 def _tools(value: Any) -> list[Any] | None:
@@ -234,19 +258,31 @@ SAMPLING = declare(
     ),
     Option("seed", whole(0, (1 << 63) - 1), "Seed for sampling. Default: random.", "N"),
     Option("max_tokens", whole(1, 1 << 30), "Longest answer. Default: until the context is full.", "N"),
-    Option("stop", _stop, "End the answer before this text. May be repeated.", "TEXT", repeatable=True),
+    Option(
+        "stop",
+        _stop,
+        "End the answer before this text. May be repeated.",
+        "TEXT",
+        repeatable=True,
+        python_help="End the answer before this text, or any of a list of texts.",
+    ),
 )
-SAMPLING_DEFAULTS: Options = {
-    "temperature": 0.7,
-    "top_k": 40,
-    "top_p": 0.95,
-    "min_p": 0.05,
-    "repeat_penalty": 1.0,
-}
+SHAPING = declare(
+    replace(SAMPLING["temperature"], help="Flattens or sharpens the chances. Default: 1, which leaves them."),
+    replace(SAMPLING["top_k"], help="Keep the K likeliest tokens. Default: all."),
+    replace(SAMPLING["top_p"], help="Keep the likeliest tokens that add up to P. Default: all."),
+    replace(SAMPLING["min_p"], help="Drop tokens less than P times as likely as the best. Default: 0."),
+)
 
 COMPLETE = SAMPLING | declare(
     Option("schema", _schema, "Answer in JSON that fits a JSON Schema, pydantic model or dataclass.", "SCHEMA"),
-    Option("choices", _choices, "Answer with one of these labels, such as `yes,no`.", "LABELS"),
+    Option(
+        "choices",
+        _choices,
+        "Answer with one of these labels, such as `yes,no`.",
+        "LABELS",
+        python_help='Answer with one of these labels, such as `["yes", "no"]`.',
+    ),
     Option("regex", _regex, "Answer with text that matches this regular expression.", "PATTERN"),
     Option("logprobs", whole(0, 20), "Keep each token's log-probability, with N alternatives.", "N"),
     Option("exact", switch, "With a seed, the same answer whatever else is running or cached. It runs alone."),
@@ -261,15 +297,22 @@ ROW = (
     | COMPLETE
 )
 MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | declare(
-    Option("checkpoint", _path, "A file that keeps finished rows, to continue from.", "FILE")
+    replace(SAMPLING["temperature"], python_help="Randomness. Default: 0, which always takes the likeliest token."),
+    Option("checkpoint", _path, "A file that keeps finished rows, to continue from.", "FILE"),
 )
 CHAT = ROW | declare(
-    Option("tools", _tools, "Python functions that the model may call, such as `f,g`.", "FUNCTIONS"),
+    Option(
+        "tools",
+        _tools,
+        "Python functions that the model may call, such as `f,g`.",
+        "FUNCTIONS",
+        python_help="A list of Python functions that the model may call.",
+    ),
     Option(
         "tool_choice", one_of("auto", "required"), "`required` makes it call a tool first. Default: `auto`.", "MODE"
     ),
 )
-
+TURN = {name: option for name, option in CHAT.items() if name != "system"}  # a conversation has its own
 
 CONNECT = declare(
     Option("model", word, "Which of the server's models. Default: its only one.", "NAME"),
@@ -284,10 +327,14 @@ def validate(declared: Mapping[str, Option], given: Mapping[str, Any]) -> Option
     for name, value in given.items():
         if name not in declared:
             raise invalid(f"There is no option `{name}` here.", suggest(name, declared))
+        if value is None:
+            continue
         try:
-            parsed = None if value is None else declared[name].parse(value)
+            parsed = declared[name].parse(_native(value))
         except ValueError as wanted:
-            raise invalid(f"`{name}` cannot be {shorten(repr(value), 80)}.", f"Give {wanted}.") from None
+            raise invalid(f"`{name}` cannot be {brief(value)}.", f"Give {wanted}.") from None
+        except (TypeError, RecursionError):
+            raise invalid(f"`{name}` cannot be {brief(value)}.", declared[name].help) from None
         if parsed is not None:
             named[name] = parsed
     return named

@@ -34,7 +34,10 @@ def runtime_dir() -> Path:
     if sys.platform != "win32":
         user = os.getuid()
     default = Path(short_temp_dir(), f"jupyter-llm-{user}-{scope()}")
-    folder = Path(chosen).expanduser().resolve() if chosen else default
+    return make_private(Path(chosen).expanduser().resolve() if chosen else default)
+
+
+def make_private(folder: Path) -> Path:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         problem = _privacy_problem(folder)

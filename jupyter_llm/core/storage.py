@@ -11,13 +11,17 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import platformdirs
 
 from .findings import error, invalid, writing
 from .units import format_size
+
+T = TypeVar("T")
+_OPEN_FILES_ARE_LOCKED = os.name == "nt"
+_SHARING_SECONDS = 2.0
 
 
 def cache_dir() -> Path:
@@ -39,9 +43,21 @@ def write_atomically(path: Path, text: str) -> None:
     try:
         with open(draft, "x", encoding="utf-8", errors="backslashreplace", opener=private) as out:
             out.write(text)
-        os.replace(draft, path)
+        despite_sharing(lambda: os.replace(draft, path))
     finally:
         draft.unlink(missing_ok=True)
+
+
+def despite_sharing(action: Callable[[], T]) -> T:
+    """Windows refuses to replace or delete a file that another process has open, or to open one meanwhile."""
+    deadline = time.monotonic() + _SHARING_SECONDS
+    while True:
+        try:
+            return action()
+        except PermissionError:
+            if not _OPEN_FILES_ARE_LOCKED or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
 
 
 def read_memo(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -51,3 +52,10 @@ def count(number: int, noun: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def brief(value: object) -> str:
+    """A caller's value for an error message, however large or deeply nested it is."""
+    limits = reprlib.Repr()
+    limits.maxstring = limits.maxother = 80
+    return shorten(limits.repr(value), 80)

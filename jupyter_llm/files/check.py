@@ -48,22 +48,14 @@ class ModelInfo(Viewable):
     def architecture(self) -> str:
         return str(self.metadata.get("general.architecture", ""))
 
-    def _own(self, key: str) -> Any:
-        return self.metadata.get(f"{self.architecture}.{key}")
-
-    def _largest(self, key: str) -> int:
-        """A count, or the largest of its per-layer counts; 0 if it is absent or no count."""
-        values = value if isinstance(value := self._own(key), list) else [value]
-        return max((v for v in values if type(v) is int and v > 0), default=0)
-
     @property
     def layers(self) -> int:
-        return self._largest("block_count")
+        return _largest(self, "block_count")
 
     @property
     def context(self) -> int:
         """The context it was trained for; 0 if the file does not say."""
-        return self._largest("context_length")
+        return _largest(self, "context_length")
 
     @property
     def parameters(self) -> int:
@@ -77,7 +69,7 @@ class ModelInfo(Viewable):
     @property
     def embeds(self) -> bool:
         """Whether it is an embedding model rather than one that writes."""
-        return self._own("attention.causal") is False or self._largest("pooling_type") > 0
+        return _own(self, "attention.causal") is False or _largest(self, "pooling_type") > 0
 
     @property
     def quant(self) -> str:
@@ -164,6 +156,17 @@ def _read_parts(path: Path) -> list[Header]:
     return headers
 
 
+def _own(info: ModelInfo, key: str) -> Any:
+    return info.metadata.get(f"{info.architecture}.{key}")
+
+
+def _largest(info: ModelInfo, key: str) -> int:
+    """A count, or the largest of its per-layer counts; 0 if it is absent or no count."""
+    value = _own(info, key)
+    counts = value if isinstance(value, list) else [value]
+    return max((number for number in counts if type(number) is int and number > 0), default=0)
+
+
 def _read_whole(path: Path) -> Header:
     header = read_header(path)
     if header.data_end > header.file_size:
@@ -197,8 +200,8 @@ def _check_counts(info: ModelInfo) -> None:
     if any(_ATTENTION.search(tensor.name) for tensor in info.tensors):  # recurrent models rightly have no heads
         needed.append("attention.head_count")
     for key in needed:
-        if not info._largest(key) or info.layers > MAX_LAYERS:
-            value = "absent" if info._own(key) is None else shorten(str(info._own(key)), 80)
+        if not _largest(info, key) or info.layers > MAX_LAYERS:
+            value = "absent" if _own(info, key) is None else shorten(str(_own(info, key)), 80)
             raise error("invalid-metadata", f"{name} has no valid {key}.", f"{info.architecture}.{key}: {value}")
 
 
@@ -207,10 +210,10 @@ def _check_tensors(info: ModelInfo) -> None:
     if not info.tensors:
         raise error("missing-tensors", f"{name} has no tensors at all.")
     present = {layer_of(tensor) for tensor in info.tensors}
-    widths = info._own("feed_forward_length")
+    widths = _own(info, "feed_forward_length")
     # Pruned models declare empty layers, and the layers for drafting are optional.
     empty = {layer for layer, width in enumerate(widths) if width == 0} if isinstance(widths, list) else set()
-    required = range(info.layers - info._largest("nextn_predict_layers"))
+    required = range(info.layers - _largest(info, "nextn_predict_layers"))
     if present != {None} and (missing := [n for n in required if n not in present and n not in empty]):
         blocks = shorten(", ".join(f"blk.{layer}" for layer in missing), 200)
         raise error(

@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..core import options
 from ..core.findings import LLMError, finding, invalid, suggest
 from ..core.storage import read_text, sniff_encoding
 from ..core.units import MIB
+from ..protocol.messages import Role, text_message
 from .source import Source
 
 _INSTRUCTIONS = (
@@ -120,7 +121,7 @@ def apply(source: Source, instructions: Iterable[tuple[str, str, Any]]) -> Sourc
         if instruction == "SYSTEM" or (instruction, key) == ("MESSAGE", "system"):
             source.chat_options["system"] = value
         elif instruction == "MESSAGE":
-            source.messages.append({"role": key, "content": value})
+            source.messages.append(text_message(cast(Role, key), value))
         elif (instruction, key) == ("PARAMETER", "stop"):
             stops += options.validate(options.SAMPLING, {"stop": value})["stop"]
         elif instruction == "PARAMETER" and (translated := _parameter(key, value)) is not None:

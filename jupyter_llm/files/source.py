@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.findings import Finding
 from ..core.options import Options
+from ..protocol.messages import ChatMessage
 from . import names
 
 
@@ -17,7 +18,7 @@ class Source:
     name: str
     load_options: Options = field(default_factory=dict)
     chat_options: Options = field(default_factory=dict)
-    messages: list[dict[str, Any]] = field(default_factory=list)  # example turns that open every chat
+    messages: list[ChatMessage] = field(default_factory=list)  # example turns that open every chat
     findings: list[Finding] = field(default_factory=list)
 
     @classmethod

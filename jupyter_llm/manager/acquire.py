@@ -6,27 +6,31 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import filelock
 
 from ..core.findings import Finding, LLMError, error, finding, root_first
-from ..core.options import Options, split_endpoint
+from ..core.options import Options
 from ..core.progress import Progress, silent
 from ..files.check import check
 from ..files.source import Source
 from ..hardware.host import usable_cores
-from ..protocol.framing import Message
-from ..protocol.placement import CPU, Placement, Plan, read_placement
+from ..protocol.events import Drained, Report
+from ..protocol.placement import CPU, Placement, Plan
 from ..protocol.record import Record
-from . import reuse, status
+from ..protocol.requests import Drain, Holder, Status
+from . import status
 from .connection import Connection, GoneError
 from .devices.engine_build import build_id
-from .devices.inventory import inventory, visibility
+from .devices.inventory import inventory, recent_inventory, visibility
+from .neighbours import Neighbours
 from .placement.plan import Decision, Planner
 from .registry import Registry, Worker
+from .reuse import Wanted
 
 _OOM_RETRIES = 2
+_OOM_SHARE = 0.85  # of the last plan, that a retry may use
 _ATTEMPTS = 100  # each follows a change in the running workers
 _TURN_SECONDS = 10.0
 
@@ -40,163 +44,121 @@ class Lease:
     findings: list[Finding]
     started: bool  # by this load, rather than shared
 
-
-@dataclass
-class _Neighbours:
-    """The running workers, by what this load means for them."""
-
-    options: Options
-    replaced: list[Worker] = field(default_factory=list)
-    reason: str = ""
-    idle: list[Worker] = field(default_factory=list)  # least recently used first
-    in_the_way: list[str] = field(default_factory=list)
+    @property
+    def worker(self) -> Worker:
+        return self.connection.worker
 
 
 class Acquisition:
-    def __init__(self, source: Source, options: Options, holder: Message, progress: Progress = silent) -> None:
-        """`holder` has the caller's `client` id, a `label` for people, and its `name` for the model."""
-        self._source, self._options, self._holder, self._progress = source, options, holder, progress
+    def __init__(
+        self, source: Source, options: Options, holder: Holder, progress: Progress = silent, *, automatic: bool = False
+    ) -> None:
+        """An `automatic` load is one that the user did not ask for, so it never displaces a copy that they hold.
+
+        Otherwise two models that disagree on an option would replace each other's worker at every use.
+        """
+        self._source, self._holder, self._progress, self._automatic = source, holder, progress, automatic
+        self._wanted = Wanted(source.identity(), build_id(), options)
         self._registry = Registry()
-        self._files, self._engine = source.identity(), build_id()
         self._notices: list[Finding] = []
+        self._caps: dict[str, int] = {}  # on devices that have run out of memory
+        self._out_of_memory: list[LLMError] = []
 
     def acquire(self) -> Lease:
-        caps: dict[str, int] = {}
-        out_of_memory: list[LLMError] = []
         for _ in range(_ATTEMPTS):
-            try:
-                found = self._shared() or self._start(caps)
-            except LLMError as refusal:
-                raise (out_of_memory[0] if out_of_memory else refusal) from None
-            try:
-                if found:
-                    return self._attach(*found)
-            except GoneError:
-                time.sleep(0.02)
-            except LLMError as failure:
-                if not failure.finding.id.startswith("vram-oom") or len(out_of_memory) == _OOM_RETRIES or not found:
-                    raise
-                out_of_memory.append(failure)
-                caps = {device: size * 85 // 100 for device, size in found[0].record.planned.items() if device != CPU}
-                self._notices = [
-                    finding(
-                        "settings-reduced",
-                        "The engine ran out of GPU memory, so the load was retried with less.",
-                        failure.finding.evidence,
-                    )
-                ]
-        raise error(
-            "worker-unresponsive", "Every worker turned the connection away.", fix="Run `jupyter llm stop --all`."
-        )
+            lease = self._attempt()
+            if lease:
+                return lease
+        summary = "Every worker turned the connection away."
+        raise error("worker-unresponsive", summary, fix="Run `jupyter llm stop --all`.")
 
     def plan(self, *, quick: bool = False) -> Plan:
         """What loading would do, leaving every worker alone. A `quick` plan starts no process if it can help it."""
         workers = self._registry.workers()
         neighbours = self._neighbours(workers)
-        sharing = [worker for worker in workers if self._serves(worker)]
-        neighbours.replaced += sharing  # its memory is this model's own
-        neighbours.idle = [worker for worker in neighbours.idle if worker not in sharing]
-        decision = self._decide(workers, neighbours, {}, quick)
-        notes = [
-            finding("worker-retired", f"The idle model {w.record.name} would be unloaded to make room.")
-            for w in decision.retired
-        ]
-        if busy := self._endpoint_conflict(workers, neighbours):
-            notes.append(busy.finding)
-        return replace(decision.plan, findings=tuple(root_first([*decision.plan.findings, *notes])))
+        neighbours.replaced += self._serving(workers)  # their memory is this model's own
+        decision = self._decide(workers, neighbours, quick=quick)
+        findings = list(decision.plan.findings)
+        for worker in decision.retired:
+            summary = f"The idle model {worker.record.name} would be unloaded to make room."
+            findings.append(finding("worker-retired", summary))
+        in_use = neighbours.server_in_use(workers)
+        if in_use:
+            findings.append(in_use)
+        return replace(decision.plan, findings=tuple(root_first(findings)))
 
-    def _sees(self, worker: Worker) -> bool:
-        cards = [device for device in worker.record.layout.devices if not device["endpoint"]]
-        if not cards or visibility() in ({}, worker.record.visibility):
-            return True
-        return {card["uuid"] for card in cards} <= {device.uuid for device in inventory().gpus if device.usable} - {""}
+    def _attempt(self) -> Lease | None:
+        """None calls for a fresh look at the running workers."""
+        serving = self._serving(self._registry.workers())
+        if serving:
+            return self._attach(max(serving, key=lambda worker: worker.record.layout.gpu_layers), started=False)
+        try:
+            worker = self._start()
+        except LLMError:
+            if self._out_of_memory:  # that is the cause; this refusal only follows from the retry's caps
+                raise self._out_of_memory[0] from None
+            raise
+        if not worker:
+            return None
+        return self._attach(worker, started=True)
 
-    def _conflicts(self, worker: Worker) -> dict[str, str]:
-        changes = {"files": "its file changed"} if worker.record.files != self._files else {}
-        changes |= {"engine": "the engine build changed"} if worker.record.engine != self._engine else {}
-        changes |= {} if self._sees(worker) else {"visibility": "its cards are not among those granted here"}
-        return changes | reuse.conflicts(worker.record, self._options)
+    def _serving(self, workers: list[Worker]) -> list[Worker]:
+        return [worker for worker in workers if self._wanted.is_served_by(worker.record)]
 
-    def _is_this_model(self, worker: Worker) -> bool:
-        return [path for path, *_ in worker.record.files] == [path for path, *_ in self._files]
+    def _attach(self, worker: Worker, *, started: bool) -> Lease | None:
+        try:
+            return self._hold(worker, started)
+        except GoneError:
+            time.sleep(0.02)
+        except LLMError as failure:
+            if not failure.finding.id.startswith("vram-oom") or len(self._out_of_memory) == _OOM_RETRIES:
+                raise
+            self._ask_for_less(worker.record, failure)
+        return None
 
-    def _serves(self, worker: Worker) -> bool:
-        return worker.record.state != "draining" and self._is_this_model(worker) and not self._conflicts(worker)
-
-    def _shared(self) -> tuple[Worker, bool] | None:
-        serving = [worker for worker in self._registry.workers() if self._serves(worker)]
-        best = max(serving, key=lambda w: sum(device["layers"] for device in w.record.layout.devices), default=None)
-        return (best, False) if best else None
-
-    def _attach(self, worker: Worker, started: bool) -> Lease:
+    def _hold(self, worker: Worker, started: bool) -> Lease:
         connection = Connection(worker)
         try:
-            ready = connection.hold(self._holder, self._options.get("keep_alive"), self._progress)
+            ready = connection.hold(self._holder, self._wanted.options.get("keep_alive"), self._progress)
         except BaseException:
             connection.release()  # a cancelled load must not carry on for nobody
             raise
-        found = [
+        findings = [
             *status.findings_of(worker, ready),
             *self._notices,
-            *reuse.unapplied(worker.record, self._options),
+            *self._wanted.unapplied(worker.record),
+            *self._source.findings,
         ]
-        return Lease(
-            connection,
-            read_placement(ready["placement"]),
-            root_first([*found, *self._source.findings]),
-            started,
-        )
+        return Lease(connection, ready.placement, root_first(findings), started)
 
-    def _neighbours(self, workers: list[Worker]) -> _Neighbours:
-        found = _Neighbours(self._options)
-        answers = {w: a for w, a in status.ask(workers, {"op": "status"}).items() if not isinstance(a, LLMError)}
-        endpoints = {split_endpoint(entry)[0] for entry in self._options.get("rpc", [])}
-        for worker, answer in sorted(answers.items(), key=lambda pair: -pair[1]["idle_seconds"]):
-            others = [
-                h
-                for h in answer["holders"]
-                if (h["client"], h["name"]) != (self._holder["client"], self._holder["name"])
-            ]
-            if answer["state"] == "draining":
-                (found.replaced if worker.endpoints & endpoints else found.idle).insert(0, worker)
-            elif not self._is_this_model(worker):
-                if answer["state"] == "ready" and not answer["running"] + answer["waiting"]:
-                    found.idle.append(worker)
-            elif conflicts := self._conflicts(worker):
-                grows = conflicts.keys() == {"ctx"} and not found.reason
-                if grows:  # its holders follow, so it keeps what they asked for
-                    found.options = worker.record.named | self._options
-                if grows or (not others and "visibility" not in conflicts):
-                    found.replaced.append(worker)
-                    found.reason = found.reason or " and ".join(conflicts.values())
-                else:
-                    holders = ", ".join(dict.fromkeys(holder["label"] for holder in others)) or "nobody"
-                    found.in_the_way.append(
-                        f"another copy (pid {worker.record.pid}) is held by {holders}, but "
-                        f"{' and '.join(conflicts.values())}"
-                    )
-        return found
+    def _ask_for_less(self, record: Record, failure: LLMError) -> None:
+        self._out_of_memory.append(failure)
+        self._caps = {device: int(size * _OOM_SHARE) for device, size in record.planned.items() if device != CPU}
+        summary = "The engine ran out of GPU memory, so the load was retried with less."
+        self._notices = [finding("settings-reduced", summary, failure.finding.evidence)]
 
-    def _decide(
-        self, workers: list[Worker], neighbours: _Neighbours, caps: dict[str, int], quick: bool = False
-    ) -> Decision:
-        self._progress(f"Planning {self._source.name}", None)
-        planning = Planner(
-            check(self._source.path),
-            [self._files, self._engine],
-            neighbours.options,
-            inventory(max_age=60 * quick),
-            workers,
-        )
-        return planning.decide(neighbours.replaced, neighbours.idle, caps, verify=not quick)
-
-    def _endpoint_conflict(self, workers: list[Worker], neighbours: _Neighbours) -> LLMError | None:
-        wanted = {split_endpoint(entry)[0] for entry in neighbours.options.get("rpc", [])}
-        for worker in workers:
-            if worker not in neighbours.replaced and (taken := worker.endpoints & wanted):
-                summary = f"{', '.join(sorted(taken))} is in use by {worker.record.name} (pid {worker.record.pid})."
-                return error("rpc-in-use", summary, "\n".join(neighbours.in_the_way))
-        return None
+    def _start(self) -> Worker | None:
+        """None if the running workers changed meanwhile."""
+        with self._turn_to_plan():
+            self._registry.await_repairs()
+            workers = self._registry.workers()
+            if self._serving(workers):
+                return None
+            neighbours = self._neighbours(workers)
+            in_use = neighbours.server_in_use(workers)
+            if in_use:
+                raise LLMError(in_use)
+            decision = self._decide(workers, neighbours)
+            for found in decision.plan.findings:
+                if found.severity == "error":
+                    raise LLMError(replace(found, evidence="\n".join([found.evidence, *neighbours.obstacles])))
+            with self._registry.lock():
+                self._registry.sweep()
+                newcomers = set(self._registry.workers()) - set(workers)
+                if newcomers or not self._retire(decision.retired):
+                    return None
+                self._drain_replaced(neighbours)
+                return self._registry.launch(self._record(neighbours, decision))
 
     @contextlib.contextmanager
     def _turn_to_plan(self) -> Iterator[None]:
@@ -209,48 +171,40 @@ class Acquisition:
         finally:
             lock.release()
 
-    def _start(self, caps: dict[str, int]) -> tuple[Worker, bool] | None:
-        """None if the running workers changed meanwhile, which calls for a fresh look."""
-        with self._turn_to_plan():
-            workers = self._registry.workers()
-            if any(map(self._serves, workers)):
-                return None
-            neighbours = self._neighbours(workers)
-            if busy := self._endpoint_conflict(workers, neighbours):
-                raise busy
-            decision = self._decide(workers, neighbours, caps)
-            if refusal := next((found for found in decision.plan.findings if found.severity == "error"), None):
-                raise LLMError(replace(refusal, evidence="\n".join([refusal.evidence, *neighbours.in_the_way])))
-            with self._registry.lock():
-                self._registry.sweep()
-                if set(self._registry.workers()) - set(workers) or not self._make_room(neighbours, decision):
-                    return None
-                return self._registry.launch(self._record(neighbours, decision)), True
+    def _neighbours(self, workers: list[Worker]) -> Neighbours:
+        answers = status.ask(workers, Status(), Report)
+        reports = {worker: answer for worker, answer in answers.items() if isinstance(answer, Report)}
+        return Neighbours(self._wanted, reports, own_hold=None if self._automatic else self._holder)
 
-    def _make_room(self, neighbours: _Neighbours, decision: Decision) -> bool:
-        request = {
-            "op": "drain",
-            "if_idle": True,
-            "reason": f"it was idle, and {self._source.name} needed the room",
-        }
-        for worker, answer in status.ask(decision.retired, request).items():
-            if isinstance(answer, LLMError) or not answer["draining"]:
+    def _decide(self, workers: list[Worker], neighbours: Neighbours, *, quick: bool = False) -> Decision:
+        self._progress(f"Planning {self._source.name}", None)
+        info = check(self._source.path)
+        devices = recent_inventory() if quick else inventory()
+        planner = Planner(info, [self._wanted.files, self._wanted.engine], neighbours.options, devices, workers)
+        return planner.decide(neighbours.replaced, neighbours.retirable, self._caps, verify=not quick)
+
+    def _retire(self, idle: list[Worker]) -> bool:
+        """False if one of them is idle no longer."""
+        request = Drain(f"it was idle, and {self._source.name} needed the room", if_idle=True)
+        for worker, answer in status.ask(idle, request, Drained).items():
+            if isinstance(answer, LLMError) or not answer.accepted:
                 return False
-            self._notices.append(
-                finding("worker-retired", f"The idle model {worker.record.name} was unloaded to make room.")
-            )
-        status.ask(neighbours.replaced, {"op": "drain", "reason": neighbours.reason})
-        if neighbours.reason:
-            summary = f"The model was reloaded because {neighbours.reason}."
-            self._notices.append(finding("reload-on-option-change", summary, severity="info"))
+            summary = f"The idle model {worker.record.name} was unloaded to make room."
+            self._notices.append(finding("worker-retired", summary))
         return True
 
-    def _record(self, neighbours: _Neighbours, decision: Decision) -> Record:
+    def _drain_replaced(self, neighbours: Neighbours) -> None:
+        status.ask(neighbours.replaced, Drain(neighbours.reload_reason), Drained)
+        if neighbours.reload_reason:
+            summary = f"The model was reloaded because {neighbours.reload_reason}."
+            self._notices.append(finding("reload-on-option-change", summary, severity="info"))
+
+    def _record(self, neighbours: Neighbours, decision: Decision) -> Record:
         return Record(
-            name=self._holder["name"],
+            name=self._holder.name,
             path=str(self._source.path),
-            files=self._files,
-            engine=self._engine,
+            files=self._wanted.files,
+            engine=self._wanted.engine,
             layout=decision.layout,
             total_layers=decision.plan.total_layers,
             named=neighbours.options,
@@ -258,7 +212,7 @@ class Acquisition:
             threads=neighbours.options.get("threads") or usable_cores(),
             planned=decision.planned,
             secret=os.urandom(32).hex(),
-            findings=[asdict(found) for found in decision.plan.findings],
+            findings=list(decision.plan.findings),
             replaces=[worker.files.id for worker in (*neighbours.replaced, *decision.retired)],
-            reload_reason=neighbours.reason,
+            reload_reason=neighbours.reload_reason,
         )

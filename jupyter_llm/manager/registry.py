@@ -23,6 +23,8 @@ from .placement.footprint import environment
 
 LOCK_SECONDS = 30.0
 _START_SECONDS = 25.0
+REPAIR_SECONDS = 2.0  # for a worker to put back the files that a cleaner removed
+_WORKER = "jupyter_llm.worker.main"
 # Only a parent learns how a child ended. The newest are kept for the errors that report it.
 _exit_statuses: dict[int, int] = {}
 
@@ -32,13 +34,9 @@ class Worker:
     files: WorkerFiles
     record: Record = field(compare=False)
 
-    @property
-    def endpoints(self) -> set[str]:
-        return {device["endpoint"] for device in self.record.layout.devices if device["endpoint"]}
-
     def frees(self, device: str) -> int:
         """What its exit would add to a device's free memory. A mapped file counts as free already."""
-        mapped = device == CPU and not self.record.layout.devices
+        mapped = device == CPU and not self.record.layout.offloads
         return max(0, self.record.planned.get(device, 0) - mapped * sum(size for _, size, _ in self.record.files))
 
     def wait_for_exit(self, seconds: float) -> bool:
@@ -80,10 +78,26 @@ class Registry:
 
     def live(self) -> list[WorkerFiles]:
         """Of any protocol version. One that is still being launched is not yet among them."""
-        return [files for files in self._registered() if files.envelope().get("pid") and files.alive()]
+        return [files for files in self._registered() if _is_live(files)]
 
     def workers(self) -> list[Worker]:
         return [Worker(files, record) for files in self.live() if (record := files.read())]
+
+    def await_repairs(self) -> None:
+        """Wait for any worker that is running but not registered. It lists processes, so it is not for polling."""
+        running = {}
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                words = process.cmdline()
+                if _WORKER in words[:-2]:
+                    folder, worker_id = words[words.index(_WORKER) + 1 :][:2]
+                    if folder == str(self.folder) and worker_id.startswith(scope()):
+                        running[worker_id] = process
+        deadline = time.monotonic() + REPAIR_SECONDS
+        for worker_id, process in running.items():
+            files = WorkerFiles(self.folder, worker_id)
+            while _is_running(process) and not _is_live(files) and time.monotonic() < deadline:
+                time.sleep(0.02)
 
     def sweep(self) -> None:
         """Remove what killed workers left. The lock must be held, or a starting worker would look dead."""
@@ -101,9 +115,9 @@ class Registry:
         files = WorkerFiles(self.folder, f"{scope()}-{int(time.time()):x}{os.urandom(3).hex()}")
         with writing(self.folder):
             files.write(record)
-            log = os.open(files.path("log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            log = files.open_log()
         try:
-            command = python_command("jupyter_llm.worker.main", str(self.folder), files.id)
+            command = python_command(_WORKER, str(self.folder), files.id)
             child = spawn(command, environment(record.layout), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         finally:
             os.close(log)
@@ -124,6 +138,17 @@ class Registry:
                 raise explain(f"{tail}\n{describe_exit(child.returncode)}", "worker-crashed")
             time.sleep(0.005)
         return Worker(files, started)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _is_live(files: WorkerFiles) -> bool:
+    return bool(files.envelope().get("pid")) and files.alive()
 
 
 def _reap(child: subprocess.Popen[bytes]) -> None:

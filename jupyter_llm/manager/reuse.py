@@ -1,78 +1,118 @@
-"""Whether a running worker can serve a load. Pure."""
+"""Whether a running worker can serve a load."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from ..core.findings import Finding, finding
 from ..core.options import Options, split_endpoint
 from ..protocol.record import Record
-from .devices.inventory import names_card
+from .devices.inventory import inventory, names_card, visibility
 
 # Only these can force a reload, and only if the caller named them.
 PLACEMENT_OPTIONS = ("gpu", "rpc", "gpu_layers", "tensor_split", "cpu_moe", "kv_type", "strict", "ctx")
 
 
-def conflicts(record: Record, options: Options) -> dict[str, str]:
-    """Each named option that the worker does not satisfy, with what it has instead."""
-    layout = record.layout
-    cards = [device for device in layout.devices if not device["endpoint"]]
-    endpoints = {device["endpoint"] for device in layout.devices if device["endpoint"]}
-    offloaded = sum(device["layers"] for device in layout.devices)
+class Wanted:
+    """A model's files, the engine build, and the options that a caller named."""
 
-    def on_these_cards(words: list[str]) -> bool:
-        return len(words) == len(cards) and all(any(names_card(w, c["index"], c["uuid"]) for w in words) for c in cards)
+    def __init__(self, files: list[list[Any]], engine: str, options: Options) -> None:
+        self.files, self.engine, self.options = files, engine, options
 
-    def satisfied(name: str, wanted: object) -> bool:
-        if wanted == record.named.get(name) and name != "ctx":
+    def is_model_of(self, record: Record) -> bool:
+        return [path for path, *_ in record.files] == [path for path, *_ in self.files]
+
+    def is_served_by(self, record: Record) -> bool:
+        return record.state != "draining" and self.is_model_of(record) and not self.conflicts(record)
+
+    def conflicts(self, record: Record) -> dict[str, str]:
+        """Each respect in which a worker of this model will not do, in words."""
+        found = {}
+        if record.files != self.files:
+            found["files"] = "its file changed"
+        if record.engine != self.engine:
+            found["engine"] = "the engine build changed"
+        if not _is_visible(record):
+            found["visibility"] = "its cards are not among those granted here"
+        for name in PLACEMENT_OPTIONS:
+            if name in self.options and not self._satisfied(record, name):
+                found[name] = f"`{name}` changed from {_spelt(_setting(record, name))} to {_spelt(self.options[name])}"
+        return found
+
+    def _satisfied(self, record: Record, name: str) -> bool:
+        layout, value = record.layout, self.options[name]
+        if name == "ctx":
+            return bool(layout.ctx >= value)
+        if value == record.named.get(name):
             return True
-        match name, wanted:
-            case "gpu", list(words):
-                return on_these_cards(words)
-            case "gpu", _:
-                return not cards and ("rpc" in options or not endpoints)
-            case "rpc", list(entries):
-                budgets = dict(map(split_endpoint, entries))
-                used = {
-                    e: sum(record.planned[d["id"]] for d in layout.devices if d["endpoint"] == e) for e in endpoints
-                }
-                return budgets.keys() == endpoints and all(b is None or used[e] <= b for e, b in budgets.items())
-            case "gpu_layers", int(layers):
-                return offloaded == (record.total_layers if layers < 0 else min(layers, record.total_layers))
-            case "strict", _:
-                return not wanted or offloaded == record.total_layers or options.get("gpu") == "cpu"
-            case "ctx", int(tokens):
-                return layout.ctx >= tokens
-        return name in ("cpu_moe", "kv_type") and getattr(layout, name) == wanted
+        match name:
+            case "gpu" if value == "cpu":
+                return not layout.cards and ("rpc" in self.options or not layout.endpoints)
+            case "gpu":
+                return _is_on_cards(record, value)
+            case "rpc":
+                return _is_on_servers(record, value)
+            case "gpu_layers":
+                layers = record.total_layers if value < 0 else min(value, record.total_layers)
+                return layout.gpu_layers == layers
+            case "strict":
+                return not value or layout.gpu_layers == record.total_layers or self.options.get("gpu") == "cpu"
+        return bool(_setting(record, name) == value)
 
-    has = {
-        "gpu": ",".join(str(card["index"]) for card in cards) or "cpu",
-        "rpc": ",".join(sorted(endpoints)) or "none",
-        "gpu_layers": offloaded,
+    def unapplied(self, record: Record) -> list[Finding]:
+        """The load-time options that are not worth a reload, where the shared worker differs."""
+        has = {"mlock": record.named.get("mlock", False), "threads": record.threads, "parallel": record.layout.parallel}
+        differing = [
+            f"{name}={self.options[name]} (it has {value})"
+            for name, value in has.items()
+            if self.options.get(name, value) != value
+        ]
+        if not differing:
+            return []
+        summary = f"The running worker is shared, so this was not applied: {', '.join(differing)}."
+        return [finding("option-not-applied", summary)]
+
+
+def _is_visible(record: Record) -> bool:
+    cards = record.layout.cards
+    if not cards or visibility() in ({}, record.visibility):
+        return True
+    granted = {device.uuid for device in inventory().gpus if device.usable and device.uuid}
+    return all(card.uuid in granted for card in cards)
+
+
+def _is_on_cards(record: Record, words: list[str]) -> bool:
+    cards = record.layout.cards
+    if len(words) != len(cards):
+        return False
+    return all(any(names_card(word, card.index, card.uuid) for word in words) for card in cards)
+
+
+def _is_on_servers(record: Record, entries: list[str]) -> bool:
+    budgets = dict(map(split_endpoint, entries))
+    if budgets.keys() != record.layout.endpoints:
+        return False
+    for endpoint, budget in budgets.items():
+        used = sum(record.planned[device.id] for device in record.layout.remote_devices if device.endpoint == endpoint)
+        if budget is not None and used > budget:
+            return False
+    return True
+
+
+def _setting(record: Record, name: str) -> object:
+    """What a worker has for a placement option."""
+    layout = record.layout
+    return {
+        "gpu": [card.index for card in layout.cards] or "cpu",
+        "rpc": sorted(layout.endpoints) or "none",
+        "gpu_layers": layout.gpu_layers,
         "tensor_split": record.named.get("tensor_split", "automatic"),
         "cpu_moe": layout.cpu_moe,
         "kv_type": layout.kv_type,
         "strict": False,
         "ctx": layout.ctx,
-    }
-    return {
-        name: f"`{name}` changed from {_spelt(has[name])} to {_spelt(options[name])}"
-        for name in PLACEMENT_OPTIONS
-        if name in options and not satisfied(name, options[name])
-    }
+    }[name]
 
 
 def _spelt(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def unapplied(record: Record, options: Options) -> list[Finding]:
-    """The load-time options that are not worth a reload, where the shared worker differs."""
-    has = {
-        "mlock": record.named.get("mlock", False),
-        "threads": record.threads,
-        "parallel": record.layout.parallel,
-    }
-    differing = [
-        f"{name}={options[name]} (it has {value})" for name, value in has.items() if options.get(name, value) != value
-    ]
-    summary = f"The running worker is shared, so this was not applied: {', '.join(differing)}."
-    return [finding("option-not-applied", summary)] if differing else []

@@ -7,20 +7,24 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from ..core.findings import Finding, LLMError, finding
 from ..core.units import format_duration, format_size
-from ..protocol.framing import Message
-from ..protocol.placement import Placement, read_placement
+from ..protocol.events import Drained, Ready, Report, Result
+from ..protocol.placement import Placement
 from ..protocol.record import WorkerFiles
+from ..protocol.requests import Drain, Request, Status
 from ..views.blocks import Block, Callout, Note, Table
 from ..views.viewable import Listing
 from .connection import Connection, GoneError
 from .registry import Registry, Worker, wait_for_exit
 
 _STATUS_SECONDS = 3.0
+_FORCE_SECONDS = 1.0
+R = TypeVar("R", bound=Result)
 
 
 @dataclass(frozen=True)
@@ -49,41 +53,39 @@ class WorkerStatus:
 
 class Statuses(Listing[WorkerStatus]):
     def _blocks(self) -> Iterable[Block]:
-        def row(status: WorkerStatus) -> list[object]:
-            placed = status.placement
-            return [
-                status.name,
-                status.pid,
-                placed.where if placed and status.state == "ready" else status.state,
-                ", ".join(f"{d.name} {format_size(d.total)}" for d in placed.devices) if placed else "",
-                f"{placed.ctx:,}" if placed else "",
-                f"{status.running} / {status.waiting}",
-                ", ".join(status.holders) or "nobody",
-                ""
-                if not placed
-                else "never"
-                if status.expires_in is None
-                else f"in {format_duration(status.expires_in)}",
-            ]
-
         if not self:
             yield Note("No model is loaded.")
             return
         yield Table(
             ["Model", "PID", "Runs on", "Memory", "Context", "Running / waiting", "Held by", "Expires"],
-            list(map(row, self)),
+            list(map(_row, self)),
         )
         yield from (Note(f"{s.name} was last reloaded because {s.reload_reason}.") for s in self if s.reload_reason)
         yield from (Callout(found) for status in self for found in status.findings if found.severity != "info")
 
 
-def ask(workers: Sequence[Worker], message: Message) -> dict[Worker, Message | LLMError]:
+def _row(status: WorkerStatus) -> list[object]:
+    where, memory, context, expires = status.state, "", "", ""
+    placement = status.placement
+    if placement:
+        memory = ", ".join(f"{device.name} {format_size(device.total)}" for device in placement.devices)
+        context = f"{placement.ctx:,}"
+        expires = "never" if status.expires_in is None else f"in {format_duration(status.expires_in)}"
+        if status.state == "ready":
+            where = placement.where
+    holders = ", ".join(status.holders) or "nobody"
+    return [status.name, status.pid, where, memory, context, f"{status.running} / {status.waiting}", holders, expires]
+
+
+def ask(
+    workers: Sequence[Worker], request: Request, expected: type[R], seconds: float = _STATUS_SECONDS
+) -> dict[Worker, R | LLMError]:
     """Each worker's answer, or its silence. Those that have gone are left out."""
     connections = [Connection(worker) for worker in workers]
-    answers: dict[Worker, Message | LLMError] = {}
+    answers: dict[Worker, R | LLMError] = {}
     try:
-        pending = [connection.begin(message) for connection in connections]
-        deadline = time.monotonic() + _STATUS_SECONDS
+        pending = [connection.begin(request, expected) for connection in connections]
+        deadline = time.monotonic() + seconds
         for worker, answer in zip(workers, pending, strict=True):
             try:
                 answers[worker] = answer(deadline - time.monotonic())
@@ -97,47 +99,46 @@ def ask(workers: Sequence[Worker], message: Message) -> dict[Worker, Message | L
     return answers
 
 
-def statuses() -> Statuses:
+def statuses(*, thorough: bool = False) -> Statuses:
+    """If `thorough`, it does not miss a worker whose files were removed a moment ago."""
     registry = Registry()
+    if thorough:
+        registry.await_repairs()
     registry.tidy()
-    found = Statuses()
-    for worker, answer in ask(registry.workers(), {"op": "status"}).items():
-        record = worker.record
-        if isinstance(answer, LLMError):
-            found.append(
-                WorkerStatus(record.name, record.pid, "unresponsive", Path(record.path), findings=(answer.finding,))
-            )
-            continue
-        found.append(
-            WorkerStatus(
-                name=record.name,
-                pid=record.pid,
-                state=answer["state"],
-                path=Path(record.path),
-                placement=read_placement(answer["placement"]) if "placement" in answer else None,
-                running=answer["running"],
-                waiting=answer["waiting"],
-                tokens_per_second=answer["tokens_per_second"],
-                holders=tuple({holder["client"]: holder["label"] for holder in answer["holders"]}.values()),
-                aliases=tuple(sorted({holder["name"] for holder in answer["holders"]})),
-                expires_in=answer["expires_in"],
-                reload_reason=record.reload_reason,
-                findings=tuple(findings_of(worker, answer)),
-            )
-        )
+    found = Statuses(_status(*pair) for pair in ask(registry.workers(), Status(), Report).items())
     for files in registry.live():
-        if not files.read() and (envelope := files.envelope()):
-            foreign = finding(
-                "worker-incompatible", evidence=f"pid {envelope['pid']}, protocol {envelope.get('protocol')}"
-            )
+        envelope = files.envelope()
+        if envelope and not files.read():
+            foreign = finding("worker-incompatible", evidence=f"pid {envelope['pid']}, protocol {envelope['protocol']}")
             found.append(WorkerStatus(str(envelope.get("name")), envelope["pid"], "incompatible", findings=(foreign,)))
     return found
 
 
-def findings_of(worker: Worker, description: Message) -> list[Finding]:
+def _status(worker: Worker, report: Report | LLMError) -> WorkerStatus:
+    record = worker.record
+    if isinstance(report, LLMError):
+        return WorkerStatus(record.name, record.pid, "unresponsive", Path(record.path), findings=(report.finding,))
+    return WorkerStatus(
+        name=record.name,
+        pid=record.pid,
+        state=report.state,
+        path=Path(record.path),
+        placement=report.loaded.placement if report.loaded else None,
+        running=report.running,
+        waiting=report.waiting,
+        tokens_per_second=report.tokens_per_second,
+        holders=tuple({holder.client: holder.label for holder in report.holders}.values()),
+        aliases=tuple(sorted({holder.name for holder in report.holders})),
+        expires_in=report.expires_in,
+        reload_reason=record.reload_reason,
+        findings=tuple(findings_of(worker, report.loaded)),
+    )
+
+
+def findings_of(worker: Worker, loaded: Ready | None) -> list[Finding]:
     """The plan's and the load's, which may both have seen the same thing."""
-    listed = [*worker.record.findings, *description.get("findings", [])]
-    return list({(found["id"], found["summary"]): Finding(**found) for found in listed}.values())
+    listed = [*worker.record.findings, *(loaded.findings if loaded else ())]
+    return list({(found.id, found.summary): found for found in listed}.values())
 
 
 def stop(pid: int, *, force: bool = False, wait: float = 30) -> bool:
@@ -146,19 +147,24 @@ def stop(pid: int, *, force: bool = False, wait: float = 30) -> bool:
     files = next((files for files in registry.live() if files.envelope().get("pid") == pid), None)
     if not files:
         return True
-    record = files.read()
-    answers = (
-        ask([Worker(files, record)], {"op": "drain", "reason": "it was stopped"}) if record and not force else None
-    )
-    if (
-        answers is None
-        or any(isinstance(answer, LLMError) for answer in answers.values())
-        or (not answers and not wait_for_exit(files, pid, 2))
-    ):
+    # Even one that is about to be killed is asked, so that its holders know better than to start another.
+    agreed = _ask_to_stop(files, pid, _FORCE_SECONDS if force else _STATUS_SECONDS)
+    if force or not agreed:
         _kill(files, pid)
     stopped = wait_for_exit(files, pid, wait)
     registry.tidy()
     return stopped
+
+
+def _ask_to_stop(files: WorkerFiles, pid: int, seconds: float) -> bool:
+    record = files.read()
+    if not record:  # of another protocol version
+        return False
+    worker = Worker(files, record)
+    answer = ask([worker], Drain("it was stopped", stop=True), Drained, seconds).get(worker)
+    if answer is None:  # it hung up, as one does that is exiting already
+        return wait_for_exit(files, pid, seconds)
+    return isinstance(answer, Drained)
 
 
 def _kill(files: WorkerFiles, pid: int) -> None:

@@ -1,7 +1,4 @@
-"""The wire format between clients and workers: length-prefixed JSON, after a mutual proof of a secret.
-
-A client sends `{"op": ..., "id": ...}`; the worker sends `{"event": ..., "id": ...}`.
-"""
+"""Length-prefixed JSON over a socket, after a mutual proof of a secret."""
 
 from __future__ import annotations
 
@@ -11,48 +8,41 @@ import os
 import socket
 import struct
 import time
-from typing import Any
 
-from ..core.findings import error
-from ..core.units import MIB, format_size
+from ..core.json_values import JsonObject
+from ..core.units import MIB
 
-Message = dict[str, Any]
-
-VERSION = 1
-MAX_FRAME = 64 * MIB
-MAX_PROMPT_CHARACTERS = 8_000_000
-READY_MARK = "jupyter-llm: loaded\n"  # in a worker's log
+VERSION = 2
+MAX_REQUEST = 64 * MIB
+MAX_EVENT = (1 << 32) - 1  # all that the prefix can say: a client takes whatever it has asked for
 HEARTBEAT_SECONDS = 2.0
 HANDSHAKE_SECONDS = 10.0
 _MAX_HANDSHAKE_FRAME = 1024
 _LENGTH = struct.Struct("<I")
 
 
-def encode(message: Message, limit: int | None = MAX_FRAME) -> bytes:
-    body = json.dumps(message, separators=(",", ":")).encode()
-    if limit and len(body) > limit:
-        summary = f"The request is {format_size(len(body))}; the limit is {format_size(limit)}."
-        raise error("invalid-argument", summary, fix="Send less at once.")
+def encode(frame: JsonObject) -> bytes:
+    body = json.dumps(frame, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
     return _LENGTH.pack(len(body)) + body
 
 
 class FrameReader:
-    """Reads messages from a socket. A timeout loses nothing: call `read` again."""
+    """Reads frames from a socket. A timeout loses nothing: call `read` again."""
 
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
         self._buffer = bytearray()
 
-    def read(self, limit: int = MAX_FRAME, deadline: float | None = None) -> Message:
-        while (message := self._take(limit)) is None:
+    def read(self, limit: int, deadline: float | None = None) -> JsonObject:
+        while (frame := self._take(limit)) is None:
             if deadline is not None:
                 self._socket.settimeout(max(0.001, deadline - time.monotonic()))
             if not (data := self._socket.recv(1 << 16)):
                 raise ConnectionError("the peer closed the connection")
             self._buffer += data
-        return message
+        return frame
 
-    def _take(self, limit: int) -> Message | None:
+    def _take(self, limit: int) -> JsonObject | None:
         if len(self._buffer) < _LENGTH.size:
             return None
         (size,) = _LENGTH.unpack_from(self._buffer)
@@ -62,13 +52,13 @@ class FrameReader:
         if len(self._buffer) < end:
             return None
         try:
-            message = json.loads(self._buffer[_LENGTH.size : end])
+            frame = json.loads(self._buffer[_LENGTH.size : end])
         except (ValueError, RecursionError):
-            message = None
-        if not isinstance(message, dict):
+            frame = None
+        if not isinstance(frame, dict):
             raise ConnectionError("the peer sent a malformed frame")
         del self._buffer[:end]
-        return message
+        return frame
 
 
 def handshake(sock: socket.socket, secret: str, *, as_worker: bool) -> FrameReader:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from ..core.findings import Finding
 from ..views.blocks import Bar, Block, Callout, Note
@@ -65,7 +64,3 @@ class Plan(Placement):
         yield from super()._blocks()
         yield Note(f"Planned, not loaded. The largest context that fits this way is {self.max_ctx:,} tokens.")
         yield from map(Callout, self.findings)
-
-
-def read_placement(data: Mapping[str, Any]) -> Placement:
-    return Placement(**{**data, "devices": tuple(DeviceMemory(**device) for device in data["devices"])})

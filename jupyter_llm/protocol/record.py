@@ -10,12 +10,45 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
 
-from ..core.storage import write_atomically
+from ..core.findings import Finding
+from ..core.options import Options
+from ..core.storage import despite_sharing, write_atomically
 from . import framing
+from .events import WorkerState
 
+READY_MARK = "jupyter-llm: loaded\n"  # in a worker's log
 _LOG_TAIL = 32 * 1024
 SOCKET_FOLDER_PREFIX = "jllm-"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device that could take layers. `free` has had the margin taken off."""
+
+    id: str
+    label: str
+    free: int
+    index: int | None = None
+    uuid: str = ""
+    engine_name: str = ""
+    endpoint: str = ""
+    remote_index: int = 0
+
+
+@dataclass(frozen=True)
+class Offload:
+    """The layers that one device takes."""
+
+    target: Target
+    layers: int
+    engine_name: str = ""  # of a local card, in a worker that sees only its own
+
+    @property
+    def buffer(self) -> str:
+        """What the engine's log calls its memory."""
+        return self.engine_name or f"RPC{self.target.remote_index}[{self.target.endpoint}]"
 
 
 @dataclass
@@ -26,9 +59,24 @@ class Layout:
     parallel: int
     kv_type: str = "f16"
     cpu_moe: bool = False
-    # The fields of each `manager.placement.fit.Target`, with its `layers` and the name of its `buffer` in the log.
-    devices: list[dict[str, Any]] = field(default_factory=list)
+    offloads: list[Offload] = field(default_factory=list)
     embeds: bool = False
+
+    @property
+    def gpu_layers(self) -> int:
+        return sum(offload.layers for offload in self.offloads)
+
+    @property
+    def cards(self) -> list[Target]:
+        return [offload.target for offload in self.offloads if not offload.target.endpoint]
+
+    @property
+    def remote_devices(self) -> list[Target]:
+        return [offload.target for offload in self.offloads if offload.target.endpoint]
+
+    @property
+    def endpoints(self) -> set[str]:
+        return {device.endpoint for device in self.remote_devices}
 
 
 @dataclass
@@ -41,17 +89,17 @@ class Record:
     engine: str
     layout: Layout
     total_layers: int
-    named: dict[str, Any]  # the options that callers chose
+    named: Options  # the options that callers chose
     visibility: dict[str, str]  # the launcher's variables that hide cards
     threads: int
     planned: dict[str, int]  # bytes by device id, reserved until the worker is ready
     secret: str
-    findings: list[dict[str, str]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     replaces: list[str] = field(default_factory=list)  # workers that must exit before this one loads
     reload_reason: str = ""
     pid: int = 0
     address: str | int = ""  # a socket's path, or a loopback port
-    state: str = "loading"  # then "ready", then "draining"
+    state: WorkerState = "loading"
 
 
 @dataclass(frozen=True)
@@ -69,7 +117,7 @@ class WorkerFiles:
 
     def envelope(self) -> dict[str, Any]:
         try:
-            return dict(json.loads(self.path("json").read_bytes()))
+            return dict(json.loads(despite_sharing(self.path("json").read_bytes)))
         except (OSError, ValueError, TypeError):
             return {}
 
@@ -78,11 +126,11 @@ class WorkerFiles:
         envelope = self.envelope()
         if envelope.get("protocol") != framing.VERSION:
             return None
-        return Record(**{**envelope["record"], "layout": Layout(**envelope["record"]["layout"])})
+        return msgspec.convert(envelope["record"], Record)
 
     def alive(self) -> bool:
         """A worker holds its lock for life; unlike a pid, that cannot be stale."""
-        if not self.path("json").exists():
+        if not self.path("lock").exists():  # asking would create it
             return False
         try:
             # The short wait outlasts another process that is asking the same question.
@@ -90,6 +138,9 @@ class WorkerFiles:
                 return False
         except filelock.Timeout:
             return True
+
+    def open_log(self) -> int:
+        return os.open(self.path("log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
     def log_tail(self) -> str:
         try:
@@ -106,6 +157,8 @@ class WorkerFiles:
                 elsewhere.unlink(missing_ok=True)
                 if elsewhere.parent != self.folder:
                     elsewhere.parent.rmdir()
+        with contextlib.suppress(OSError):
+            despite_sharing(self.path("json").unlink)
         for path in self.folder.glob(f"{self.id}.*"):
             with contextlib.suppress(OSError):
                 path.unlink()

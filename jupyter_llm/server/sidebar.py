@@ -13,31 +13,32 @@ from tornado import web
 
 from ..client import lookup, panels
 from ..core.findings import LLMError
+from ..core.json_values import JsonObject
 from ..core.units import format_size
 from ..manager import status
-from ..protocol.framing import Message
+from ..manager.devices.inventory import recent_inventory
 from ..views.blocks import Block, Callout, Note
-from ..views.viewable import Card
+from ..views.viewable import Card, html_of
 
 
-def _workers() -> Message:
+def _workers() -> JsonObject:
     rows = [
         {
             "name": w.name,
             "pid": w.pid,
             "where": w.placement.where if w.placement else w.state,
-            "html": panels.worker_card(w)._repr_html_(),
+            "html": html_of(panels.worker_card(w)),
         }
         for w in status.statuses()
     ]
     return {"workers": rows}
 
 
-def _status() -> Message:
-    return {**_workers(), "devices": {"html": panels.devices_card(panels.recent_devices())._repr_html_()}}
+def _status() -> JsonObject:
+    return {**_workers(), "devices": {"html": html_of(panels.devices_card(recent_inventory()))}}
 
 
-def _models() -> Message:
+def _models() -> JsonObject:
     rows = [
         {
             "name": model.name,
@@ -51,15 +52,15 @@ def _models() -> Message:
     return {"models": rows}
 
 
-def _doctor() -> Message:
+def _doctor() -> JsonObject:
     blocks: list[Block] = [Callout(found) for found in lookup.doctor().findings]
-    return {"html": Card(*blocks or [Note("No problem found.")])._repr_html_()}
+    return {"html": html_of(Card(*blocks or [Note("No problem found.")]))}
 
 
 class _Handler(APIHandler):
     auth_resource = "jupyter-llm"
 
-    async def answer(self, work: Callable[[], Message]) -> None:
+    async def answer(self, work: Callable[[], JsonObject]) -> None:
         try:
             self.finish(await asyncio.get_running_loop().run_in_executor(None, work))
         except LLMError as problem:
@@ -68,7 +69,7 @@ class _Handler(APIHandler):
 
 
 class _Report(_Handler):
-    def initialize(self, work: Callable[[], Message]) -> None:
+    def initialize(self, work: Callable[[], JsonObject]) -> None:
         self._work = work
 
     @web.authenticated

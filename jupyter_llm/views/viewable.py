@@ -28,7 +28,7 @@ class Viewable:
 
 
 def blocks_of(view: Viewable) -> Iterable[Block]:
-    return view._blocks()
+    return view._blocks()  # noqa: SLF001
 
 
 def plain_text(view: Viewable) -> str:

@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import psutil
 
 from ..core.findings import LLMError
@@ -33,7 +34,7 @@ def survey_remote(endpoint: str) -> list[dict[str, Any]]:
 
 def dry_run(path: str, layout: dict[str, Any], contexts: list[int]) -> dict[str, Any]:
     """The engine's log of loading the model, and of making each context, with nothing allocated."""
-    log, planned = ggml.start(), Layout(**layout)
+    log, planned = ggml.start(), msgspec.convert(layout, Layout)
     model = Engine(path, planned, dry=True)
     loading, logs = log.take(), []
     for ctx in contexts:

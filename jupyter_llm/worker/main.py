@@ -12,40 +12,35 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-import filelock
-
 from ..core.findings import Finding, LLMError, finding
 from ..core.process import python_command, spawn
-from ..core.units import MIB
 from ..logs.judge import explain
-from ..protocol.framing import READY_MARK
-from ..protocol.record import Record, WorkerFiles
-from .serving import listener
+from ..protocol.events import Loading
+from ..protocol.record import READY_MARK, Record, WorkerFiles
 from .serving.dispatcher import Dispatcher
+from .serving.listener import Listener
+from .serving.registration import Registration
 
-MAX_LOG = MIB
 # The engine's RPC sockets have no timeouts, and a healthy step takes a fraction of a second.
 RPC_STEP_SECONDS = 30.0
 RPC_LOAD_SECONDS = 120.0
 _LAUNCHER_SECONDS = 60.0
+_TICK_SECONDS = 0.5
+_CLOSE_SECONDS = 10.0
 
 
 class Worker:
     def __init__(self, files: WorkerFiles, record: Record) -> None:
         self._files, self._record = files, record
-        self._dispatcher = Dispatcher(files, record)
+        self._registration = Registration(files, record)
+        self._dispatcher = Dispatcher(record.named.get("keep_alive"), self._registration.publish)
+        self._listener = Listener(record.secret, self._dispatcher.receive, self._dispatcher.leave)
         self._exiting = threading.Lock()
         self._progress_at: float | None = None
-        self._reported = 0.0
+        self._reported_at = 0.0
 
     def run(self) -> NoReturn:
-        record, dispatcher = self._record, self._dispatcher
-        server, record.address = listener.listen(self._files)
-        record.pid = os.getpid()
-        self._files.write(record)
-        threading.Thread(
-            target=listener.accept, args=(server, record.secret, dispatcher.receive, dispatcher.leave), daemon=True
-        ).start()
+        self._registration.maintain(self._listener.accept_on)
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             self._serve()
@@ -53,10 +48,9 @@ class Worker:
             self._exit(problem.finding)
         except Exception:
             traceback.print_exc()
-            dispatcher.first_holder.wait(_LAUNCHER_SECONDS)  # somebody must hear why
-            self._exit(
-                explain(self._files.log_tail(), "worker-crashed" if dispatcher.service else "load-failed").finding
-            )
+            self._dispatcher.first_holder.wait(_LAUNCHER_SECONDS)  # somebody must hear why
+            otherwise = "worker-crashed" if self._dispatcher.service else "load-failed"
+            self._exit(explain(self._files.log_tail(), otherwise).finding)
         self._exit(None)
 
     def _serve(self) -> None:
@@ -66,7 +60,7 @@ class Worker:
             return
         # Memory is free only once its last user has exited.
         while any(WorkerFiles(self._files.folder, other).alive() for other in self._record.replaces):
-            self._dispatcher.broadcast({"event": "progress", "stage": "Waiting for running answers to finish"})
+            self._dispatcher.broadcast(Loading("Waiting for running answers to finish"))
             time.sleep(0.05)
         self._progress_at = time.monotonic()
         service = Service(self._record, self._report)
@@ -79,50 +73,48 @@ class Worker:
 
     def _report(self, fraction: float) -> None:
         self._progress_at = now = time.monotonic()
-        if now - self._reported > 0.1:
-            self._reported = now
-            self._dispatcher.broadcast(
-                {"event": "progress", "stage": f"Loading {self._record.name}", "fraction": fraction}
-            )
+        if now - self._reported_at > 0.1:
+            self._reported_at = now
+            self._dispatcher.broadcast(Loading(f"Loading {self._record.name}", fraction))
 
     def _watch(self) -> None:
         dispatcher = self._dispatcher
-        endpoints = [device["endpoint"] for device in self._record.layout.devices if device.get("endpoint")]
-        watched, silent = None, 0.0
-        while not dispatcher.drained.wait(0.5):
+        watched, silent_seconds = None, 0.0
+        while not dispatcher.drained.wait(_TICK_SECONDS):
             dispatcher.retire_if_expired()
-            with contextlib.suppress(OSError):
-                if os.fstat(2).st_size > MAX_LOG:
-                    os.ftruncate(2, 0)
+            self._stay_registered()
+            since, limit = self._progress_at, RPC_LOAD_SECONDS
+            if dispatcher.service:
+                since, limit = dispatcher.service.loop.busy_since, RPC_STEP_SECONDS
             # Counted in ticks, so that time spent suspended is not held against the server.
-            since, limit = (
-                (dispatcher.service.loop.busy_since, RPC_STEP_SECONDS)
-                if dispatcher.service
-                else (self._progress_at, RPC_LOAD_SECONDS)
-            )
-            watched, silent = since, silent + 0.5 if since and since == watched else 0
-            if endpoints and silent > limit:
-                summary = f"An RPC server has been silent for {limit:.0f} s, so the model was unloaded."
-                self._exit(
-                    finding(
-                        "worker-unresponsive",
-                        summary,
-                        ", ".join(endpoints),
-                        "Restart the server and load again.",
-                    )
-                )
+            silent_seconds = silent_seconds + _TICK_SECONDS if since and since == watched else 0
+            watched = since
+            if self._record.layout.endpoints and silent_seconds > limit:
+                self._exit(self._silent_server(limit))
         if dispatcher.service:
             dispatcher.service.loop.stop()
-            time.sleep(10)  # the main thread exits first, unless freeing the model hangs
+            time.sleep(_CLOSE_SECONDS)  # the main thread exits first, unless freeing the model hangs
         self._exit(None)
+
+    def _stay_registered(self) -> None:
+        try:
+            self._registration.maintain(self._listener.accept_on)
+        except (OSError, LLMError):
+            if not self._files.path("json").exists():  # memory that nobody can see or free must not be kept
+                self._dispatcher.drain("its runtime folder was removed")
+
+    def _silent_server(self, seconds: float) -> Finding:
+        summary = f"An RPC server has been silent for {seconds:.0f} s, so the model was unloaded."
+        endpoints = ", ".join(sorted(self._record.layout.endpoints))
+        return finding("worker-unresponsive", summary, endpoints, "Restart the server and load again.")
 
     def _exit(self, failure: Finding | None) -> NoReturn:
         self._exiting.acquire()
         try:
             if failure:  # gone from the registry before anyone reacts by loading again
-                self._files.remove()
+                self._registration.end()
             self._dispatcher.say_goodbye(failure)
-            self._files.remove()
+            self._registration.end()
         finally:
             os._exit(1 if failure else 0)
 
@@ -131,15 +123,10 @@ def main() -> None:
     folder, worker_id, *detached = sys.argv[1:]
     if sys.platform == "win32" and not detached:
         # ipykernel kills all its descendants at shutdown; a child whose parent has exited is not one.
-        spawn(
-            python_command(__name__, folder, worker_id, "detached"),
-            stdin=subprocess.DEVNULL,
-            stdout=1,
-            stderr=2,
-        )
+        spawn(python_command(__name__, folder, worker_id, "detached"), stdin=subprocess.DEVNULL, stdout=1, stderr=2)
         return
     files = WorkerFiles(Path(folder), worker_id)
-    with filelock.FileLock(files.path("lock"), timeout=30):
-        if record := files.read():
-            Worker(files, record).run()
-        files.remove()
+    record = files.read()
+    if record:
+        Worker(files, record).run()
+    files.remove()

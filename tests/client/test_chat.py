@@ -1,11 +1,12 @@
 import multiprocessing
 import re
 
+import numpy as np
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.worker.serving.dispatcher import MAX_REQUESTS
-from tests.support.helpers import eventually, fails, ids, interrupted_in, status_of
+from jupyter_llm.worker.serving.admission import MAX_REQUESTS
+from tests.support.helpers import eventually, fails, ids, interrupted_in, status_of, watch_requests
 from tests.support.tiny import write_model
 
 
@@ -92,7 +93,7 @@ def test_cancelling_keeps_the_text(tiny):
 
 def test_an_interrupt_while_waiting_cancels(tiny):
     reply = tiny.chat("a")
-    with interrupted_in("_wait"):
+    with interrupted_in("wait"):
         _ = reply.text
     assert reply.finish_reason == "cancelled"
     eventually(lambda: not status_of(tiny).running)
@@ -127,3 +128,49 @@ def test_odd_text_is_no_trouble(tiny):
         tiny.chat("a", max_token=1)
     with fails("invalid-argument", "`system`"):
         tiny.conversation(sytem="a")
+
+
+def test_a_turn_does_not_send_the_turns_that_were_dropped(small, monkeypatch):
+    chat, requests = small.conversation("s"), watch_requests(small, monkeypatch)
+    replies = [chat.chat("a" * 20, regex="b{5}") for _ in range(60)]
+    assert len(chat.messages) == 121 and max(len(request.prompt.messages) for request in requests) < 12
+    first, second = (reply.usage.prompt_tokens for reply in replies[:2])
+    kept = (replies[-1].usage.prompt_tokens - first) // (second - first)
+    assert f"oldest {59 - kept} turns" in replies[-1].findings[0].summary
+
+
+def test_dropped_turns_return_when_the_context_grows(tmp_path):
+    model = llm.load(write_model(tmp_path / "m.gguf"), ctx=256)
+    chat = model.conversation()
+    assert "history-trimmed" in ids([chat.chat("a" * 40, regex="b") for _ in range(6)][-1].findings)
+    larger = llm.SessionManager().load(model.path, ctx=1024)
+    assert model.chat("a", regex="b").findings and model.pid == larger.pid
+    assert chat.chat("a", regex="b").usage.prompt_tokens > 6 * 40
+
+
+def test_every_field_of_a_message_is_used_or_refused(tiny):
+    def read(*messages):
+        return "".join(token.text for token in tiny.tokenize([{"role": "user", "content": "a"}, *messages]))
+
+    called = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": '{"x": 1}'}}]}
+    assert '{"name": "f", "arguments": {"x": 1}}' in read(called, {"role": "tool", "content": "b", "tool_call_id": "1"})
+    assert "b\nc" in read(
+        {"role": "user", "content": [{"type": "text", "text": text} for text in "bc"], "images": None}
+    )
+    with fails("unsupported", "Message 2", "`images`"):
+        read({"role": "user", "content": "b", "images": ["cat.png"]})
+    with fails("unsupported", "image_url"):
+        read({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]})
+    with fails("invalid-argument", "`toolcalls`", "`tool_calls`"):
+        read({"role": "assistant", "content": "b", "toolcalls": [1]})
+    with fails("invalid-argument", "`tool_calls`"):
+        read({"role": "assistant", "tool_calls": [{"function": {"arguments": "["}}]})
+
+
+def test_numpy_values_are_taken_as_python_s(tiny):
+    options = {"max_tokens": np.array(3), "temperature": np.array(0.0), "exact": np.True_, "stop": np.array(["zz"])}
+    assert tiny.chat(np.str_("a"), system=np.str_("s"), **options).usage.completion_tokens == 3
+    assert tiny.chat("a", choices=np.array([True, False])).data in (True, False)
+    assert llm.load(tiny.path, gpu=np.str_("cpu"), strict=np.False_, ctx=np.array(512)).pid == tiny.pid
+    with fails("invalid-argument", "`temperature`"):
+        tiny.chat("a", temperature=np.array([0.1, 0.2]))

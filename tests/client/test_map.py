@@ -1,8 +1,11 @@
 import dataclasses
 import os
 import signal
+import subprocess
+import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -10,9 +13,11 @@ import polars as pl
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.client.tables import mapping
+from jupyter_llm.client.model import backend_of
 from jupyter_llm.client.tables.frames import Rows
-from tests.support.helpers import eventually, fails, ids, status_of
+from jupyter_llm.client.tables.mapping import MapRun
+from jupyter_llm.worker.serving.admission import MAX_REQUESTS
+from tests.support.helpers import eventually, fails, ids, status_of, watch_requests
 from tests.support.tiny import write_model
 
 PROMPTS = [f"row {number}" for number in range(120)]
@@ -29,15 +34,11 @@ SCHEMA = {
 
 @pytest.fixture
 def sent(tiny, monkeypatch):
-    requests, submit = [], tiny._link.submit
-    monkeypatch.setattr(
-        tiny._link, "submit", lambda request, handler: requests.append(request) or submit(request, handler)
-    )
-    return requests
+    return watch_requests(tiny, monkeypatch)
 
 
 def interrupted(model, prompts, **options):
-    run = model._map(Rows(prompts), options)
+    run = MapRun(backend_of(model), Rows(prompts), options)
 
     def stop_half_way(stage, fraction):
         if fraction > 0.3:
@@ -111,10 +112,25 @@ def test_running_again_continues(tiny, sent):
     assert all(before in (None, after) for before, after in zip(partial, whole, strict=True))
 
 
+KILLED_MAP = """
+import contextlib, os, signal, sys, jupyter_llm as llm
+from jupyter_llm.client import model
+
+def die_part_way(stage, fraction):
+    if fraction > 0.3:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+model.progress_bar = lambda: contextlib.nullcontext(die_part_way)
+llm.load(sys.argv[1]).map([f"row {number}" for number in range(120)], max_tokens=2, checkpoint=sys.argv[2])
+"""
+
+
 def test_a_checkpoint_survives_a_kill_and_is_never_stale(tiny, sent, tmp_path):
     path = tmp_path / "rows.jsonl"
-    partial = interrupted(tiny, PROMPTS, max_tokens=2, checkpoint=path)
-    mapping._unfinished.clear()
+    command = [sys.executable, "-c", KILLED_MAP, tiny.path, path]
+    assert subprocess.run(command).returncode == -signal.SIGKILL
+    stored = len(path.read_text().splitlines()) - 1
+    assert 0.3 * len(PROMPTS) < stored < len(PROMPTS)
     path.write_bytes(path.read_bytes() + b'{"key": "torn')
 
     def computed(prompts=PROMPTS, **options):
@@ -122,7 +138,7 @@ def test_a_checkpoint_survives_a_kill_and_is_never_stale(tiny, sent, tmp_path):
         tiny.map(prompts, checkpoint=path, **{"max_tokens": 2, **options})
         return len(sent)
 
-    assert [computed(), computed(), computed([*PROMPTS[:5], "new"])] == [partial.count(None), 0, 1]
+    assert [computed(), computed(), computed([*PROMPTS[:5], "new"])] == [len(PROMPTS) - stored, 0, 1]
     assert [computed(PROMPTS[:5], max_tokens=3), computed(PROMPTS[:5], system="s")] == [5, 5]
     other = llm.load(write_model(tmp_path / "other.gguf", seed=1))
     assert other.map(PROMPTS[:5], max_tokens=2, checkpoint=path) == other.map(PROMPTS[:5], max_tokens=2)
@@ -136,13 +152,13 @@ def test_another_file_is_not_taken_for_a_checkpoint(tiny, tmp_path):
 
 
 def test_a_map_outlives_its_worker(tiny):
-    run, pid = tiny._map(Rows(PROMPTS), {"max_tokens": 4}), tiny.pid
+    run, pid = MapRun(backend_of(tiny), Rows(PROMPTS), {"max_tokens": 4}), tiny.pid
     run.run(
         lambda stage, fraction: (
             fraction > 0.1 and tiny.pid == pid and status_is_alive(pid) and os.kill(pid, signal.SIGKILL)
         )
     )
-    assert None not in run.result() and "worker-restarted" in ids(run.findings)
+    assert None not in run.result() and "worker-restarted" in ids(run.report.findings)
 
 
 def status_is_alive(pid):
@@ -166,3 +182,14 @@ def test_a_row_costs_only_its_result(tiny):
         return used
 
     assert (peak(500) - peak(100)) / 400 < 600
+
+
+def test_the_rows_of_many_maps_wait_and_leave_room_for_a_chat(tiny):
+    def run(number):
+        return tiny.map([f"{number} {row}" for row in range(100)], max_tokens=4)
+
+    with ThreadPoolExecutor(32) as pool:
+        maps = [pool.submit(run, number) for number in range(32)]
+        eventually(lambda: status_of(tiny).waiting > MAX_REQUESTS, 120)
+        assert tiny.chat("a", max_tokens=1).finish_reason == "length"
+    assert [done.result().count(None) for done in maps] == [0] * 32

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import numpy as np
 import pytest
 
 import jupyter_llm as llm
+from jupyter_llm.protocol import framing
 from tests.support.helpers import REPO, fails
-from tests.support.tiny import write_model
+from tests.support.tiny import TOKENS, write_model
 
 CASES = json.loads(Path(__file__).with_name("reference.json").read_text())["cases"]
 # Against transformers in float32. F16 rounds the weights' products and the KV cache.
@@ -91,3 +93,27 @@ def test_compare(tiny, tiny_path, tmp_path, smol):
         and same.size == tiny_path.stat().st_size
     )
     assert "other" not in [status.name for status in llm.ps()]
+
+
+def test_a_huge_text_is_tokenized_without_disturbing_a_chat(tiny):
+    reply = tiny.chat("a", max_tokens=2000)
+    tokens = tiny.tokenize("abc def " * 250_000)
+    assert len(tokens) == 2_000_001 and [token.text for token in tokens[-3:]] == ["e", "f", " "]
+    assert reply.usage.completion_tokens == 2000
+
+
+def test_many_long_documents_are_embedded(embedder_path, tmp_path, caplog):
+    embedder = llm.load(shutil.copy(embedder_path, tmp_path), ctx=32)  # short, to be quick
+    documents = [f"Chapter {number}. " + "The sea is wide. " * 16_000 for number in range(256)]
+    assert sum(map(len, documents)) > framing.MAX_REQUEST
+    vectors = embedder.embed(documents, truncate=True)
+    assert vectors[255] == pytest.approx(embedder.embed(documents[255][:500], truncate=True), abs=1e-3)
+    assert "256 texts had more" in caplog.records[0].message and len(caplog.records) == 2
+
+
+def test_the_vocabulary_follows_a_replaced_file(tmp_path, smol_path):
+    model = llm.load(path := write_model(tmp_path / "m.gguf"), ctx=256)
+    assert len(model.next_tokens("a")) == len(TOKENS)
+    model.unload()
+    shutil.copy(smol_path, path)
+    assert model.next_tokens("The United States of")[0].text == " America"

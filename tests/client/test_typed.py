@@ -1,14 +1,20 @@
 import dataclasses
 import enum
 import re
+import sys
 from typing import Literal
 
 import pydantic
 import pytest
+from msgspec.structs import replace
 
 import jupyter_llm as llm
+from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.requests.stream import call
 from jupyter_llm.client.tools import MAX_ROUNDS, Toolbox
-from tests.support.helpers import fails, ids
+from jupyter_llm.protocol.events import Answer
+from jupyter_llm.protocol.messages import FunctionCall
+from tests.support.helpers import fails, ids, watch_requests
 from tests.support.tiny import CHATML, write_model
 
 
@@ -87,25 +93,40 @@ def test_thinking(tmp_path):
     assert direct.text and not direct.thinking
 
 
-def test_a_tool_is_called_and_its_result_fed_back(smol):
+def prompt_of(model, request):
+    """The text that the model read, which it returns when asked to echo."""
+    answer = call(
+        backend_of(model).submit, replace(request, echo=True, options=replace(request.options, max_tokens=1)), Answer
+    )
+    return b"".join(token.piece for token in answer.prompt).decode().replace("▁", " ")
+
+
+def test_a_tool_is_called_and_its_result_fed_back(smol, monkeypatch):
     seen = []
 
     def add(a: int, b: int):
         """Add two numbers."""
         seen.append((a, b))
-        return a + b
+        return {"sum": a + b}
 
+    requests = watch_requests(smol, monkeypatch)
     reply = smol.chat("What is 17 + 25?", tools=[add], tool_choice="required", temperature=0, max_tokens=40)
-    call = reply.tool_calls[0]
-    assert (call.name, call.result) == ("add", sum(seen[0])) and "<tool_call>" not in reply.text
+    first = reply.tool_calls[0]
+    a, b = seen[0]
+    assert (first.name, first.result) == ("add", {"sum": a + b}) and "<tool_call>" not in reply.text
+    asked, _, answered = prompt_of(smol, requests[1]).rpartition("</tool_call>")
+    assert asked.endswith(f'{{"name": "add", "arguments": {{"a": {a}, "b": {b}}}}}\n')
+    assert f'<tool_response>\n{{"sum": {a + b}}}\n</tool_response>' in answered
 
 
-def test_nested_parameters_are_constrained_and_errors_fed_back(tiny):
+def test_nested_parameters_are_constrained_and_errors_fed_back(tiny, monkeypatch):
     def adopt(pet: Pet, /, schema: bool):
         raise ValueError(f"no {type(pet).__name__}")
 
+    requests = watch_requests(tiny, monkeypatch)
     reply = tiny.chat("a", tools=[adopt], tool_choice="required", max_tokens=150)
-    assert [call.error for call in reply.tool_calls] == ["ValueError: no Pet"]
+    assert [made.error for made in reply.tool_calls] == ["ValueError: no Pet"]
+    assert "<tool_response>\nError: ValueError: no Pet\n</tool_response>" in prompt_of(tiny, requests[1])
 
 
 def test_only_the_functions_passed_can_run():
@@ -113,20 +134,57 @@ def test_only_the_functions_passed_can_run():
         return 2 * number
 
     box = Toolbox([double])
-    assert "no tool" in box.run({"name": "eval", "arguments": {}}).error
-    assert "ValidationError" in box.run({"name": "double", "arguments": {"number": "x"}}).error
+    assert "no tool" in box.run(FunctionCall("eval", {})).error
+    assert "ValidationError" in box.run(FunctionCall("double", {"number": "x"})).error
 
 
 def test_the_tool_loop_is_bounded(tiny, monkeypatch):
     def ping():
         return "again"
 
-    submit = tiny._link.submit
+    def insisting(request):  # a model that calls whenever it may
+        if request.options.tool_choice == "none":
+            return request
+        return replace(request, options=replace(request.options, tool_choice="required"))
 
-    def insisting(request, handler):  # a model that calls whenever it may
-        choice = "none" if request["options"].get("tool_choice") == "none" else "required"
-        return submit({**request, "options": {**request["options"], "tool_choice": choice}}, handler)
-
-    monkeypatch.setattr(tiny._link, "submit", insisting)
+    watch_requests(tiny, monkeypatch, insisting)
     reply = tiny.chat("a", tools=[ping], max_tokens=80)
     assert len(reply.tool_calls) == MAX_ROUNDS and "tool-limit-reached" in ids(reply.findings)
+
+
+def test_no_tool_can_hang_its_conversation(tiny):
+    class Escape(BaseException):
+        pass
+
+    def exits():
+        sys.exit(2)
+
+    def looks_back():
+        return chat.messages
+
+    def escapes():
+        raise Escape
+
+    chat, options = tiny.conversation(), {"tool_choice": "required", "max_tokens": 60}
+    assert chat.chat("a", tools=[exits], **options).tool_calls[0].error == "SystemExit: 2"
+    assert "cannot wait" in chat.chat("b", tools=[looks_back], **options).tool_calls[0].error
+    reply = chat.chat("c", tools=[escapes], **options)
+    with pytest.raises(Escape):
+        _ = reply.text
+    assert reply.finish_reason == "cancelled" and len(chat.messages) == 4
+
+
+def test_a_schema_nested_too_deeply_is_refused(tiny):
+    schema, kind = {"type": "integer"}, int
+    for _ in range(600):
+        schema, kind = {"type": "array", "items": schema}, list[kind]
+
+    def deep(value: kind):
+        pass
+
+    with fails("invalid-argument", "levels"):
+        tiny.chat("a", schema=schema)
+    with fails("invalid-argument", "deep"):
+        tiny.chat("a", tools=[deep])
+    with fails("constraint-unsupported"):
+        tiny.chat("a", schema=kind)

@@ -95,7 +95,7 @@ def test_a_modelfile_is_read(home, encoding):
         "max_tokens": 3,
         "stop": ["<a>", "<b>"],
     }
-    assert (source.name, [m["role"] for m in source.messages]) == ("tutor", ["user", "assistant"])
+    assert (source.name, [m.role for m in source.messages]) == ("tutor", ["user", "assistant"])
     assert "PARAMETER mirostat, TEMPLATE" in source.findings[0].summary
 
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 import pytest
 
 import jupyter_llm as llm
+from jupyter_llm.client.session import Session
 from jupyter_llm.hardware import nvidia
 from jupyter_llm.manager.acquire import Acquisition
 from jupyter_llm.manager.devices import engine_build, installer
 from jupyter_llm.manager.placement import plan
 from jupyter_llm.manager.placement.footprint import environment
 from jupyter_llm.protocol.placement import DeviceMemory, Placement
-from jupyter_llm.protocol.record import Layout
+from jupyter_llm.protocol.record import Layout, Offload, Target
 from jupyter_llm.worker.engine.measure import cross_check
 from notebooks.staging import GIB, card, stand_in_driver
 from tests.support.helpers import fails, ids
@@ -51,10 +52,10 @@ def pinned(tiny_path, monkeypatch):
     monkeypatch.setattr(plan.Planner, "_verified", lambda self, room, choice: choice)
 
     def visible(**options):
-        acquisition = Acquisition(*llm.SessionManager()._prepare(tiny_path, options, None))
-        return environment(acquisition._decide([], acquisition._neighbours([]), {}).layout)[
-            "CUDA_VISIBLE_DEVICES"
-        ].split(",")
+        recipe, holder = Session()._prepare(tiny_path, options, None)
+        acquisition = Acquisition(recipe.source, recipe.options, holder)
+        layout = acquisition._decide([], acquisition._neighbours([])).layout
+        return environment(layout)["CUDA_VISIBLE_DEVICES"].split(",")
 
     return visible
 
@@ -118,7 +119,14 @@ def test_the_driver_s_count_is_held_against_the_engine_s(pid, counted, causes):
     with stand_in_driver(gpu := card(processes=[(pid, counted)])):
         driver = nvidia.read_driver()
     placement = Placement(1, 1, (DeviceMemory("GPU 0", 4 * GIB),), 1, 1)
-    assert ids(cross_check(placement, Layout(1, 1, devices=[{"uuid": gpu.uuid}]), driver, 7)) == causes
+    assert (
+        ids(
+            cross_check(
+                placement, Layout(1, 1, offloads=[Offload(Target("0", "GPU 0", 0, uuid=gpu.uuid), 1)]), driver, 7
+            )
+        )
+        == causes
+    )
 
 
 @pytest.mark.parametrize(

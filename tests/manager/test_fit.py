@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 import jupyter_llm as llm
 from jupyter_llm.core.units import GIB, MIB
 from jupyter_llm.files.check import check
-from jupyter_llm.manager.placement.fit import Fitter, PlacementRequest, Target
+from jupyter_llm.manager.placement.fit import Fitter, PlacementRequest
 from jupyter_llm.manager.placement.footprint import Footprint, measure_footprint
 from jupyter_llm.manager.placement.targets import GPU_MARGIN
+from jupyter_llm.protocol.record import Target
 from tests.support.helpers import fails, ids
 from tests.support.tiny import write_model
 

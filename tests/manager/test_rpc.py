@@ -8,10 +8,14 @@ import psutil
 import pytest
 
 import jupyter_llm as llm
+from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.tables.frames import Rows
+from jupyter_llm.client.tables.mapping import MapRun
 from jupyter_llm.core.units import MIB
+from jupyter_llm.manager.acquire import Acquisition
 from jupyter_llm.manager.devices import engine_build
 from notebooks.staging import rpc_server
-from tests.support.helpers import fails, ids
+from tests.support.helpers import fails, gone, ids
 from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -120,3 +124,20 @@ def test_a_build_without_rpc_says_how_to_get_it(tiny_path, monkeypatch):
     monkeypatch.setattr(engine_build, "survey", lambda **_: engine_build.Survey(["CPU"]))
     with fails("rpc-unavailable", "jupyter llm setup --rpc"):
         llm.load(tiny_path, rpc="127.0.0.1:1")
+
+
+def test_requests_share_one_failed_load_after_a_server_dies(tiny_path, two, server, monkeypatch):
+    model = llm.load(tiny_path, rpc=[two[0], server.endpoint])
+    attempts, acquire = [], Acquisition.acquire
+    monkeypatch.setattr(Acquisition, "acquire", lambda self: attempts.append(self) or acquire(self))
+
+    def kill_the_server(stage, fraction):
+        if fraction and not gone(server.engine.pid):
+            server.engine.kill()
+
+    with fails("rpc-unreachable", server.endpoint):
+        MapRun(backend_of(model), Rows(map(str, range(500))), {"max_tokens": 4}).run(kill_the_server)
+    assert len(attempts) == 1
+    with fails("rpc-unreachable"):
+        list(model.chat("a"))
+    assert len(attempts) == 2

@@ -37,7 +37,8 @@ def test_the_least_recently_used_idle_worker_makes_room(paths):
 
 def test_busy_workers_stay_and_holders_are_named(paths):
     models = [load(paths[0], threads=1), load(paths[1], threads=1)]
-    assert all(next(iter(model.chat("a"))) for model in models)
+    replies = [model.chat("a") for model in models]
+    assert all(next(iter(reply)) for reply in replies)
     with fails("system-ram-insufficient"):
         load(paths[2])
     with fails("system-ram-insufficient", "is held by", "`kv_type` changed"):

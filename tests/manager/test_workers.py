@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,9 +10,11 @@ import psutil
 import pytest
 
 import jupyter_llm as llm
+from jupyter_llm.client.session import Session
 from jupyter_llm.core.runtime import runtime_dir
 from jupyter_llm.manager import connection
-from tests.support.helpers import cli, eventually, fails, gone, ids, status_of
+from jupyter_llm.protocol import framing
+from tests.support.helpers import cli, eventually, fails, gone, ids, status_of, worker_of
 from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -111,7 +114,7 @@ def test_silent_and_suspended_clients_stall_nobody(tiny_path):
         subprocess.Popen([sys.executable, "-c", code]) as paused,
     ):
         for peer in (silent, rude):
-            peer.connect(model._link.lease.connection.worker.record.address)
+            peer.connect(worker_of(model).record.address)
         rude.sendall(b"\xff" * 64)
         eventually(lambda: psutil.Process(paused.pid).status() == psutil.STATUS_STOPPED)
         assert elsewhere(tiny_path).chat("a", max_tokens=50).usage.completion_tokens == 50
@@ -132,14 +135,14 @@ def test_a_cancelled_load_leaves_nothing(tiny_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        llm.SessionManager()._load(tiny_path, {}, cancel)
+        Session().load(tiny_path, {}, cancel)
     eventually(lambda: not leftovers())
 
 
 def test_a_very_long_runtime_path(tiny_path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_LLM_RUNTIME_DIR", str(tmp_path / ("é" * 100)))
     model = llm.load(tiny_path)
-    folder = os.path.dirname(model._link.lease.connection.worker.record.address)
+    folder = os.path.dirname(worker_of(model).record.address)
     assert model.chat("a", regex="b").text == "b" and os.stat(folder).st_mode & 0o777 == 0o700
     model.unload()
     assert not os.path.exists(folder)
@@ -147,8 +150,8 @@ def test_a_very_long_runtime_path(tiny_path, tmp_path, monkeypatch):
 
 def test_a_worker_of_another_version_is_left_alone(tiny_path):
     old = llm.load(tiny_path)
-    record = old._link.lease.connection.worker.files.path("json")
-    record.write_text(record.read_text().replace('"protocol": 1', '"protocol": 0'))
+    record = worker_of(old).files.path("json")
+    record.write_text(record.read_text().replace(f'"protocol": {framing.VERSION}', '"protocol": 1'))
     assert llm.load(tiny_path).pid != old.pid and {status.state for status in llm.ps()} == {"ready", "incompatible"}
     assert cli("stop", "--all").returncode == 0 and not llm.ps()
 
@@ -157,3 +160,29 @@ def test_the_working_folder_cannot_shadow_the_worker_s_imports(tiny_path, tmp_pa
     (tmp_path / "json.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)
     assert llm.load(tiny_path).chat("a", regex="b").text == "b"
+
+
+@pytest.mark.parametrize("removed", ["folder", "sock", "json", "lock", "log"])
+def test_a_worker_outlives_a_cleaner(tiny_path, removed):
+    model = llm.load(tiny_path)
+    pid, files = model.pid, worker_of(model).files
+    for _ in range(2):
+        if removed == "folder":
+            shutil.rmtree(files.folder)
+        else:
+            files.path(removed).unlink()
+        assert [(status.pid, status.state) for status in llm.ps()] == [(pid, "ready")]
+        eventually(lambda: all(files.path(suffix).exists() for suffix in ("sock", "json", "lock", "log")))
+    assert elsewhere(tiny_path).pid == pid and model.chat("a", regex="b").findings == []
+    shutil.rmtree(files.folder)
+    assert "Stopped" in cli("stop", "--all").stdout and gone(pid) and not leftovers()
+
+
+def test_a_worker_that_cannot_register_again_gives_up_its_memory(tiny_path, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_LLM_RUNTIME_DIR", str(tmp_path / "parent" / "run"))
+    model = llm.load(tiny_path)
+    os.kill(model.pid, signal.SIGSTOP)
+    shutil.rmtree(tmp_path / "parent")
+    (tmp_path / "parent").write_text("a file in the folder's place")
+    os.kill(model.pid, signal.SIGCONT)
+    eventually(lambda: gone(model.pid))

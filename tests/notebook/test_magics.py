@@ -197,3 +197,30 @@ def test_terminal_ipython_prints_the_answer_once(tiny_path):
     )
     printed = subprocess.run([sys.executable, "-m", "IPython", "-c", code], capture_output=True, text=True)
     assert printed.stdout.count("z" * 10) == 20 and "[tiny · " in printed.stdout and not printed.stderr
+
+
+def test_a_model_that_was_used_again_can_be_unloaded_again(tiny_path, alone):
+    kernel = Kernel()
+    try:
+        kernel.ok(f"%llm_load '{tiny_path}' --out m")
+        for _ in range(2):
+            assert "Unloaded tiny" in kernel.ok("%llm_unload --all").shown() and not llm.ps()
+            assert "No model is loaded" in kernel.ok("%llm_unload --all").shown()
+            kernel.ok("m.chat('a', max_tokens=1).text")
+            kernel.ok("%%chat --max-tokens 1\na")
+    finally:
+        kernel.close()
+
+
+def test_stop_in_the_body_of_a_loop_cancels_the_answer(kernel):
+    code = "for piece in m.chat('a', regex='[a-z]{8000}'):\n    display(piece)\n    while True: pass"
+    cell = kernel.run(code, on_display=kernel.once(lambda cell: True, kernel.manager.interrupt_kernel))
+    assert "KeyboardInterrupt" in cell.traceback
+    alive = "[o for o in __import__('gc').get_objects() if type(o).__name__ == 'Reply' and 'running' in repr(o)]"
+    assert kernel.value(f"len({alive})") == 0
+    eventually(lambda: not any(status.running for status in llm.ps()))
+
+
+def test_await_works_in_a_cell(kernel):
+    kernel.ok("reply = await m.chat('a', regex='b{3}')\npieces = [piece async for piece in m.chat('a', regex='c{3}')]")
+    assert kernel.value("(reply.text, ''.join(pieces))") == ("bbb", "ccc")

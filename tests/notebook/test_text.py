@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from jupyter_llm.notebook.display.markdown import safe_markdown
-from jupyter_llm.notebook.magics import history
+from jupyter_llm.notebook.magics import history_file as history
 from jupyter_llm.notebook.magics.fields import fill
 from jupyter_llm.notebook.magics.line import split_line
 from tests.support.helpers import fails

@@ -8,6 +8,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import jupyter_llm as llm
 from jupyter_llm.client.panels import load_line
+from jupyter_llm.client.session import Session
 from jupyter_llm.files import catalog
 from jupyter_llm.notebook.widgets.explorer import Explorer
 from jupyter_llm.notebook.widgets.monitor import Monitor
@@ -20,7 +21,7 @@ def picker(tiny_path, tmp_path, monkeypatch, alone):
     os.link(tiny_path, tmp_path / "<img src=x>.gguf")
     (tmp_path / "junk.gguf").write_text("<html>")
     monkeypatch.setenv("JUPYTER_LLM_MODELS", str(tmp_path))
-    return Picker(llm.SessionManager())
+    return Picker(Session())
 
 
 def test_searching_and_planning(picker):
@@ -45,7 +46,7 @@ def test_a_load_can_be_cancelled_and_a_failure_is_shown(picker):
 
 def test_with_no_models_some_are_recommended(monkeypatch):
     monkeypatch.setattr(catalog, "entries", list)
-    assert [source for _, source in Picker(llm.SessionManager()).model.options] == list(RECOMMENDED)
+    assert [source for _, source in Picker(Session()).model.options] == list(RECOMMENDED)
 
 
 def test_a_file_s_name_never_becomes_code():

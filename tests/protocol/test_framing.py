@@ -13,7 +13,7 @@ def test_frames_survive_any_fragmentation(messages, size):
     data = b"".join(map(framing.encode, messages))
     pieces = (data[at : at + size] for at in range(0, len(data), size))
     reader = framing.FrameReader(type("Socket", (), {"recv": lambda self, _: next(pieces)})())
-    assert [reader.read() for _ in messages] == messages
+    assert [reader.read(framing.MAX_REQUEST) for _ in messages] == messages
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import jupyter_llm as llm
+from jupyter_llm.manager.registry import Registry
 from jupyter_llm.server.gateway.route import MAX_BODY, MAX_REQUESTS
 from tests.support.gateway import gateway
 from tests.support.helpers import cli, eventually
@@ -35,6 +36,11 @@ def send(server, route, body=None, **headers):
         "GET" if body is None else "POST", route, data, {"Authorization": f"Bearer {server.token}", **headers}
     )
     return connection
+
+
+def open_requests(server):
+    families = text_string_to_metric_families(send(server, "/metrics").getresponse().read().decode())
+    return next(family.samples[0].value for family in families if family.name == "jupyter_llm_open_requests")
 
 
 def test_openai_chat(server):
@@ -148,6 +154,9 @@ def test_64_streams_are_not_mixed_up(server):
         ({"messages": [{"role": "user", "content": "a" * 9000}], "stream": True}, {}, 400),
         ({"messages": "a"}, {}, 400),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, {}, 400),
+        ({"messages": [{**HI[0], "images": ["aGk="]}]}, {}, 400),
+        ({"messages": [{**HI[0], "contnet": "b"}]}, {}, 400),
+        ({"messages": [{**HI[0], "name": "Ada", "refusal": None, "images": []}]}, {}, 200),
         ({"tools": [1]}, {}, 400),
         ({"padding": "x" * MAX_BODY}, {}, 413),
     ],
@@ -165,21 +174,36 @@ def test_a_path_is_never_a_model_s_name(server, tiny_path):
 
 
 def test_a_full_queue_says_when_to_retry(server):
-    def open_requests():
-        families = text_string_to_metric_families(send(server, "/metrics").getresponse().read().decode())
-        return next(family.samples[0].value for family in families if family.name == "jupyter_llm_open_requests")
-
     waiting = [
         send(server, "/api/chat", {"model": "tiny", "messages": HI, "stream": False}) for _ in range(MAX_REQUESTS)
     ]
-    eventually(lambda: open_requests() == MAX_REQUESTS)
+    eventually(lambda: open_requests(server) == MAX_REQUESTS)
     refused = send(server, "/api/chat", {"model": "tiny", "messages": HI}).getresponse()
     assert (refused.status, refused.getheader("Retry-After")) == (503, "1")
     for connection in waiting:
         connection.close()
-    eventually(lambda: open_requests() == 0)
+    eventually(lambda: open_requests(server) == 0)
 
 
 def test_no_token_is_for_loopback_only():
     result = cli("serve", "--no-token", "--host", "0.0.0.0", timeout=60)
     assert result.returncode == 2 and "anyone" in result.stderr
+
+
+def test_clients_waiting_for_a_load_share_it_and_block_nothing_else(server, alone):
+    ask = {"model": "tiny", "messages": HI, "max_tokens": 1}
+    with Registry().lock():  # which no load can get past
+        waiting = [send(server, "/v1/chat/completions", ask) for _ in range(40)]
+        eventually(lambda: open_requests(server) == 40)
+        assert [send(server, route).getresponse().status for route in ("/v1/models", "/api/ps")] == [200, 200]
+    assert [connection.getresponse().status for connection in waiting] == [200] * 40
+    assert [len(status.holders) for status in llm.ps()] == [1]
+
+
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/api/chat"])
+def test_a_tool_schema_nested_too_deeply_is_the_client_s_mistake(server, route):
+    schema = '{"type": "array", "items": ' * 600 + "{}" + "}" * 600
+    tools = f'[{{"type": "function", "function": {{"name": "f", "parameters": {schema}}}}}]'
+    body = f'{{"model": "tiny", "messages": {json.dumps(HI)}, "tools": {tools}}}'
+    response = send(server, route, body.encode()).getresponse()
+    assert response.status == 400 and b"levels deep" in response.read()

@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 import jupyter_llm as llm
+from jupyter_llm.client.model import backend_of
+from jupyter_llm.manager.registry import Registry
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -39,12 +41,13 @@ def eventually(condition, seconds=30):
 
 @contextlib.contextmanager
 def interrupted_in(function):
-    """Presses Stop once this thread is inside a function of that name."""
+    """Presses Stop once this thread is inside our function of that name."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     thread = threading.get_ident()
 
     def arrived():
-        return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(sys._current_frames()[thread]))
+        stack = traceback.extract_stack(sys._current_frames()[thread])
+        return any(frame.name == function and "jupyter_llm" in frame.filename for frame in stack)
 
     threading.Thread(target=lambda: eventually(arrived) and _thread.interrupt_main(), daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
@@ -60,6 +63,27 @@ def gone(pid):
 
 def status_of(model):
     return next(status for status in llm.ps() if status.pid == model.pid)
+
+
+def worker_of(model):
+    return next(worker for worker in Registry().workers() if worker.record.pid == model.pid)
+
+
+def watch_requests(model, monkeypatch, change=lambda request: request):
+    """The list of what the model is asked from now on. `change` may alter each on its way."""
+    backend, seen = backend_of(model), []
+    open_batch = backend.open_batch
+
+    def watched(submit):
+        def watching(request, *rest):
+            seen.append(request)
+            submit(change(request), *rest)
+
+        return watching
+
+    monkeypatch.setattr(backend, "submit", watched(backend.submit))
+    monkeypatch.setattr(backend, "open_batch", lambda: watched(open_batch()))
+    return seen
 
 
 def cli(*words, **settings):

@@ -4,11 +4,17 @@ The plain path is an exact request with shortcuts off: alone, on an empty pool, 
 changes the order of floating-point sums, so probabilities may differ by TOLERANCE.
 """
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import jupyter_llm as llm
-from tests.support.helpers import eventually, status_of
-from tests.support.tiny import write_model
+from jupyter_llm.client.microscope.distribution import predict
+from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.reply import stream_of
+from jupyter_llm.protocol.requests import TokenIds
+from tests.support.helpers import eventually, status_of, watch_requests
+from tests.support.tiny import TOKENS, write_model
 
 TOLERANCE = 0.01
 PREFIX = "the quick brown fox jumps over the lazy dog " * 3
@@ -23,8 +29,14 @@ def model(request, tmp_path_factory):
     loaded.unload()
 
 
-def plain(model, prompt, **options):
-    return model._chat(prompt, {"exact": True, "temperature": 0, **options}, shortcuts=False)
+def plain(model, prompt, how="chat", **options):
+    with pytest.MonkeyPatch.context() as patch:
+        watch_requests(model, patch, lambda request: replace(request, shortcuts=False))
+        return getattr(model, how)(prompt, **{"exact": True, "temperature": 0, **options})
+
+
+def steps(reply):
+    return stream_of(reply).wait().steps
 
 
 def test_shared_prefixes_and_rewinding(model):
@@ -47,11 +59,28 @@ def test_drafting(model, sampling):
     assert model.chat(PREFIX, max_tokens=150, **sampling).text == plain(model, PREFIX, max_tokens=150, **sampling).text
 
 
+def label_probabilities(model, prompt):
+    """Worked out apart from the product's trie: whole distributions, shared out wherever the labels part ways."""
+    start = [token.id for token in model.tokenize([{"role": "user", "content": prompt}])]
+    spellings = {label: [token.id for token in model.tokenize(label)][1:] for label in LABELS}  # after the BOS
+    endings = [TOKENS.index("</s>"), TOKENS.index("<|im_end|>")]
+    found = dict.fromkeys(LABELS, 1.0)
+    for label, tokens in spellings.items():
+        for depth in range(len(tokens) + 1):
+            chances = np.exp(predict(backend_of(model), TokenIds(start + tokens[:depth])).logprobs[0].astype(float))
+            rivals = {
+                tuple(other[depth : depth + 1]) for other in spellings.values() if other[:depth] == tokens[:depth]
+            }
+            mass = {rival: chances[list(rival) or endings].sum() for rival in rivals}
+            found[label] *= mass[tuple(tokens[depth : depth + 1])] / sum(mass.values())
+    return found
+
+
 def test_labels(model):
     prompts = [PREFIX + ending for ending in "abcdef"]
-    expected = [plain(model, prompt, choices=LABELS).probabilities for prompt in prompts]
+    expected = [label_probabilities(model, prompt) for prompt in prompts]
     for reply, probabilities in zip([model.chat(prompt, choices=LABELS) for prompt in prompts], expected, strict=True):
-        assert reply.probabilities == pytest.approx(probabilities, abs=TOLERANCE)
+        assert reply.probabilities == pytest.approx(probabilities, rel=TOLERANCE)
     assert model.map(prompts, choices=LABELS) == [max(found, key=found.get) for found in expected]
 
 
@@ -62,7 +91,7 @@ def test_forced_tokens(model):
         "required": ["first", "second"],
     }
     quick, slow = model.chat("a", schema=schema, temperature=0), plain(model, "a", schema=schema)
-    assert quick.data.keys() == slow.data.keys() and quick._result["steps"] < slow._result["steps"] / 3
+    assert quick.data.keys() == slow.data.keys() and steps(quick) < steps(slow) / 3
     # Here each byte has one spelling, so both paths see the same tokens.
     pattern = "[A-Z]=00000=[A-Z]{2}=11111=[A-Z]"
     assert model.chat("a", regex=pattern, temperature=0).text == plain(model, "a", regex=pattern).text
@@ -74,12 +103,9 @@ def test_drafting_saves_steps_on_a_real_copy(smol):
         "return width * height\n"
     )
     # By the third copy the model is sure of each token, so rounding cannot tip a near tie.
-    request, options = {"text": f"{code}\n{code}\ndef area"}, {"temperature": 0, "max_tokens": 30}
-    quick, slow = (
-        smol._generate(request, options),
-        smol._generate({**request, "shortcuts": False}, options | {"exact": True}),
-    )
-    assert quick.text == slow.text and quick._result["steps"] < slow._result["steps"] * 0.7
+    text = f"{code}\n{code}\ndef area"
+    quick, slow = smol.complete(text, temperature=0, max_tokens=30), plain(smol, text, "complete", max_tokens=30)
+    assert quick.text == slow.text and steps(quick) < steps(slow) * 0.7
 
 
 def test_a_long_step_that_is_abandoned_leaves_no_trace(smol):

@@ -56,7 +56,7 @@ def test_an_unusable_template_falls_back_with_a_finding(tmp_path, template):
     assert ids(model.findings) == ["chat-template-fallback"]
 
 
-def test_a_runaway_template_stalls_nobody(tmp_path):
+def test_runaway_templates_stall_nobody(tmp_path):
     trap = (
         "{% if 'loop' in messages[0].content %}"
         + "{% for n in range(99999) %}" * 2
@@ -64,7 +64,9 @@ def test_a_runaway_template_stalls_nobody(tmp_path):
         + "{% endif %}"
     )
     model = llm.load(write_model(tmp_path / "m.gguf", template=trap + CHATML), threads=1)
-    stuck = model.chat("loop")
-    assert model.chat("a", max_tokens=2).finish_reason == "length" and "running" in repr(stuck)
-    with fails("chat-template-failed", "did not finish"):
-        _ = stuck.text
+    stuck = [model.chat("loop") for _ in range(6)]
+    assert model.chat("a", max_tokens=2).finish_reason == "length"
+    assert all("running" in repr(reply) for reply in stuck)
+    for reply in stuck:
+        with fails("chat-template-failed", "did not finish"):
+            _ = reply.text

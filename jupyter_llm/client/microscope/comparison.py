@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ...backends.base import Backend
+from ...core import options as declared
 from ...core.findings import invalid
+from ...core.options import Options
+from ...core.signatures import given, public_call
 from ...core.units import format_size
+from ...protocol.events import Answer, Vocabulary
+from ...protocol.requests import ListVocabulary, TokenIds
 from ...views.blocks import Block, Note, Table
 from ...views.viewable import Listing
-from ..model import Model
-from ..session import SessionManager, SourceName
+from ..loading import SessionManager
+from ..model import Model, backend_of
+from ..reply import stream_of
+from ..requests.stream import call
+from ..session import SourceName
 from .tokens import data_frame
 
 _BLOCK = 16  # positions whose whole distributions are in memory at once
@@ -49,38 +60,85 @@ class Comparison(Listing[Compared]):
         yield Note("Perplexity and KL divergence are measured on your text; KL is from the first model.")
 
 
-def _divergences(models: Sequence[Model], text: str) -> list[float | None]:
+def _divergences(backends: Sequence[Backend], ids: list[int]) -> list[float | None]:
     import numpy as np
 
-    reference = models[0]
-    ids = [token.id for token in reference.tokenize(text)]
-    totals = {n: 0.0 for n, model in enumerate(models) if model._pieces == reference._pieces}
+    from .distribution import predict
+
+    reference, *others = backends
+    pieces = predict(reference, TokenIds(ids[:1])).pieces
+    totals = {other: 0.0 for other in others if call(other.submit, ListVocabulary(), Vocabulary).pieces == pieces}
     for start in range(0, len(ids), _BLOCK):
-        block = {"ids": ids[: start + _BLOCK], "rows": min(_BLOCK, len(ids) - start)}
-        expected = reference._distributions(block)[0].astype(float)
-        for number in totals.keys() - {0}:
-            totals[number] += float((np.exp(expected) * (expected - models[number]._distributions(block)[0])).sum())
-    return [max(0.0, totals[n] / len(ids)) if n in totals else None for n in range(len(models))]
+        prompt, positions = TokenIds(ids[: start + _BLOCK]), min(_BLOCK, len(ids) - start)
+        expected = predict(reference, prompt, positions).logprobs.astype(float)
+        for other in totals:
+            totals[other] += float((np.exp(expected) * (expected - predict(other, prompt, positions).logprobs)).sum())
+    means = {backend: max(0.0, total / len(ids)) for backend, total in totals.items()}
+    return [0.0, *map(means.get, others)]
 
 
-def compare(models: Iterable[Model | SourceName], text: str, **options: Any) -> Comparison:
+@public_call(declared.CHAT)
+def compare(
+    models: Iterable[Model | SourceName],
+    text: str,
+    *,
+    system: str | None = None,
+    think: bool | None = None,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    min_p: float | None = None,
+    repeat_penalty: float | None = None,
+    presence_penalty: float | None = None,
+    frequency_penalty: float | None = None,
+    seed: int | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | None = None,
+    schema: Any = None,
+    choices: Iterable[Any] | None = None,
+    regex: str | re.Pattern[str] | None = None,
+    logprobs: int | None = None,
+    exact: bool | None = None,
+    tools: Sequence[Callable[..., Any]] | None = None,
+    tool_choice: str | None = None,
+) -> Comparison:
     """Each model's answer to a text, its size and speed, and its perplexity and KL divergence on that text.
 
-    Answers are greedy and up to 64 tokens, unless options say otherwise. Sources are loaded just for this.
+    Answers are greedy and up to 64 tokens, unless `temperature` and `max_tokens` say otherwise.
+
+    Parameters
+    ----------
+    models
+        Loaded models, or what `load` takes, which is loaded just for this. The first is the reference.
+    text
+        What each answers, and is measured on.
+
+    Examples
+    --------
+    >>> repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    >>> full, small = llm.compare([repository, f"{repository}:Q8_0"], "The sea is wide.", max_tokens=8)
+    >>> small.size < full.size, small.kl < 0.1
+    (True, True)
     """
-    if isinstance(models, str) or not isinstance(models, Iterable) or not (given := list(models)):
+    options: Options = {"temperature": 0, "max_tokens": 64} | given(declared.CHAT, locals())
+    listed = [] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
+    if not listed:
         raise invalid("`compare` takes a list of models.", "Pass loaded models, or what `load` takes.")
-    session = SessionManager()
-    try:
-        loaded = [model if isinstance(model, Model) else session.load(model) for model in given]
-        found = Comparison()
-        for model, divergence in zip(loaded, _divergences(loaded, text), strict=True):
-            reply = model.chat(text, **{"temperature": 0, "max_tokens": 64, **options})
-            size = sum(size for _, size, _ in model._link.source.identity())
-            found.append(
-                Compared(model.name, reply.text, size, reply._speed(), model.score(text).perplexity, divergence)
-            )
-        return found
-    finally:
-        for name in list(session._latest):
-            session._unload(name)
+    manager = SessionManager()
+    with contextlib.ExitStack() as own_loads:
+        loaded = []
+        for model in listed:
+            if not isinstance(model, Model):
+                model = manager.load(model)
+                own_loads.callback(model.unload)
+            loaded.append(model)
+        ids = [token.id for token in loaded[0].tokenize(text)]
+        divergences = _divergences(list(map(backend_of, loaded)), ids)
+        return Comparison(_measure(model, text, options, kl) for model, kl in zip(loaded, divergences, strict=True))
+
+
+def _measure(model: Model, text: str, options: Options, kl: float | None) -> Compared:
+    reply = model.chat(text, **options)
+    speed = stream_of(reply).result(Answer).tokens_per_second
+    size = sum(size for _, size, _ in backend_of(model).source.identity())
+    return Compared(model.name, reply.text, size, speed, model.score(text).perplexity, kl)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -10,20 +9,44 @@ from typing import Any, overload
 import numpy as np
 import numpy.typing as npt
 
-from ...core import options as declared
+from ...backends.base import Backend
 from ...core.options import Options
 from ...core.units import count
+from ...protocol.events import Predicted, Vocabulary
+from ...protocol.requests import ListVocabulary, Predict, Prompt
 from ...views.blocks import Block, Note, Title
 from ...views.pictures import Chart
 from ...views.viewable import Viewable
-from .tokens import Token, data_frame
+from ..requests.stream import call
+from .tokens import Token, as_row, data_frame, visible
 
-SHAPING = {name: declared.SAMPLING[name] for name in ("temperature", "top_k", "top_p", "min_p")}
 _SHOWN = 10
+_REMEMBERED_VOCABULARIES = 4
+_vocabularies: dict[str, list[bytes]] = {}
 
 
-def unpacked(text: str, rows: int) -> npt.NDArray[np.float32]:
-    return np.frombuffer(base64.b64decode(text), "<f4").reshape(rows, -1)
+@dataclass(frozen=True)
+class Distributions:
+    """Log-probabilities over a vocabulary, after each of the last few tokens of a prompt."""
+
+    logprobs: npt.NDArray[np.float32]
+    pieces: list[bytes]
+    prompt_ids: list[int]
+
+
+def predict(backend: Backend, prompt: Prompt, positions: int = 1) -> Distributions:
+    """A model's file can be replaced between two calls, so each result says which vocabulary is its own."""
+    while True:
+        result = call(backend.submit, Predict(prompt, positions), Predicted)
+        pieces = _vocabularies.get(result.vocabulary)
+        if pieces is None:
+            vocabulary = call(backend.submit, ListVocabulary(), Vocabulary)
+            if vocabulary.id != result.vocabulary:
+                continue
+            pieces = _vocabularies[vocabulary.id] = vocabulary.pieces
+            for old in list(_vocabularies)[:-_REMEMBERED_VOCABULARIES]:
+                _vocabularies.pop(old, None)
+        return Distributions(np.frombuffer(result.logprobs, "<f4").reshape(positions, -1), pieces, result.ids)
 
 
 def after_samplers(logprobs: npt.NDArray[np.float64], options: Options) -> npt.NDArray[np.float64]:
@@ -43,19 +66,14 @@ class Candidate(Token):
 
     chance: float = 0
 
-    def _row(self) -> dict[str, Any]:
-        return {**super()._row(), "chance": self.chance}
-
 
 class NextTokens(Viewable, Sequence[Candidate]):
     """Every token of the vocabulary, likeliest first."""
 
-    def __init__(
-        self, logprobs: npt.NDArray[np.float32], pieces: Sequence[bytes], options: Options, ids: list[int]
-    ) -> None:
-        self._raw, self._pieces, self._options, self._ids = logprobs, pieces, options, ids
-        self._order = np.argsort(-logprobs, kind="stable")
-        self._chances = after_samplers(logprobs[self._order].astype(float), options)
+    def __init__(self, predicted: Distributions, options: Options) -> None:
+        self._raw, self._pieces, self._options = predicted.logprobs[-1], predicted.pieces, options
+        self._order = np.argsort(-self._raw, kind="stable")
+        self._chances = after_samplers(self._raw[self._order].astype(float), options)
 
     def __len__(self) -> int:
         return len(self._order)
@@ -67,7 +85,8 @@ class NextTokens(Viewable, Sequence[Candidate]):
     def __getitem__(self, rank: int | slice) -> Candidate | list[Candidate]:
         if isinstance(rank, slice):
             return [self[n] for n in range(len(self))[rank]]
-        piece = self._pieces[token := int(self._order[rank])]
+        token = int(self._order[rank])
+        piece = self._pieces[token]
         return Candidate(
             token,
             piece.decode(errors="replace"),
@@ -77,12 +96,12 @@ class NextTokens(Viewable, Sequence[Candidate]):
         )
 
     def to_frame(self) -> Any:
-        return data_frame(candidate._row() for candidate in self)
+        return data_frame(as_row(candidate) | {"chance": candidate.chance} for candidate in self)
 
     def _blocks(self) -> Iterable[Block]:
         settings = ", ".join(f"{name}={value:g}" for name, value in self._options.items())
         series = ["model", "sampled"] if settings else ["model"]
-        rows = [(c._visible(), [c.probability or 0, c.chance]) for c in self[:_SHOWN]]
+        rows = [(visible(c), [c.probability or 0, c.chance]) for c in self[:_SHOWN]]
         rows.append(
             (f"{len(self) - len(rows):,} others", [max(0, 1 - sum(values[n] for _, values in rows)) for n in (0, 1)])
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.findings import invalid
 from ...core.units import count
-from ...protocol.framing import Message
+from ...protocol.events import TokenInfo, Tokenized
 from ...views.blocks import Block, Note, Title
 from ...views.pictures import Chip, Chips
 from ...views.viewable import Listing, Viewable
@@ -42,22 +42,28 @@ class Token:
     def probability(self) -> float | None:
         return None if self.logprob is None else math.exp(self.logprob)
 
-    def _visible(self) -> str:
-        """With spaces, line ends and parts of characters made visible."""
-        text = self.bytes.decode(errors="backslashreplace").translate({32: "·", 10: "↵", 9: "→", 13: "␍"})
-        return text or "∅"
 
-    def _row(self) -> dict[str, Any]:
-        rated = {} if self.logprob is None else {"logprob": self.logprob, "probability": self.probability}
-        return {"id": self.id, "text": self.text, "bytes": self.bytes, **rated}
+def visible(token: Token) -> str:
+    """With spaces, line ends and parts of characters made visible."""
+    text = token.bytes.decode(errors="backslashreplace").translate({32: "·", 10: "↵", 9: "→", 13: "␍"})
+    return text or "∅"
 
 
-def read_token(sent: Message) -> Token:
-    data = bytes.fromhex(sent["bytes"])
-    alternatives = tuple(map(read_token, sent.get("alternatives", [])))
-    return Token(
-        sent["id"], data.decode(errors="replace"), data, sent.get("control", False), sent.get("logprob"), alternatives
-    )
+def as_row(token: Token) -> dict[str, Any]:
+    row: dict[str, Any] = {"id": token.id, "text": token.text, "bytes": token.bytes}
+    if token.logprob is not None:
+        row |= {"logprob": token.logprob, "probability": token.probability}
+    return row
+
+
+def read_token(sent: TokenInfo) -> Token:
+    alternatives = tuple(map(read_token, sent.alternatives))
+    return Token(sent.id, sent.piece.decode(errors="replace"), sent.piece, sent.control, sent.logprob, alternatives)
+
+
+def read_tokenized(sent: Tokenized) -> Tokens:
+    by_id = {token.id: read_token(token) for token in sent.distinct}
+    return Tokens(by_id[number] for number in sent.ids)
 
 
 def _chips(tokens: Sequence[Token], chips: Iterable[Chip]) -> Iterable[Block]:
@@ -68,7 +74,7 @@ def _chips(tokens: Sequence[Token], chips: Iterable[Chip]) -> Iterable[Block]:
 
 class Tokens(Listing[Token]):
     def to_frame(self) -> Any:
-        return data_frame(token._row() for token in self)
+        return data_frame(map(as_row, self))
 
     def _blocks(self) -> Iterable[Block]:
         yield Title(count(len(self), "token"), f"{count(sum(len(token.bytes) for token in self), 'byte')}")
@@ -76,7 +82,7 @@ class Tokens(Listing[Token]):
             self,
             (
                 Chip(
-                    t._visible(),
+                    visible(t),
                     f"{_HUES[n % len(_HUES)]}40",
                     f"id {t.id}\nbytes {t.bytes.hex(' ')}",
                     str(t.id),
@@ -102,11 +108,11 @@ class Score(Tokens):
     def _blocks(self) -> Iterable[Block]:
         def chip(token: Token) -> Chip:
             if token.logprob is None:
-                return Chip(token._visible(), "#8882", "nothing comes before it", marked=token.control)
-            others = "".join(f"\n{other._visible()}  {other.probability:.1%}" for other in token.alternatives)
+                return Chip(visible(token), "#8882", "nothing comes before it", marked=token.control)
+            others = "".join(f"\n{visible(other)}  {other.probability:.1%}" for other in token.alternatives)
             heat = round(200 * min(1, -token.logprob / 10))
             hover = f"{token.probability:.2%} (log {token.logprob:.2f})" + (f"\n\nlikeliest:{others}" if others else "")
-            return Chip(token._visible(), f"#e0524d{max(heat, 8):02x}", hover, marked=token.control)
+            return Chip(visible(token), f"#e0524d{max(heat, 8):02x}", hover, marked=token.control)
 
         yield Title(f"Perplexity {self.perplexity:.1f}", count(len(self), "token"))
         yield from _chips(self, map(chip, self))

@@ -23,6 +23,7 @@ VISIBILITY = (
     "GGML_VK_VISIBLE_DEVICES",
 )
 _KFD = "/dev/kfd"
+_RECENT_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,11 @@ def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
     cores = count(host.usable_cores(), "core") + (", memory limited by a cgroup" if memory.limited else "")
     devices.append(Device(CPU, cores, memory.total, memory.free, finding=None if survey.works else survey.complaint))
     return devices
+
+
+def recent_inventory() -> Devices:
+    """For what polls. Asking the engine starts a process, so its last answer may serve; the driver is always asked."""
+    return inventory(max_age=_RECENT_SECONDS)
 
 
 def _other_gpus(survey: Survey, driver: nvidia.Driver, max_age: float) -> list[Device]:

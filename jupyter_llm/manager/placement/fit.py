@@ -8,24 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...protocol.placement import CPU, DeviceMemory
+from ...protocol.record import Target
 from .footprint import Footprint
 
 _SMALLER_PARALLEL = (4, 1)
 _SMALLER_CTX = (4096, 2048)
-
-
-@dataclass(frozen=True)
-class Target:
-    """A device that could take layers. `free` has had the margin taken off."""
-
-    id: str
-    label: str
-    free: int
-    index: int | None = None
-    uuid: str = ""
-    engine_name: str = ""
-    endpoint: str = ""
-    remote_index: int = 0
 
 
 @dataclass(frozen=True)

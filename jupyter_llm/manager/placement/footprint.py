@@ -64,13 +64,13 @@ class Footprint:
 
 
 def environment(layout: Layout) -> dict[str, str]:
-    return pin([(device["uuid"], device["engine_name"]) for device in layout.devices if not device["endpoint"]])[0]
+    return pin([(card.uuid, card.engine_name) for card in layout.cards])[0]
 
 
 def dry_run(info: ModelInfo, layout: Layout, contexts: list[int], version: object) -> Mapping[str, Any]:
     """`version` stands for the files and the engine build."""
     memo = f"dry-run-1-{digest([version, asdict(layout), contexts])}"
-    if not layout.devices and (known := read_memo(memo)):
+    if not layout.offloads and (known := read_memo(memo)):
         return dict(known)
     arguments = {"path": str(info.parts[0]), "layout": asdict(layout), "contexts": contexts}
     outcome = run_job("dry_run", arguments, env=environment(layout), timeout=_DRY_RUN_SECONDS)
@@ -89,7 +89,7 @@ def dry_run(info: ModelInfo, layout: Layout, contexts: list[int], version: objec
             )
         raise explain(outcome.log, "load-failed")
     result = {**outcome.result, "loading": ""}
-    if not layout.devices:
+    if not layout.offloads:
         write_memo(memo, result)
     return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from ...core.findings import Finding, error, finding, invalid
 from ...core.options import DEFAULT_CTX, DEFAULT_PARALLEL, Options
@@ -12,7 +12,7 @@ from ...files.check import ModelInfo
 from ...hardware.host import usable_cores
 from ...logs.memory import read_memory
 from ...protocol.placement import CPU, Plan
-from ...protocol.record import Layout
+from ...protocol.record import Layout, Offload
 from ..devices.inventory import Devices, pin
 from ..registry import Worker
 from .fit import Choice, Fitter, PlacementRequest
@@ -114,23 +114,21 @@ class Planner:
         return Fitter(model or self._model, self._request, free.ram)
 
     def _layout(self, choice: Choice) -> Layout:
-        devices = [{**asdict(target), "layers": n} for target, n in zip(choice.targets, choice.layers, strict=True)]
-        names = pin([(target.uuid, target.engine_name) for target in choice.targets if not target.endpoint])[1]
-        for number, device in enumerate(devices):
-            name = "" if device["endpoint"] else names[number]  # local devices come first
-            device["engine_name"], device["buffer"] = name, name or f"RPC{device['remote_index']}[{device['endpoint']}]"
+        _, names = pin([(target.uuid, target.engine_name) for target in choice.targets if not target.endpoint])
+        names += [""] * (len(choice.targets) - len(names))  # local cards come first
+        offloads = list(map(Offload, choice.targets, choice.layers, names))
         return Layout(
             choice.ctx,
             choice.parallel,
             self._options.get("kv_type", "f16"),
             self._request.cpu_moe,
-            devices,
+            offloads,
             self._info.embeds,
         )
 
     def _verified(self, free: FreeMemory, choice: Choice) -> Choice:
         """With compute buffers from a dry run on the devices themselves, choosing again if they overflow."""
-        busy = {endpoint for worker in self._workers for endpoint in worker.endpoints}
+        busy = {endpoint for worker in self._workers for endpoint in worker.record.layout.endpoints}
         model = self._model
         for corrections_left in reversed(range(_CORRECTIONS)):
             if not choice.fits or busy & {target.endpoint for target in choice.targets}:
@@ -139,7 +137,7 @@ class Planner:
                 break  # the footprint's own dry run was this one
             layout = self._layout(choice)
             report = read_memory(dry_run(self._info, layout, [choice.ctx], self._version)["contexts"][0])
-            buffers = [*(device["buffer"] for device in layout.devices), ""]
+            buffers = [*(offload.buffer for offload in layout.offloads), ""]
             exact = tuple(
                 replace(m, compute=report.on(b, "").compute) for m, b in zip(choice.memory, buffers, strict=True)
             )

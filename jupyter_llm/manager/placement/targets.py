@@ -12,9 +12,9 @@ from ...core.process import run_job
 from ...core.units import MIB
 from ...logs.judge import last_lines
 from ...protocol.placement import CPU
+from ...protocol.record import Target
 from ..devices.inventory import Device, Devices, choose_cards
 from ..registry import Worker
-from .fit import Target
 
 # For the driver's own context, and for allocations that the engine does not report.
 GPU_MARGIN = 512 * MIB
@@ -80,13 +80,8 @@ def _local(card: Device) -> Target:
 def _remote(entry: str, workers: Sequence[Worker]) -> list[Target]:
     endpoint, budget = split_endpoint(entry)
     # A server in use would not answer, so go by what its user found.
-    found = [
-        Target(**{key: value for key, value in device.items() if key not in ("layers", "buffer")})
-        for worker in workers
-        for device in worker.record.layout.devices
-        if device["endpoint"] == endpoint
-    ]
-    found = list({target.id: target for target in found}.values()) or _probe(endpoint)
+    in_use = [device for worker in workers for device in worker.record.layout.remote_devices]
+    found = list({device.id: device for device in in_use if device.endpoint == endpoint}.values()) or _probe(endpoint)
     return found if budget is None else [replace(target, free=budget // len(found)) for target in found]
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from ...client.constraints import label_of
 from ...client.model import Model
-from ...client.reply import Reply
+from ...client.reply import Reply, stream_of
 from ...core.findings import LLMError
 from ...core.units import count
+from ...protocol.events import Answer, Reloading
 from ...views.blocks import fenced, printable
 from ..cells import has_front_end
 from .markdown import literal, safe_markdown
@@ -19,92 +20,99 @@ from .output import Output
 
 # Under the limit of ten a second with room to spare: on a small machine each update costs the engine a token.
 UPDATE_SECONDS = 0.2
+_FIRST_UPDATE_SECONDS = 0.5
+_LABELS_SHOWN = 8
 
 
 class AnswerView:
     def __init__(self, shell: Any, model: Model, reply: Reply, style: str, notes: list[str]) -> None:
         self._model, self._reply, self._style, self._notes = model, reply, style, notes
+        self._stream = stream_of(reply)
         self._output = Output() if has_front_end(shell) else None
         self._printed = self._printed_calls = 0
-        self._shown: object = None
+        self._events_shown: int | None = None
         self.interrupted = False
 
     def stream(self) -> None:
         """Until the reply ends, however it does. After Stop, `interrupted` is set."""
-        reply = self._reply
         try:
-            if not reply._wait(lambda: bool(reply._pieces or reply._thoughts), 0.5):
+            outcome = self._stream.wait(beyond=0, seconds=_FIRST_UPDATE_SECONDS)
+            while outcome is None:
                 self._update()
-            while not reply._wait(seconds=UPDATE_SECONDS, eager=False):
-                self._update()
+                outcome = self._stream.wait(seconds=UPDATE_SECONDS)
         except KeyboardInterrupt:
             self.interrupted = True
-            reply.cancel()
-            reply._wait()
+            self._stream.cancel()
+            self._stream.wait()
 
     def _update(self) -> None:
-        reply = self._reply
-        state = len(reply._pieces), len(reply._thoughts), len(reply._calls), reply._reloading
-        if state != self._shown:
-            self._shown = state
-            waiting = (
-                "loading the model again…"
-                if reply._reloading
-                else "thinking…"
-                if reply._thoughts
-                else "reading the prompt…"
-            )
-            self._render([], "" if reply._pieces else waiting)
+        events = len(self._stream.events)
+        if events != self._events_shown:
+            self._events_shown = events
+            self._render([], self._activity())
 
-    def finish(self) -> None:
+    def _activity(self) -> str:
+        stream = self._stream
+        if stream.text:
+            return ""
+        if stream.events and isinstance(stream.events[-1], Reloading):
+            return "loading the model again…"
+        return "thinking…" if stream.thinking else "reading the prompt…"
+
+    def finish(self) -> Answer:
         """Show the final state. Raises if the reply failed, leaving what had been written."""
-        reply = self._reply
-        notes = self._notes + [f"{found.summary} {found.fix}".replace("`", "").strip() for found in reply._findings]
+        notes = self._notes + [f"{f.summary} {f.fix}".replace("`", "").strip() for f in self._stream.notices]
         try:
-            usage = reply.usage
+            answer = self._stream.result(Answer)
         except LLMError:
-            if reply._pieces:
+            if self._stream.text:
                 self._render(notes, f"{self._model.name} · incomplete", final=True)
             elif self._output:
                 self._output.blank()
             raise
-        if "probabilities" in reply._finished():
-            likeliest = sorted(reply.probabilities.items(), key=lambda pair: -pair[1])[:8]
+        if answer.probabilities:
+            likeliest = sorted(self._reply.probabilities.items(), key=lambda pair: -pair[1])[:_LABELS_SHOWN]
             notes.insert(0, " · ".join(f"{label_of(label)} {probability:.0%}" for label, probability in likeliest))
-        footer = [self._model.name, self._model._where(), count(usage.completion_tokens, "token")]
-        if speed := reply._speed():
-            footer.append(f"{speed:.0f} tokens/s")
-        if reply.finish_reason == "cancelled":
+        footer = [self._model.name, self._model.placement.where, count(answer.usage.completion_tokens, "token")]
+        if answer.tokens_per_second:
+            footer.append(f"{answer.tokens_per_second:.0f} tokens/s")
+        if answer.finish_reason == "cancelled":
             footer.append("cancelled")
         self._render(notes, " · ".join(footer), final=True)
+        return answer
 
     def _render(self, notes: list[str], footer: str, final: bool = False) -> None:
-        text = "".join(self._reply._pieces)
+        text, calls = self._stream.text, list(map(str, self._stream.tool_calls))
         small_print = [line for line in (*notes, footer) if line]
-        calls = list(map(str, self._reply._calls))
         if not self._output:
-            sys.stdout.write(printable("".join(f"[{call}]\n" for call in calls[self._printed_calls :])))
-            self._printed_calls = len(calls)
-            ending = "".join(f"\n[{line}]" for line in small_print) + "\n" if final else ""
-            sys.stdout.write(printable(text[self._printed :] + ending))
-            sys.stdout.flush()
-            self._printed = len(text)
+            self._print(text, calls, small_print if final else None)
             return
         if self._style == "json":
             with contextlib.suppress(ValueError):
                 text = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
         bundle = {"text/plain": printable("\n\n".join([*calls, text, "\n".join(small_print)]).strip("\n"))}
         if self._style != "text":
-            body = fenced(text, "json") if self._style == "json" and text else safe_markdown(text)
-            quiet = (
-                f'<small style="opacity:.65">{"<br>".join(map(literal, small_print))}</small>' if small_print else ""
-            )
-            thoughts = "<br>".join(map(literal, "".join(self._reply._thoughts).strip().splitlines()))
-            folded = (
-                f'<details><summary>Thinking</summary><div style="opacity:.75">{thoughts}</div></details>'
-                if thoughts
-                else ""
-            )
-            called = fenced("\n".join(calls)) if calls else ""
-            bundle["text/markdown"] = "\n\n".join(filter(None, [folded, called, body, quiet]))
+            bundle["text/markdown"] = self._markdown(text, calls, small_print)
         self._output.show(bundle)
+
+    def _print(self, text: str, calls: list[str], small_print: list[str] | None) -> None:
+        """A terminal gets only what is new."""
+        new = "".join(f"[{call}]\n" for call in calls[self._printed_calls :]) + text[self._printed :]
+        if small_print is not None:
+            new += "".join(f"\n[{line}]" for line in small_print) + "\n"
+        self._printed, self._printed_calls = len(text), len(calls)
+        sys.stdout.write(printable(new))
+        sys.stdout.flush()
+
+    def _markdown(self, text: str, calls: list[str], small_print: list[str]) -> str:
+        parts = []
+        thoughts = "<br>".join(map(literal, self._stream.thinking.strip().splitlines()))
+        if thoughts:
+            parts.append(f'<details><summary>Thinking</summary><div style="opacity:.75">{thoughts}</div></details>')
+        if calls:
+            parts.append(fenced("\n".join(calls)))
+        if text:
+            parts.append(fenced(text, "json") if self._style == "json" else safe_markdown(text))
+        if small_print:
+            parts.append(f'<small style="opacity:.65">{"<br>".join(map(literal, small_print))}</small>')
+        return "\n\n".join(filter(None, parts))

@@ -8,10 +8,10 @@ from typing import Any
 
 from IPython.display import DisplayHandle
 
-from ...client.progress import progress_bar, throttled
 from ...core.progress import Progress
 from ...views.blocks import Meter
-from ...views.viewable import Card, Viewable
+from ...views.progress import progress_bar, throttled
+from ...views.viewable import Card, Viewable, html_of, plain_text
 from ..cells import has_front_end
 
 
@@ -29,7 +29,7 @@ class Output:
             self._handle.display(bundle, raw=True)
 
     def view(self, view: Viewable) -> None:
-        self.show({"text/html": view._repr_html_(), "text/plain": Viewable.__str__(view)})
+        self.show({"text/html": html_of(view), "text/plain": plain_text(view)})
 
     def blank(self) -> None:
         if self._handle:
@@ -40,7 +40,7 @@ def show(shell: Any, view: Viewable, output: Output | None = None) -> None:
     if has_front_end(shell):
         (output or Output()).view(view)
     else:
-        print(Viewable.__str__(view))
+        print(plain_text(view))
 
 
 @contextlib.contextmanager

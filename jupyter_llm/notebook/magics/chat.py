@@ -6,10 +6,11 @@ import argparse
 from typing import Any
 
 from ...client.constraints import CONSTRAINTS
-from ...client.conversation import Conversation, Turn
+from ...client.history import History
 from ...client.microscope.tokens import ShownPrompt, read_token
-from ...client.model import Model
-from ...client.reply import Reply, Usage
+from ...client.model import Model, backend_of
+from ...client.reply import Reply, stream_of
+from ...client.requests.messages import as_text
 from ...core.findings import invalid
 from ...core.options import Options
 from ...core.units import count
@@ -23,36 +24,34 @@ from . import fields
 class Chats:
     def __init__(self, shell: Any, cells: Cells) -> None:
         self._shell, self._cells = shell, cells
-        self.conversations: dict[str, Conversation] = {}
+        self.conversations: dict[str, History] = {}
         self._answered_in_run: dict[str, int] = {}
 
     def ask(self, model: Model, arguments: argparse.Namespace, options: Options, cell: str) -> None:
         prompt, notes = self._prompt(arguments, cell)
+        options = {name: value for name, value in options.items() if value is not None}
         # The work is done on a copy, so a turn that fails leaves the history as it was.
-        draft = self._draft(arguments, options, notes)
+        draft = self._draft(arguments, notes)
+        if "system" in options:
+            draft.system = as_text(options.pop("system"))
         if arguments.format == "json" and not options.keys() & set(CONSTRAINTS):
             options["schema"] = {"type": "object"}
-        reply = draft._ask(model, prompt, options, arguments.show_prompt)
         style = "json" if "schema" in options and arguments.format == "markdown" else arguments.format
-        view = AnswerView(self._shell, model, reply, style, notes)
-        view.stream()
-        view.finish()
-        if tokens := reply._finished().get("prompt"):
-            usage = Usage(**reply._finished()["usage"])
-            show(
-                self._shell,
-                ShownPrompt(
-                    list(map(read_token, tokens)), usage.cached_tokens, usage.completion_tokens, model.placement.ctx
-                ),
-            )
+        reply = draft.ask(backend_of(model), prompt, options, echo=arguments.show_prompt)
+        with stream_of(reply).cancel_on_error():  # a traceback would keep the reply, and so its answer, alive
+            view = AnswerView(self._shell, model, reply, style, notes)
+            view.stream()
+        answer = view.finish()
+        if answer.prompt and answer.context:
+            usage, tokens = stream_of(reply).last_usage, list(map(read_token, answer.prompt))
+            show(self._shell, ShownPrompt(tokens, usage.cached_tokens, usage.completion_tokens, answer.context))
         if "logprobs" in options and reply.logprobs:
             show(self._shell, reply.logprobs)
         if not arguments.no_history and (reply.text or not view.interrupted):
-            draft._turns.append(Turn(prompt, reply, self._cells.id))
-            draft._settled()
+            draft.add(prompt, reply, self._cells.id)
             self.conversations[arguments.conversation] = draft
             self._answered_in_run[arguments.conversation] = self._cells.run
-        self._deliver(reply, arguments, view.interrupted)
+        self._deliver(reply, arguments, typed=bool(options.keys() & set(CONSTRAINTS)), interrupted=view.interrupted)
         if view.interrupted:
             raise Stopped
 
@@ -65,35 +64,29 @@ class Chats:
             raise invalid("The prompt is empty.", "Write it on the lines below `%%chat`.")
         return prompt, notes
 
-    def _draft(self, arguments: argparse.Namespace, options: Options, notes: list[str]) -> Conversation:
+    def _draft(self, arguments: argparse.Namespace, notes: list[str]) -> History:
         current = self.conversations.get(arguments.conversation)
         if not current or arguments.new or arguments.no_history:
-            return Conversation(None, options.pop("system", None))
-        draft = Conversation(None, options.pop("system", current.system))
-        draft._turns, draft._skipped = list(current._turns), current._skipped
-        cells = [turn.cell for turn in draft._turns]
+            return History()
+        turns, cell = current.turns, self._cells.id
+        cells = [turn.cell for turn in turns]
         # One run of a cell may chat several times, in a loop; only a new run is a re-run.
-        if (
-            self._cells.id
-            and self._cells.id in cells
-            and self._answered_in_run.get(arguments.conversation) != self._cells.run
-        ):
-            at = cells.index(self._cells.id)
-            later = sum(other != self._cells.id for other in cells[at:])
-            notes.append(
-                "This re-run replaced the cell's turn"
-                + (f" and dropped {count(later, 'later turn')}." if later else ".")
-            )
-            del draft._turns[at:]
-        return draft
+        is_new_run = self._answered_in_run.get(arguments.conversation) != self._cells.run
+        if not (cell and cell in cells and is_new_run):
+            return History(current.system, turns)
+        at = cells.index(cell)
+        later = sum(other != cell for other in cells[at:])
+        if later:
+            notes.append(f"This re-run replaced the cell's turn and dropped {count(later, 'later turn')}.")
+        else:
+            notes.append("This re-run replaced the cell's turn.")
+        return History(current.system, turns[:at])
 
-    def _deliver(self, reply: Reply, arguments: argparse.Namespace, interrupted: bool) -> None:
-        value: Any = reply.text
+    def _deliver(self, reply: Reply, arguments: argparse.Namespace, *, typed: bool, interrupted: bool) -> None:
+        value = reply.text
         if arguments.format == "code" and not interrupted:
             value = "\n\n".join(code_blocks(reply.text)) or reply.text.strip()
             self._shell.set_next_input(value, replace=False)
-        if arguments.out and reply._typed:
-            if not interrupted:
-                self._shell.user_ns[arguments.out] = reply.data
-        elif arguments.out:
-            self._shell.user_ns[arguments.out] = value
+        if not arguments.out or (typed and interrupted):
+            return
+        self._shell.user_ns[arguments.out] = reply.data if typed else value

@@ -25,7 +25,7 @@ from .arguments import PARSERS
 from .line import split_line
 
 if TYPE_CHECKING:
-    from ...client.session import SessionManager
+    from ...client.session import Session
     from ..display.output import Output
     from .chat import Chats
 
@@ -72,7 +72,7 @@ class LLMMagics(Magics):
         return no_var_expand(magic) if name in _LITERAL_LINES else magic
 
     @property
-    def _session(self) -> SessionManager:
+    def _session(self) -> Session:
         from ...client.session import DEFAULT
 
         return DEFAULT
@@ -98,7 +98,7 @@ class LLMMagics(Magics):
         from ..display.output import working
 
         with working(self.shell) as (progress, output):
-            model = self._session._load(*self._source_and_options(arguments), progress)
+            model = self._session.load(*self._source_and_options(arguments), progress)
         self._show(model, arguments, output)
 
     def _source_and_options(self, arguments: argparse.Namespace) -> tuple[str, options.Options]:
@@ -109,83 +109,79 @@ class LLMMagics(Magics):
 
     @_magic("%llm_connect")
     def _connect(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.remote import connect
-
-        if (variable := arguments.api_key_env) and variable not in os.environ:  # not echoed: it may be the key itself
+        variable = arguments.api_key_env
+        if variable and variable not in os.environ:  # not echoed: it may be the key itself
             raise invalid("The variable in `--api-key-env` is not set.", "Give its name, not its value.")
-        self._show(
-            connect(arguments.url, api_key=os.environ[variable] if variable else None, **arguments.options), arguments
-        )
+        key = os.environ[variable] if variable else None
+        self._show(self._session.connect(arguments.url, key, arguments.options), arguments)
 
     @_magic("%%chat")
     def _chat(self, arguments: argparse.Namespace, cell: str) -> None:
         from .fields import with_variables
 
-        model = self._session._find(arguments.model)
+        model = self._session.find(arguments.model)
         self._chats.ask(
             model, arguments, self.chat_options | with_variables(arguments.options, self.shell.user_ns), cell
         )
 
     @_magic("%%llm_map")
     def _map(self, arguments: argparse.Namespace, cell: str) -> None:
+        from ...client.model import backend_of
         from ...client.tables.frames import Rows
+        from ...client.tables.mapping import MapRun
         from .fields import variable, with_variables
         from .rows import run_map
 
-        model, namespace = self._session._find(arguments.model), self.shell.user_ns
+        model, namespace = self._session.find(arguments.model), self.shell.user_ns
         rows = Rows(cell.replace("\r\n", "\n").strip(), variable(arguments.table, namespace))
         if arguments.out == arguments.table:
             raise invalid(f"`--out {arguments.out}` would replace the table itself.", "Give it another name.")
-        run_map(self.shell, model._map(rows, with_variables(arguments.options, namespace)), rows.count, arguments.out)
+        run = MapRun(backend_of(model), rows, with_variables(arguments.options, namespace))
+        run_map(self.shell, run, arguments.out)
 
     @_magic("%%llm_tokens")
     def _tokens(self, arguments: argparse.Namespace, cell: str) -> None:
-        model, text = self._session._find(arguments.model), cell.removesuffix("\n")  # IPython adds that one
+        model, text = self._session.find(arguments.model), cell.removesuffix("\n")  # IPython adds that one
         if not arguments.explore:
             return self._show(model.score(text) if arguments.score else model.tokenize(text), arguments)
         from ..widgets.common import present
         from ..widgets.explorer import Explorer
 
         self._store(explorer := Explorer(model, text), arguments)
-        return present(explorer, str(explorer._next))
+        return present(explorer, str(explorer.next_tokens))
 
     @_magic("%llm_history")
     def _history(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.conversation import Conversation
-        from ..display.output import show
-        from . import history
+        from ...client.history import History
+        from . import history_file
 
         conversations, name = self._chats.conversations, arguments.conversation
         if arguments.load:
-            conversations[name] = history.load(Path(arguments.load).expanduser())
+            conversations[name] = history_file.load(Path(arguments.load).expanduser())
         if name not in conversations and name != "default":
             raise invalid(f"There is no conversation called {name}.", suggest(name, ["default", *conversations]))
         if arguments.clear:
-            conversations[name] = Conversation(None)
-        conversation = conversations.setdefault(name, Conversation(None))
+            conversations[name] = History()
+        history = conversations.setdefault(name, History())
         if arguments.undo:
-            conversation.undo()
-        self._store(conversation.messages, arguments)
+            history.undo()
+        view: Viewable = history
         if arguments.save:
-            history.save(conversation, Path(arguments.save).expanduser())
-            return show(
-                self.shell,
-                Card(Note(f"Saved {count(len(conversation._turns), 'turn')} to {arguments.save}.")),
-            )
-        return show(self.shell, conversation)
+            history_file.save(history, Path(arguments.save).expanduser())
+            view = Card(Note(f"Saved {count(len(history.turns), 'turn')} to {arguments.save}."))
+        self._show(view, arguments)
+        self._store(history.messages, arguments)
 
     @_magic("%llm_unload")
     def _unload(self, arguments: argparse.Namespace, cell: str) -> None:
-        session, notes = self._session, []
-        for name in list(session._latest) if arguments.all else [session._find(arguments.model).name]:
-            freed = session._unload(name)
-            notes.append(
-                Note(
-                    f"Unloaded {name}."
-                    if freed
-                    else f"Let go of {name}. It stays loaded for its other holders; `jupyter llm stop` ends it for all."
-                )
-            )
+        names = list(self._session.held()) if arguments.all else [self._session.find(arguments.model).name]
+        notes = []
+        for name in names:
+            if self._session.unload(name):
+                notes.append(Note(f"Unloaded {name}."))
+            else:
+                why = "It stays loaded for its other holders, or until its answers finish"
+                notes.append(Note(f"Let go of {name}. {why}; `jupyter llm stop` ends it for all."))
         self._show(Card(*notes or [Note("No model is loaded in this kernel.")]), arguments)
 
     @_magic("%llm_picker")
@@ -219,14 +215,14 @@ class LLMMagics(Magics):
         from ..display.output import working
 
         with working(self.shell) as (progress, output):
-            plan = self._session._plan(*self._source_and_options(arguments), progress)
+            plan = self._session.plan(*self._source_and_options(arguments), progress)
         self._show(plan, arguments, output)
 
     @_magic("%llm_doctor")
     def _doctor(self, arguments: argparse.Namespace, cell: str) -> None:
         from ...client.lookup import doctor
 
-        model = self._session._latest.get(arguments.source, arguments.source)
+        model = self._session.held().get(arguments.source, arguments.source)
         report = doctor(model, cell or (Path(arguments.log) if arguments.log else None))
         if arguments.report:
             self._store(report, arguments)
@@ -243,4 +239,4 @@ class LLMMagics(Magics):
     def _inspect(self, arguments: argparse.Namespace, cell: str) -> None:
         from ...client.lookup import inspect
 
-        self._show(inspect(arguments.source or self._session._find().path), arguments)
+        self._show(inspect(arguments.source or self._session.find()), arguments)

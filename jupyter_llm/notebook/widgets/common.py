@@ -11,7 +11,7 @@ from IPython.display import display
 
 from ...core.findings import as_finding
 from ...views.blocks import Callout
-from ...views.viewable import Card, Viewable
+from ...views.viewable import Card, Viewable, html_of
 
 WIDE = {"width": "100%", "max_width": "42em", "margin": "2px 0"}
 ROW = {**WIDE, "flex_flow": "row wrap", "align_items": "center"}
@@ -22,7 +22,7 @@ class Pane(widgets.HTML):  # type: ignore[misc]
         super().__init__(layout=WIDE)
 
     def show(self, view: Viewable | None) -> None:
-        self.value = view._repr_html_() if view is not None else ""
+        self.value = html_of(view) if view is not None else ""
 
     def fail(self, problem: Exception) -> None:
         self.show(Card(Callout(as_finding(problem))))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ipywidgets as widgets
 
-from ...client.microscope.distribution import NextTokens
-from ...client.model import Model
+from ...client.microscope.distribution import NextTokens, predict
+from ...client.microscope.tokens import visible
+from ...client.model import Model, backend_of
+from ...client.requests.messages import as_text
 from ...core.findings import LLMError
+from ...protocol.requests import RawText, TokenIds
 from ...views.blocks import Code
 from ...views.viewable import Card
 from .common import ROW, WIDE, Latest, Pane
@@ -16,8 +19,11 @@ _BUTTONS = 8
 
 class Explorer(widgets.VBox):  # type: ignore[misc]
     def __init__(self, model: Model, text: str) -> None:
-        self._model, self._next = model, model.next_tokens(text)
-        self._ids, self._start = list(self._next._ids), len(self._next._ids)
+        self._backend = backend_of(model)
+        self._predicted = predict(self._backend, RawText(as_text(text)))
+        self.next_tokens = NextTokens(self._predicted, {})
+        self._ids = self._predicted.prompt_ids
+        self._start = len(self._ids)
         self.sliders = {
             "temperature": widgets.FloatSlider(1, min=0, max=2, step=0.05),
             "top_k": widgets.IntSlider(0, min=0, max=100),
@@ -31,7 +37,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             slider.observe(self._refresh.request, "value")
         self.buttons = [widgets.Button(layout={"width": "auto"}) for _ in range(_BUTTONS)]
         for rank, button in enumerate(self.buttons):
-            button.on_click(lambda _, rank=rank: self._move([*self._next._ids, self._next[rank].id]))
+            button.on_click(lambda _, rank=rank: self._move([*self._predicted.prompt_ids, self.next_tokens[rank].id]))
         back = widgets.Button(description="Undo", layout={"width": "auto"})
         back.on_click(lambda _: self._move(self._ids[: max(self._start, len(self._ids) - 1)]))
         self.text, self.chart = Pane(), Pane()
@@ -45,13 +51,16 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._refresh.request()
 
     def _draw(self) -> None:
-        ids, pieces = self._ids, self._model._pieces
+        ids = self._ids
         try:
-            logprobs = self._next._raw if ids == self._next._ids else self._model._distributions({"ids": ids})[0][0]
+            if ids != self._predicted.prompt_ids:
+                self._predicted = predict(self._backend, TokenIds(ids))
         except LLMError as problem:
-            return self.chart.fail(problem)
-        self._next = NextTokens(logprobs, pieces, {name: slider.value for name, slider in self.sliders.items()}, ids)
-        self.text.show(Card(Code(b"".join(pieces[token] for token in ids).decode(errors="replace") + "▌")))
-        for button, candidate in zip(self.buttons, self._next, strict=False):
-            button.description = candidate._visible()
-        return self.chart.show(self._next)
+            self.chart.fail(problem)
+            return
+        self.next_tokens = NextTokens(self._predicted, {name: slider.value for name, slider in self.sliders.items()})
+        written = b"".join(self._predicted.pieces[token] for token in ids)
+        self.text.show(Card(Code(written.decode(errors="replace") + "▌")))
+        for button, candidate in zip(self.buttons, self.next_tokens, strict=False):
+            button.description = visible(candidate)
+        self.chart.show(self.next_tokens)

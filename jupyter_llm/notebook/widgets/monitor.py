@@ -10,8 +10,9 @@ import ipywidgets as widgets
 from ...client import panels
 from ...core.findings import LLMError
 from ...manager import status
+from ...manager.devices.inventory import recent_inventory
 from ...views.blocks import Note, Title
-from ...views.viewable import Card
+from ...views.viewable import Card, blocks_of
 from .common import ROW, WIDE, Pane, in_background
 
 POLL_SECONDS = 1.5
@@ -69,7 +70,7 @@ class Monitor(widgets.VBox):  # type: ignore[misc]
     def _refresh(self) -> None:
         running = status.statuses()
         idle = [] if running else [Note("No model is loaded.")]
-        self.devices.show(Card(*panels.devices_card(panels.recent_devices())._blocks(), *idle))
+        self.devices.show(Card(*blocks_of(panels.devices_card(recent_inventory())), *idle))
         self._rows = {worker.pid: self._rows.get(worker.pid) or _WorkerRow(worker) for worker in running}
         for worker in running:
             self._rows[worker.pid].body.show(panels.worker_card(worker))

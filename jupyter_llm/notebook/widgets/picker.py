@@ -5,16 +5,16 @@ from __future__ import annotations
 import ipywidgets as widgets
 
 from ...client import lookup, panels
-from ...client.progress import throttled
-from ...client.session import SessionManager
+from ...client.session import Session
 from ...core.findings import LLMError
 from ...core.options import DEFAULT_MODEL, Options
 from ...core.units import format_size
 from ...files.catalog import FoundModel
-from ...manager.devices.inventory import Devices
+from ...manager.devices.inventory import Devices, recent_inventory
 from ...manager.placement.targets import GPU_MARGIN
 from ...views.blocks import Callout, Code, Meter, Note
-from ...views.viewable import Card
+from ...views.progress import throttled
+from ...views.viewable import Card, blocks_of
 from .common import ROW, WIDE, Latest, Pane, in_background
 
 RECOMMENDED = {
@@ -41,10 +41,10 @@ def badge(model: FoundModel, devices: Devices) -> str:
 
 
 class Picker(widgets.VBox):  # type: ignore[misc]
-    def __init__(self, session: SessionManager) -> None:
+    def __init__(self, session: Session) -> None:
         self._session, self._cancelled = session, False
         self._found = {panels.source_of(model): model for model in lookup.models()}
-        devices = panels.recent_devices()
+        devices = recent_inventory()
         self._labels = {
             source: " · ".join(filter(None, [m.name, format_size(m.size), m.quant, badge(m, devices)]))
             for source, m in sorted(self._found.items(), key=lambda pair: pair[1].broken)
@@ -127,7 +127,7 @@ class Picker(widgets.VBox):  # type: ignore[misc]
         if problem := self._found[source].finding:
             return self.plan.show(Card(Callout(problem)))
         try:
-            return self.plan.show(self._session._plan(source, options, quick=True))
+            return self.plan.show(self._session.plan(source, options, quick=True))
         except LLMError as refusal:
             return self.plan.fail(refusal)
 
@@ -146,9 +146,9 @@ class Picker(widgets.VBox):  # type: ignore[misc]
             draw(stage, fraction)
 
         try:
-            model = self._session._load(source, options, progress)
+            model = self._session.load(source, options, progress)
             self.plan.show(None)
-            self.result.show(Card(*model._blocks(), Note("`%%chat` now talks to this model.")))
+            self.result.show(Card(*blocks_of(model), Note("`%%chat` now talks to this model.")))
         except _CancelledError:
             self.result.show(Card(Note("Cancelled. A download will resume where it stopped.")))
         except Exception as problem:

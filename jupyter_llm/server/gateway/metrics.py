@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable
 
+from ...core.json_values import JsonObject
 from ...manager import status
-from ...protocol.framing import Message
 from .route import Route
 
 
@@ -24,8 +25,8 @@ def _family(name: str, kind: str, about: str, samples: Iterable[tuple[dict[str, 
 class Metrics(Route):
     METHOD = "GET"
 
-    async def respond(self, body: Message) -> None:
-        gateway, workers = self.gateway, await self.blocking(status.statuses)
+    async def respond(self, sent: JsonObject) -> None:
+        gateway, workers = self.gateway, await asyncio.to_thread(status.statuses)
         families = [
             _family(
                 "responses_total",

@@ -2,66 +2,104 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-import threading
-from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...client.model import Model
-from ...client.session import SessionManager
-from ...core.findings import error, suggest
+from ...backends.local import LocalBackend
+from ...client.model import Model, backend_of
+from ...client.session import Session
+from ...core.findings import LLMError, error, suggest
 from ...core.options import Options
 from ...core.units import shorten
 from ...files import catalog
 from ...files.source import Source
 from ...manager.registry import Registry
+from .threads import in_own_thread
+
+
+def listed() -> dict[str, catalog.Entry]:
+    """The models on this machine, and those that the user's notebooks have loaded from anywhere."""
+    running = [catalog.Entry(w.record.name, Path(w.record.path), "loaded") for w in Registry().workers()]
+    return {entry.name: entry for entry in (*running, *catalog.entries()) if not os.path.isabs(entry.name)}
+
+
+def look_up(name: str) -> Source:
+    """A client's text is never taken as a path or a repository."""
+    entries = listed()
+    for spelling in (name, f"{name}:latest", name.removesuffix(":latest")):
+        if spelling in entries:
+            return replace(entries[spelling].source(), name=spelling)
+    summary = f"The model {shorten(name, 100)} was not found."
+    raise error("no-model-loaded", summary, fix=suggest(name, entries, "See /v1/models."))
+
+
+@dataclass(frozen=True)
+class _Load:
+    options: Options
+    model: asyncio.Future[Model]
 
 
 class ModelPool:
+    """Used only on the event loop. Clients that wait for one load share it, and hold no thread meanwhile."""
+
     def __init__(self) -> None:
-        self._session = SessionManager()
+        self._session = Session()
         self._held: dict[str, tuple[Model, Options]] = {}
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._loading: dict[str, _Load] = {}
 
-    def listed(self) -> dict[str, catalog.Entry]:
-        """The models on this machine, and those that the user's notebooks have loaded from anywhere."""
-        running = [catalog.Entry(w.record.name, Path(w.record.path), "loaded") for w in Registry().workers()]
-        return {entry.name: entry for entry in (*running, *catalog.entries()) if not os.path.isabs(entry.name)}
-
-    def source(self, name: object) -> Source:
-        """Only ever by looking the name up: a client's text is never taken as a path or a repository."""
-        listed = self.listed()
-        entry = next(
-            (listed[n] for n in (str(name), f"{name}:latest", str(name).removesuffix(":latest")) if n in listed), None
-        )
-        if not entry:
-            raise error(
-                "no-model-loaded",
-                f"The model {shorten(str(name), 100)} was not found.",
-                fix=suggest(str(name), listed, "See /v1/models."),
-            )
-        return replace(entry.source(), name=entry.name)
-
-    def ready(self, name: object, options: Options) -> Model | None:
-        """The model if it can be had without waiting."""
-        model, had = self._held.get(str(name), (None, {}))
-        if not model or not model._link.lease.connection.usable or options.get("ctx", 0) > model.placement.ctx:
-            return None
-        return model if options.get("keep_alive") in (None, had.get("keep_alive")) else None
-
-    def get(self, name: object, options: Options) -> Model:
-        source = self.source(name)
-        with self._locks[source.name]:
-            if model := self.ready(source.name, options):
-                return model
-            # The context only grows, so clients that alternate between two sizes cost one reload.
-            had = self._held.get(source.name, (None, {}))[1]
-            merged = had | options | ({"ctx": max(had["ctx"], options.get("ctx", 0))} if "ctx" in had else {})
-            model = self._session._load(source, merged)
-            self._held[source.name] = model, merged
+    async def get(self, name: str, options: Options) -> Model:
+        model = self._ready(name, options)
+        if model:
             return model
+        source = await asyncio.to_thread(look_up, name)
+        while True:
+            model = self._ready(source.name, options)
+            if model:
+                return model
+            wanted = self._merged(source.name, options)
+            if source.name not in self._loading:
+                self._loading[source.name] = _Load(wanted, asyncio.ensure_future(self._load(source, wanted)))
+            load = self._loading[source.name]
+            try:
+                model = await asyncio.shield(load.model)
+            except LLMError:
+                if load.options == wanted:  # otherwise it may have failed for another client's options
+                    raise
+            if model and load.options == wanted:
+                return model
 
-    def release(self, name: object) -> None:
-        self._held.pop(found := self.source(name).name, None)
-        self._session._unload(found)
+    async def release(self, name: str) -> None:
+        source = await asyncio.to_thread(look_up, name)
+        self._held.pop(source.name, None)
+        await in_own_thread(lambda: self._session.unload(source.name))
+
+    def _ready(self, name: str, options: Options) -> Model | None:
+        """The model, if it can be had without waiting."""
+        if name not in self._held:
+            return None
+        model, had = self._held[name]
+        backend = backend_of(model)
+        assert isinstance(backend, LocalBackend)
+        if not backend.connected or options.get("ctx", 0) > backend.placement.ctx:
+            return None
+        if options.get("keep_alive") not in (None, had.get("keep_alive")):
+            return None
+        return model
+
+    def _merged(self, name: str, options: Options) -> Options:
+        """The context only grows, so clients that alternate between two sizes cost one reload."""
+        _, had = self._held.get(name, (None, {}))
+        merged = had | options
+        if "ctx" in had:
+            merged["ctx"] = max(had["ctx"], merged["ctx"])
+        return merged
+
+    async def _load(self, source: Source, options: Options) -> Model:
+        try:
+            model = await in_own_thread(lambda: self._session.load(source, options))
+        finally:
+            del self._loading[source.name]
+        self._held[source.name] = model, options
+        return model

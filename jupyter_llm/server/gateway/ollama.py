@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import time
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
-from ...client.model import Model
 from ...core import options as declared
+from ...core.json_values import JsonObject
 from ...core.options import Options
 from ...core.storage import digest
 from ...files import catalog, modelfile
 from ...files.check import check
 from ...files.header import Skipped
 from ...manager import status
-from ...protocol.framing import Message
+from ...protocol.events import Answer, Text
+from ...protocol.messages import ChatMessage, FunctionCall
 from ...protocol.placement import CPU
-from . import requests
+from . import model_pool, requests
 from .route import RefusalError, Route
 
 # Clients test this for features, so it is the release whose API is followed.
@@ -29,8 +33,12 @@ def _stamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, timezone.utc).isoformat()
 
 
-def _details(architecture: str, quant: str, parameters: int = 0) -> Message:
-    size = "" if not parameters else f"{parameters / 1e9:.1f}B" if parameters >= 1e9 else f"{parameters / 1e6:.0f}M"
+def _details(architecture: str, quant: str, parameters: int = 0) -> JsonObject:
+    size = ""
+    if parameters >= 1e9:
+        size = f"{parameters / 1e9:.1f}B"
+    elif parameters:
+        size = f"{parameters / 1e6:.0f}M"
     return {
         "parent_model": "",
         "format": "gguf",
@@ -41,140 +49,172 @@ def _details(architecture: str, quant: str, parameters: int = 0) -> Message:
     }
 
 
+class _ModelBody(requests.ModelBody, kw_only=True):
+    options: JsonObject | None = None
+    keep_alive: Any = None
+    name: str | None = None  # what /api/show once called `model`
+    input: Any = None
+    truncate: Any = None
+
+
+class _Body(requests.GenerationBody, kw_only=True):
+    options: JsonObject | None = None
+    keep_alive: Any = None
+    prompt: str | None = None
+    system: str | None = None
+    raw: bool | None = None
+    format: Any = None
+    think: Any = None
+
+
 class OllamaRoute(Route):
+    STREAM_TYPE = "application/x-ndjson"
     _let_go = False
 
-    def error_body(self, refusal: RefusalError) -> Message:
+    def error_body(self, refusal: RefusalError) -> JsonObject:
         return {"error": refusal.message}
 
-    def frame(self, message: Message) -> str:
+    def frame(self, message: JsonObject) -> str:
         return json.dumps(message) + "\n"
 
-    def read_options(self, body: Message) -> tuple[Options, Options]:
+    def read_options(self, body: _Body | _ModelBody) -> tuple[Options, Options]:
         """The load options and the sampling options. Where a model goes is for its owner to say, not a client."""
-        named, ignored = declared.validate(declared.LOAD, {"keep_alive": body.get("keep_alive")}), []
-        with requests.reading("options"):
-            for key, value in (body.get("options") or {}).items():
-                ours = None if key in ("num_gpu", "num_thread") else modelfile.translate(key, value)
-                named |= ours or {}
-                ignored += [key] * (ours is None and value is not None)
+        named, ignored = declared.validate(declared.LOAD, {"keep_alive": body.keep_alive}), []
+        for key, value in (body.options or {}).items():
+            ours = None if key in ("num_gpu", "num_thread") else modelfile.translate(key, value)
+            if ours is not None:
+                named |= ours
+            elif value is not None:
+                ignored.append(key)
         if ignored:
             self.set_header("X-Ignored-Options", json.dumps(ignored)[:500])
         if named.get("keep_alive") == 0:  # this client letting go must not hurry the worker's other holders
             del named["keep_alive"]
             self._let_go = True
-        return {n: v for n, v in named.items() if n in declared.LOAD}, {
-            n: v for n, v in named.items() if n not in declared.LOAD
-        }
+        load = {name: named.pop(name) for name in declared.LOAD if name in named}
+        return load, named
 
-    async def release_if_asked(self, body: Message) -> None:
+    async def release_if_asked(self, body: requests.ModelBody) -> None:
         if self._let_go:
-            await self.blocking(self.gateway.pool.release, body.get("model"))
+            await self.gateway.pool.release(body.model_name)
 
 
 class Chat(OllamaRoute):
-    def prompt(self, body: Message) -> list[Message] | str | None:
-        return requests.read_messages(body["messages"]) if body.get("messages") else None
+    UNSUPPORTED: tuple[str, ...] = ()
 
-    def content(self, event: Message) -> Message:
-        message = {
-            "role": "assistant",
-            "content": event.get("text", ""),
-            **({"thinking": event["thinking"]} if "thinking" in event else {}),
-        }
-        calls = [{"function": call} for call in event.get("tool_calls", [])]
-        return {"message": message | ({"tool_calls": calls} if calls else {})}
+    def prompt(self, body: _Body) -> list[ChatMessage] | str | None:
+        return requests.read_messages(body.messages) if body.messages else None
 
-    async def respond(self, body: Message) -> None:
-        started, (load, sampling), prompt = time.monotonic(), self.read_options(body), self.prompt(body)
+    def content(self, written: Text, calls: Sequence[FunctionCall]) -> JsonObject:
+        message: JsonObject = {"role": "assistant", "content": written.text}
+        if written.thinking:
+            message["thinking"] = written.thinking
+        if calls:
+            message["tool_calls"] = [{"function": {"name": call.name, "arguments": call.arguments}} for call in calls]
+        return {"message": message}
 
-        def answer(event: Message) -> Message:
-            message = {
-                "model": body.get("model"),
-                "created_at": _stamp(time.time()),
-                **self.content(event),
-                "done": "finish_reason" in event,
-            }
-            message |= {"done_reason": event["finish_reason"]} if message["done"] else {}
-            message |= {"logprobs": list(map(requests.logprob, event["logprobs"]))} if "logprobs" in event else {}
-            if usage := event.get("usage"):
-                total = time.monotonic() - started
-                seconds = {
-                    "total": total,
-                    "load": loaded - started,
-                    "prompt_eval": total - (loaded - started) - event["seconds"],
-                    "eval": event["seconds"],
-                }
-                message |= {f"{name}_duration": max(0, round(value * 1e9)) for name, value in seconds.items()}
-                message |= {"prompt_eval_count": usage["prompt_tokens"], "eval_count": usage["completion_tokens"]}
-            return message
+    def _part(self, body: _Body, written: Text, calls: Sequence[FunctionCall] = ()) -> JsonObject:
+        return {"model": body.model, "created_at": _stamp(time.time()), **self.content(written, calls), "done": False}
 
-        if prompt is None:  # which asks only to load it, or to unload it
-            await (self.release_if_asked(body) if self._let_go else self.model(body, load))
-            return self.write(answer({"finish_reason": "unload" if self._let_go else "load"}))
-        model, loaded = await self.model(body, load), time.monotonic()
-        request = self._request(model, prompt, body, sampling)
-        if body.get("stream") is False:
-            self.write(answer(await self.result(model, request)))
+    async def respond(self, sent: JsonObject) -> None:
+        started = time.monotonic()
+        requests.refuse(sent, *self.UNSUPPORTED)
+        body = requests.read(sent, _Body)
+        (load, sampling), prompt = self.read_options(body), self.prompt(body)
+        if prompt is None:
+            await self._only_load_or_unload(body, load)
+            return
+        model = await self.gateway.pool.get(body.model_name, load)
+        load_seconds = time.monotonic() - started
+        stream = body.stream is not False
+        request = requests.generation(model, prompt, sampling | _own_options(body), body, stream=stream)
+        if stream:
+            answer = await self.stream_answer(model, request, lambda written: self.push(self._part(body, written)))
+            if answer.tool_calls:  # clients read none from the last part
+                await self.push(self._part(body, Text(), answer.tool_calls))
+            await self.push(self._part(body, Text()) | _ending(answer, started, load_seconds))
         else:
-            async for event in self.events(model, request):
-                if event["event"] == "done" and event.keys() & {
-                    "text",
-                    "thinking",
-                    "tool_calls",
-                }:  # clients read none from the last
-                    await self.push(
-                        answer({key: event.pop(key) for key in ("text", "thinking", "tool_calls") if key in event}),
-                        "application/x-ndjson",
-                    )
-                await self.push(answer(event), "application/x-ndjson")
-        return await self.release_if_asked(body)
+            answer = await self.answer(model, request)
+            whole = self._part(body, Text(answer.text, answer.thinking), answer.tool_calls)
+            self.write(whole | _ending(answer, started, load_seconds))
+        await self.release_if_asked(body)
 
-    def _request(self, model: Model, prompt: list[Message] | str, body: Message, sampling: Options) -> Message:
-        options = {
-            "schema": {"type": "object"} if body.get("format") == "json" else body.get("format") or None,
-            "think": None if body.get("think") is None else bool(body["think"]),
-            "logprobs": (body.get("top_logprobs") or 0) if body.get("logprobs") else None,
-        }
-        return requests.generation(model, prompt, sampling | options, requests.read_tools(body))
+    async def _only_load_or_unload(self, body: _Body, load: Options) -> None:
+        if self._let_go:
+            await self.release_if_asked(body)
+        else:
+            await self.gateway.pool.get(body.model_name, load)
+        self.write(self._part(body, Text()) | {"done": True, "done_reason": "unload" if self._let_go else "load"})
+
+
+def _own_options(body: _Body) -> Options:
+    return {
+        "schema": {"type": "object"} if body.format == "json" else body.format or None,
+        "think": None if body.think is None else bool(body.think),
+        "logprobs": body.alternatives,
+    }
+
+
+def _ending(answer: Answer, started: float, load_seconds: float) -> JsonObject:
+    total = time.monotonic() - started
+    ending: JsonObject = {
+        "done": True,
+        "done_reason": answer.finish_reason,
+        "total_duration": _nanoseconds(total),
+        "load_duration": _nanoseconds(load_seconds),
+        "prompt_eval_duration": _nanoseconds(total - load_seconds - answer.seconds),
+        "eval_duration": _nanoseconds(answer.seconds),
+        "prompt_eval_count": answer.usage.prompt_tokens,
+        "eval_count": answer.usage.completion_tokens,
+    }
+    if answer.logprobs is not None:
+        ending["logprobs"] = list(map(requests.logprob, answer.logprobs))
+    return ending
+
+
+def _nanoseconds(seconds: float) -> int:
+    return max(0, round(seconds * 1e9))
 
 
 class Generate(Chat):
-    def prompt(self, body: Message) -> list[Message] | str | None:
-        requests.refuse(body, "suffix", "images", "template", "context")
-        if not body.get("prompt"):
-            return None
-        turns = [
-            {"role": role, "content": body[key]}
-            for role, key in (("system", "system"), ("user", "prompt"))
-            if body.get(key)
-        ]
-        messages = requests.read_messages(turns)
-        return messages[-1]["content"] if body.get("raw") else messages
+    UNSUPPORTED = ("suffix", "images", "template", "context")
 
-    def content(self, event: Message) -> Message:
-        return {"response": event.get("text", ""), **({"thinking": event["thinking"]} if "thinking" in event else {})}
+    def prompt(self, body: _Body) -> list[ChatMessage] | str | None:
+        if not body.prompt:
+            return None
+        if body.raw:
+            return body.prompt
+        turns = [{"role": "user", "content": body.prompt}]
+        if body.system:
+            turns.insert(0, {"role": "system", "content": body.system})
+        return requests.read_messages(turns)
+
+    def content(self, written: Text, calls: Sequence[FunctionCall]) -> JsonObject:
+        if written.thinking:
+            return {"response": written.text, "thinking": written.thinking}
+        return {"response": written.text}
 
 
 class Embed(OllamaRoute):
-    async def respond(self, body: Message) -> None:
-        requests.refuse(body, "dimensions")
-        started, request = time.monotonic(), requests.embedding(body.get("input"), body.get("truncate") is True)
-        result = await self.result(await self.model(body, self.read_options(body)[0]), request)
-        embeddings = [vector.tolist() for vector in requests.vectors(result, len(request["texts"]))]
-        duration = round((time.monotonic() - started) * 1e9)
+    async def respond(self, sent: JsonObject) -> None:
+        started = time.monotonic()
+        requests.refuse(sent, "dimensions")
+        body = requests.read(sent, _ModelBody)
+        request = requests.embedding(body.input, truncate=body.truncate is True)
+        load, _ = self.read_options(body)
+        result = await self.embed(await self.gateway.pool.get(body.model_name, load), request)
         self.write(
             {
-                "model": body["model"],
-                "embeddings": embeddings,
-                "total_duration": duration,
-                "prompt_eval_count": result["tokens"],
+                "model": body.model,
+                "embeddings": list(map(requests.floats, requests.packed_vectors(result, len(request.texts)))),
+                "total_duration": _nanoseconds(time.monotonic() - started),
+                "prompt_eval_count": result.tokens,
             }
         )
         await self.release_if_asked(body)
 
 
-def _identity(name: str, path: Path) -> Message:
+def _identity(name: str, path: Path) -> JsonObject:
     # Not a hash of the content, which would mean reading every model.
     return {"name": name, "model": name, "digest": digest(path, 64)}
 
@@ -182,8 +222,8 @@ def _identity(name: str, path: Path) -> Message:
 class Tags(OllamaRoute):
     METHOD = "GET"
 
-    async def respond(self, body: Message) -> None:
-        def tags() -> list[Message]:
+    async def respond(self, sent: JsonObject) -> None:
+        def tags() -> list[JsonObject]:
             return [
                 {
                     **_identity(m.name, m.path),
@@ -191,17 +231,18 @@ class Tags(OllamaRoute):
                     "size": m.size,
                     "details": _details(m.architecture, m.quant),
                 }
-                for m in catalog.describe(self.gateway.pool.listed().values())
+                for m in catalog.describe(model_pool.listed().values())
                 if not m.broken
             ]
 
-        self.write({"models": await self.blocking(tags)})
+        self.write({"models": await asyncio.to_thread(tags)})
 
 
 class Show(OllamaRoute):
-    async def respond(self, body: Message) -> None:
-        source = await self.blocking(self.gateway.pool.source, body.get("model") or body.get("name"))
-        info = await self.blocking(check, source.path)
+    async def respond(self, sent: JsonObject) -> None:
+        body = requests.read(sent, _ModelBody)
+        source = await asyncio.to_thread(model_pool.look_up, body.model or body.name or "")
+        info = await asyncio.to_thread(check, source.path)
         metadata = {key: None if isinstance(value, Skipped) else value for key, value in info.metadata.items()}
         self.write(
             {
@@ -218,7 +259,7 @@ class Show(OllamaRoute):
 class Running(OllamaRoute):
     METHOD = "GET"
 
-    async def respond(self, body: Message) -> None:
+    async def respond(self, sent: JsonObject) -> None:
         models = [
             {
                 **_identity(worker.name, worker.path),
@@ -230,7 +271,7 @@ class Running(OllamaRoute):
                 ),
                 "details": {"format": "gguf"},
             }
-            for worker in await self.blocking(status.statuses)
+            for worker in await asyncio.to_thread(status.statuses)
             if worker.placement and worker.path
         ]
         self.write({"models": models})
@@ -239,14 +280,14 @@ class Running(OllamaRoute):
 class Version(OllamaRoute):
     METHOD = "GET"
 
-    async def respond(self, body: Message) -> None:
+    async def respond(self, sent: JsonObject) -> None:
         self.write({"version": API_VERSION})
 
 
 class Unsupported(OllamaRoute):
     METHOD = ""
 
-    async def respond(self, body: Message) -> None:
+    async def respond(self, sent: JsonObject) -> None:
         raise RefusalError(
             501, "", "This server does not manage models: pull, push, create, copy and delete are not supported."
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import hmac
 import http.client
@@ -10,23 +9,35 @@ import ipaddress
 import json
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
+from msgspec.structs import replace
 from tornado import httputil, iostream, web
 
-from ...client.model import Model
-from ...core.findings import Finding, LLMError, error, invalid
-from ...core.options import Options
+from ...client.model import Model, backend_of
+from ...client.requests.answer_stream import AnswerStream
+from ...client.requests.stream import Stream
+from ...core.cancellation import Cancellation
+from ...core.findings import LLMError, error, invalid
+from ...core.json_values import MAX_DEPTH, JsonObject, too_deep
 from ...core.units import MIB, format_size
-from ...protocol.framing import Message
+from ...protocol.events import Answer, Cancelled, Embedded, Text
+from ...protocol.requests import Embed, Generate
 from .model_pool import ModelPool
 
-T = TypeVar("T")
 MAX_BODY = 16 * MIB
 MAX_REQUESTS = 256
-_BUSY = ("queue-full", "rpc-in-use", "lock-timeout", "system-ram-insufficient", "vram-oom-weights", "vram-oom-context")
+_BUSY = (
+    "queue-full",
+    "model-unloaded",
+    "rpc-in-use",
+    "lock-timeout",
+    "system-ram-insufficient",
+    "vram-oom-weights",
+    "vram-oom-context",
+)
 _MISTAKES = ("invalid-argument", "context-overflow", "unsupported", "constraint-unsupported", "chat-template-failed")
 _STATUSES = {"no-model-loaded": 404, **dict.fromkeys(_BUSY, 503), **dict.fromkeys(_MISTAKES, 400)}
 
@@ -69,21 +80,21 @@ class Route(web.RequestHandler):
     """Subclasses write `respond`. The body is read only after the guards, so a stranger cannot fill memory."""
 
     METHOD = "POST"  # empty for any
+    STREAM_TYPE = "text/event-stream"
 
     def initialize(self, gateway: Gateway, route: str) -> None:
         self.gateway, self._route = gateway, route
-        self._body, self._streaming = bytearray(), False
-        self._abort: Callable[[], object] = lambda: None
-        self._gone = False
+        self._body, self.is_streaming = bytearray(), False
+        self._departure = Cancellation()
 
-    def error_body(self, refusal: RefusalError) -> Message:
+    def error_body(self, refusal: RefusalError) -> JsonObject:
         kind = "invalid_request_error" if refusal.status < 500 else "server_error"
         return {"error": {"message": refusal.message, "type": kind, "param": None, "code": refusal.code}}
 
-    def frame(self, message: Message) -> str:
+    def frame(self, message: JsonObject) -> str:
         return f"data: {json.dumps(message)}\n\n"
 
-    async def respond(self, body: Message) -> None:
+    async def respond(self, sent: JsonObject) -> None:
         raise NotImplementedError
 
     def prepare(self) -> None:
@@ -142,15 +153,18 @@ class Route(web.RequestHandler):
 
     @contextlib.contextmanager
     def _counted(self) -> Iterator[None]:
-        if self.METHOD == "POST" and self.gateway.open_requests >= MAX_REQUESTS:
+        if self.METHOD != "POST":  # listings and metrics must answer however busy the models are
+            yield
+            return
+        if self.gateway.open_requests >= MAX_REQUESTS:
             raise error("queue-full", f"The server already has {MAX_REQUESTS} requests.")
-        self.gateway.open_requests += self.METHOD == "POST"
+        self.gateway.open_requests += 1
         try:
             yield
         finally:
-            self.gateway.open_requests -= self.METHOD == "POST"
+            self.gateway.open_requests -= 1
 
-    def _json(self) -> Message:
+    def _json(self) -> JsonObject:
         if len(self._body) > MAX_BODY:
             raise RefusalError(413, "request_too_large", f"The body is over {format_size(MAX_BODY)}.")
         try:
@@ -159,10 +173,12 @@ class Route(web.RequestHandler):
             body = None
         if not isinstance(body, dict):
             raise invalid("The body is not a JSON object.")
+        if too_deep(body):
+            raise invalid(f"The body nests more than {MAX_DEPTH} levels deep.", "Flatten its schemas.")
         return body
 
     def _refuse(self, refusal: RefusalError) -> None:
-        if self._streaming:
+        if self.is_streaming:
             self.finish(self.frame(self.error_body(refusal)))
             return
         self.set_status(refusal.status)
@@ -176,52 +192,61 @@ class Route(web.RequestHandler):
         )
 
     def on_connection_close(self) -> None:
-        self._gone = True
-        self._abort()
+        self._departure.cancel()
         super().on_connection_close()
 
     def on_finish(self) -> None:
         self.gateway.responses[self._route, self.get_status()] += 1
 
-    async def blocking(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(None, work, *arguments)
-
-    async def model(self, body: Message, options: Options) -> Model:
-        if not isinstance(name := body.get("model"), str):
-            raise invalid("`model` is required.", "Give a name from /v1/models.")
-        return self.gateway.pool.ready(name, options) or await self.blocking(self.gateway.pool.get, name, options)
-
-    async def events(self, model: Model, request: Message) -> AsyncIterator[Message]:
-        """The request's text events and its last. A failure raises; a client that leaves cancels it."""
-        loop, arrivals = asyncio.get_running_loop(), asyncio.Queue[Message]()
-
-        def arrive(event: Message) -> None:
-            with contextlib.suppress(RuntimeError):  # the server is stopping
-                loop.call_soon_threadsafe(arrivals.put_nowait, event)
-
-        self._abort = model._link.submit(request, arrive)
-        if self._gone:
-            self._abort()
-        while (event := await arrivals.get())["event"] not in ("done", "error"):
-            if event["event"] == "text":
-                yield event
-        if event["event"] == "error":
-            raise LLMError(Finding(**event["finding"]))
-        self.gateway.tokens.update({(model.name, kind): number for kind, number in event.get("usage", {}).items()})
-        if event.get("finish_reason") == "cancelled":
+    async def stream_answer(
+        self, model: Model, request: Generate, on_text: Callable[[Text], Awaitable[None]]
+    ) -> Answer:
+        """All of the text goes to `on_text`, so the answer that is returned has none."""
+        stream = AnswerStream(backend_of(model).submit, request)
+        seen, ended = 0, False
+        with self._running(stream):
+            while not ended:
+                ended = await stream.wait_async(beyond=seen) is not None
+                for event in stream.events[seen:]:
+                    seen += 1
+                    if isinstance(event, Text):
+                        await on_text(event)
+        answer = stream.result(Answer)
+        self.gateway.tokens.update({(model.name, kind): number for kind, number in asdict(answer.usage).items()})
+        if answer.finish_reason == "cancelled":
             raise iostream.StreamClosedError
-        yield event
+        return answer
 
-    async def result(self, model: Model, request: Message) -> Message:
-        """The last event, with the whole text."""
-        (event,) = [event async for event in self.events(model, {**request, "whole": True})]
-        return event
+    async def answer(self, model: Model, request: Generate) -> Answer:
+        """With the whole text."""
+        pieces: list[Text] = []
 
-    async def push(self, message: Message, content_type: str = "text/event-stream") -> None:
+        async def keep(piece: Text) -> None:
+            pieces.append(piece)
+
+        answer = await self.stream_answer(model, request, keep)
+        return replace(answer, text="".join(p.text for p in pieces), thinking="".join(p.thinking for p in pieces))
+
+    async def embed(self, model: Model, request: Embed) -> Embedded:
+        stream = Stream(backend_of(model).submit, request)
+        with self._running(stream):
+            if isinstance(await stream.wait_async(), Cancelled):
+                raise iostream.StreamClosedError
+        return stream.result(Embedded)
+
+    @contextlib.contextmanager
+    def _running(self, stream: Stream) -> Iterator[None]:
+        """A client that leaves cancels its request."""
+        self._departure.on_cancel(stream.cancel)
+        with stream.cancel_on_error():
+            stream.start()
+            yield
+
+    async def push(self, message: JsonObject) -> None:
         """Headers wait for the first piece, so that a prompt that is too long is still a 400."""
-        if not self._streaming:
-            self._streaming = True
-            self.set_header("Content-Type", content_type)
+        if not self.is_streaming:
+            self.is_streaming = True
+            self.set_header("Content-Type", self.STREAM_TYPE)
             self.set_header("Cache-Control", "no-cache")
         self.write(self.frame(message))
         await self.flush()
@@ -230,5 +255,5 @@ class Route(web.RequestHandler):
 class Unknown(Route):
     METHOD = ""
 
-    async def respond(self, body: Message) -> None:
+    async def respond(self, sent: JsonObject) -> None:
         raise RefusalError(404, "unknown_url", "This server has no such route.")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.units import count
-from ...protocol.framing import Message
+from ...protocol.messages import ChatMessage
+from ...protocol.requests import Chat, GenerationOptions, Prompt, RawText, TokenIds, Trimming
 from ..engine.vocab import Vocab
 from .renderers import Renderers
 from .thinking import Style, style_of
@@ -24,10 +26,12 @@ _PLAIN = (
 )
 # Beyond this many characters, a prompt is judged by its start before time goes into all of it.
 _LONG_TEXT = 200_000
+_USUAL_ANSWER = 1024  # tokens that a trimmed chat leaves free, without `max_tokens`
+_NO_OPTIONS = GenerationOptions()
 
 
 @dataclass
-class Prompt:
+class BuiltPrompt:
     tokens: list[int]
     text: str = ""
     stop: list[str] = field(default_factory=list)
@@ -68,40 +72,49 @@ class Prompts:
     def close(self) -> None:
         self._renderers.close()
 
-    def build(self, request: Message, *, room: int = 1) -> Prompt:
-        """`room` is how many tokens must stay free after the prompt."""
-        prompt = self.whole(request)
-        if request.get("trim") is not None and len(prompt.tokens) + self._answer_room(request) > self._ctx:
-            prompt = self._trimmed(request)
-        if len(prompt.tokens) + room > self._ctx:
-            raise self._overflow(f"{len(prompt.tokens):,}", len(prompt.tokens))
-        if not prompt.tokens:
+    def build(self, prompt: Prompt, options: GenerationOptions = _NO_OPTIONS, *, reserved: int = 0) -> BuiltPrompt:
+        """`reserved` is how many tokens must stay free after the prompt."""
+        if isinstance(prompt, Chat) and prompt.trimming:
+            built = self._trimmed(prompt.messages, prompt.trimming, options)
+        else:
+            built = self._whole(prompt, options, bounded=True)
+        if len(built.tokens) + reserved > self._ctx:
+            raise self._overflow(f"{len(built.tokens):,}", len(built.tokens))
+        if not built.tokens:
             raise invalid("The prompt is empty.", "Give some text.")
-        return prompt
+        return built
 
-    def whole(self, request: Message, *, bounded: bool = True) -> Prompt:
-        if "ids" in request:
-            if not all(type(token) is int and 0 <= token < self._vocab.size for token in request["ids"]):
-                raise invalid("The prompt holds a token id that this model does not have.", "Send text instead.")
-            return Prompt(request["ids"])
-        bounded = bounded and request.get("trim") is None
-        if "messages" in request:
-            return self._chat(request, request["messages"], bounded)
-        if bounded:
-            self._refuse_huge(request["text"])
-        return Prompt(self._vocab.with_bos(self._vocab.encode(request["text"], controls=True)), request["text"])
+    def tokenize(self, prompt: Prompt) -> list[int]:
+        """Whether or not it fits."""
+        return self._whole(prompt, _NO_OPTIONS, bounded=False).tokens
 
-    def _chat(self, request: Message, messages: list[dict[str, Any]], bounded: bool = False) -> Prompt:
-        variables: dict[str, Any] = {**self._variables, "add_generation_prompt": not request.get("closed")}
-        if (think := request.get("options", {}).get("think")) is not None:
-            variables |= {"enable_thinking": think, "thinking": think} | ({} if think else {"reasoning_effort": "low"})
-        turns = as_plain_turns(messages, request.get("options", {}).get("tools", []))
+    def _whole(self, prompt: Prompt, options: GenerationOptions, *, bounded: bool) -> BuiltPrompt:
+        match prompt:
+            case TokenIds(ids):
+                if not all(0 <= token < self._vocab.size for token in ids):
+                    raise invalid("The prompt holds a token id that this model does not have.", "Send text instead.")
+                return BuiltPrompt(ids)
+            case RawText(text):
+                if bounded:
+                    self._refuse_huge(text)
+                return BuiltPrompt(self._vocab.with_bos(self._vocab.encode(text, controls=True)), text)
+            case Chat():
+                return self._chat(prompt, options, bounded=bounded)
+
+    def _chat(self, chat: Chat, options: GenerationOptions, *, bounded: bool) -> BuiltPrompt:
+        variables: dict[str, Any] = {**self._variables, "add_generation_prompt": not chat.closed}
+        if options.think is not None:
+            variables |= {"enable_thinking": options.think, "thinking": options.think}
+        if options.think is False:
+            variables["reasoning_effort"] = "low"
+        turns = as_plain_turns(chat.messages, options.tools or [])
         text = self._renderers.render(self._vocab.shield(turns), variables)
-        if think is False and (style := self.thinking) and text.rstrip().endswith(style.opening):
+        style = self.thinking
+        if options.think is False and style and text.rstrip().endswith(style.opening):
             text += style.closing + style.gap  # this template opens the thinking whatever it is told
         if bounded:
             self._refuse_huge(text)
-        return Prompt(self._vocab.encode_prompt(text), text, self._stop, findings=list(self.findings))
+        return BuiltPrompt(self._vocab.encode_prompt(text), text, self._stop, findings=list(self.findings))
 
     def _refuse_huge(self, text: str) -> None:
         sample = max(_LONG_TEXT, 12 * self._ctx)
@@ -112,28 +125,26 @@ class Prompts:
         summary = f"The prompt has {amount} tokens, and the context holds {self._ctx:,}, the answer included."
         return error("context-overflow", summary, f"prompt={tokens} ctx={self._ctx}")
 
-    def _answer_room(self, request: Message) -> int:
-        return int(min(request["options"].get("max_tokens", 1024), self._ctx // 4))
+    def _trimmed(self, messages: Sequence[ChatMessage], trimming: Trimming, options: GenerationOptions) -> BuiltPrompt:
+        """Without the oldest turns, if they would leave too little for the answer."""
+        pinned, rest = messages[: trimming.pinned], messages[trimming.pinned :]
+        starts = [index for index, message in enumerate(rest) if message.role == "user"]
+        most = len(starts) - 1
 
-    def _trimmed(self, request: Message) -> Prompt:
-        """Without the oldest turns. `trim` is how many were left out last time."""
-        messages = request["messages"]
-        starts = [index for index, message in enumerate(messages) if message["role"] == "user"] or [0]
+        def without(turns: int) -> BuiltPrompt:
+            return self._chat(Chat((*pinned, *rest[starts[turns] :])), options, bounded=turns == most)
 
-        def without(turns: int) -> Prompt:
-            return self._chat(request, messages[: starts[0]] + messages[starts[turns] :], turns == len(starts) - 1)
-
-        # Dropping a turn invalidates the cache, so keep the last cut if it will do, and else make room for several.
-        limit, turns = self._ctx - self._answer_room(request), min(request["trim"], len(starts) - 1)
-        if (not turns and len(starts) > 1) or len((prompt := without(turns)).tokens) > limit:
-            latest = len(without(len(starts) - 1).tokens)
-            target = latest + (limit - latest) * 3 // 4
-            turns = bisect.bisect_left(range(len(starts) - 1), True, key=lambda n: len(without(n).tokens) <= target)
-            prompt = without(turns)
-        prompt.skipped_turns = turns
-        if turns:
-            summary = (
-                f"The oldest {count(turns, 'turn')} had to be left out to fit the context of {self._ctx:,} tokens."
-            )
-            prompt.findings.append(finding("history-trimmed", summary))
-        return prompt
+        limit = self._ctx - min(options.max_tokens or _USUAL_ANSWER, self._ctx // 4)
+        dropped, built = 0, without(0)
+        if len(built.tokens) > limit:
+            # Dropping a turn invalidates the cache, so drop enough that the next few turns fit too.
+            shortest = len(without(most).tokens)
+            target = shortest + (limit - shortest) * 3 // 4
+            dropped = bisect.bisect_left(range(most), True, key=lambda turns: len(without(turns).tokens) <= target)
+            built = without(dropped)
+        built.skipped_turns = trimming.skipped_turns + dropped
+        if built.skipped_turns:
+            oldest = count(built.skipped_turns, "turn")
+            summary = f"The oldest {oldest} had to be left out to fit the context of {self._ctx:,} tokens."
+            built.findings.append(finding("history-trimmed", summary))
+        return built

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import NamedTuple
 
 from ..decoding.text import Until
@@ -35,14 +36,21 @@ def style_of(template: str) -> Style | None:
     return next((style for style in _STYLES if style.sign in template), None)
 
 
-class Splitter:
-    """`phase` is `undecided` until the first words show whether the model thinks, then `thinking` or `answer`."""
+class Phase(enum.Enum):
+    UNDECIDED = enum.auto()  # until the first words show whether the model thinks
+    THINKING = enum.auto()
+    ANSWER = enum.auto()
 
+
+class Splitter:
     def __init__(self, style: Style | None, prompt: str) -> None:
         self.style = style or _USUAL
         ending = prompt[-200:].rstrip()
-        opened, closed = ending.endswith(self.style.opening), ending.endswith(self.style.closing)
-        self.phase = "answer" if not style or closed else "thinking" if opened else "undecided"
+        self.phase = Phase.UNDECIDED
+        if not style or ending.endswith(style.closing):
+            self.phase = Phase.ANSWER
+        elif ending.endswith(style.opening):
+            self.phase = Phase.THINKING
         self._until_closing = Until([self.style.closing])
         self._held = ""
         self._strip = False
@@ -50,21 +58,21 @@ class Splitter:
     def feed(self, text: str) -> tuple[str, str]:
         """The parts of this text that are thinking, and answer."""
         thought = ""
-        if self.phase == "undecided":
+        if self.phase is Phase.UNDECIDED:
             self._held += text
             start, opening, lead = self._held.lstrip(), self.style.opening, self.style.lead
             if start.startswith(opening):
-                self.phase, text = "thinking", start[len(opening) :]
+                self.phase, text = Phase.THINKING, start[len(opening) :]
             elif lead and start.startswith(lead):
-                self.phase, text = "answer", start[len(lead) :]
+                self.phase, text = Phase.ANSWER, start[len(lead) :]
             elif opening.startswith(start) or lead.startswith(start):
                 return "", ""
             else:
-                self.phase, text = "answer", self._held
-        if self.phase == "thinking":
+                self.phase, text = Phase.ANSWER, self._held
+        if self.phase is Phase.THINKING:
             thought, text = self._until_closing.feed(text), self._until_closing.rest
             if self._until_closing.found:
-                self.phase, self._strip = "answer", True
+                self.phase, self._strip = Phase.ANSWER, True
         if self._strip:
             text = text.lstrip()
             self._strip = not text
@@ -72,7 +80,7 @@ class Splitter:
 
     def skip_to_answer(self) -> None:
         """The rest is the answer, to the letter."""
-        self.phase, self._strip = "answer", False
+        self.phase, self._strip = Phase.ANSWER, False
 
     def flush(self) -> tuple[str, str]:
-        return self._until_closing.flush(), self._held if self.phase == "undecided" else ""
+        return self._until_closing.flush(), self._held if self.phase is Phase.UNDECIDED else ""

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...core.findings import error
+from ...core.json_values import JsonSchema
 from ...core.units import shorten
-from ..engine.model import Logits, Sampler
+from ..engine.model import Logits
+from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
 
 # With whitespace fixed, everything between two values is forced and costs no step of its own.
@@ -30,10 +32,15 @@ class Grammar:
 
     def pick(self, sampler: Sampler, row: int, logits: Logits) -> int:
         # The likeliest token is usually allowed, and checking one is far cheaper than masking all.
-        if not (sampler.greedy and self._matcher.try_consume_tokens([token := sampler.sample(row, logits)])):
-            mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-            np.putmask(logits, np.unpackbits(~mask, count=len(logits), bitorder="little").view(bool), -np.inf)
-            self._matcher.consume_token(token := sampler.sample(row, logits))
+        if sampler.greedy:
+            token = sampler.sample(row, logits)
+            if self._matcher.try_consume_tokens([token]):
+                self._check()
+                return token
+        mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        np.putmask(logits, np.unpackbits(~mask, count=len(logits), bitorder="little").view(bool), -np.inf)
+        token = sampler.sample(row, logits)
+        self._matcher.consume_token(token)
         self._check()
         return token
 
@@ -51,18 +58,40 @@ class Grammar:
             raise error("constraint-failed", evidence=shorten(reason, 300))
 
 
+class _Compiled:
+    """Rows that share a schema wait for one compilation, while other schemas go ahead."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.matcher: Any = None
+
+
 class Grammars:
     def __init__(self, vocab: Vocab) -> None:
         self._vocab = vocab
         self._lock = threading.Lock()
-        self._compiled = functools.lru_cache(16)(self._compile)
+        self._tokenizer: Any = None
+        self._compiled = functools.lru_cache(16)(lambda kind, source: _Compiled())
 
-    @functools.cached_property
-    def _tokenizer(self) -> Any:
-        # Built at first use: it takes most of a second.
-        from llguidance.llamacpp import lltokenizer_from_vocab
+    def for_schema(self, schema: JsonSchema, kind: str) -> Grammar:
+        """`kind` is what an error calls it."""
+        return self._start(kind, json.dumps(schema))
 
-        return lltokenizer_from_vocab(self._vocab.handle, eos_token=sorted(self._vocab.endings) or None)
+    def for_regex(self, pattern: str) -> Grammar:
+        return self._start("regex", pattern)
+
+    def _start(self, kind: str, source: str) -> Grammar:
+        with self._lock:
+            if not self._tokenizer:  # built at first use, as it takes most of a second
+                from llguidance.llamacpp import lltokenizer_from_vocab
+
+                endings = sorted(self._vocab.endings) or None
+                self._tokenizer = lltokenizer_from_vocab(self._vocab.handle, eos_token=endings)
+            compiled = self._compiled(kind, source)
+        with compiled.lock:
+            if not compiled.matcher:
+                compiled.matcher = self._compile(kind, source)
+            return Grammar(compiled.matcher.deep_copy())
 
     def _compile(self, kind: str, source: str) -> Any:
         from llguidance import LLMatcher
@@ -81,7 +110,3 @@ class Grammars:
         if problem:
             raise error("constraint-unsupported", f"This {kind} cannot be enforced.", shorten(problem.strip(), 600))
         return matcher
-
-    def start(self, kind: str, source: Any) -> Grammar:
-        with self._lock:
-            return Grammar(self._compiled(kind, source if kind == "regex" else json.dumps(source)).deep_copy())

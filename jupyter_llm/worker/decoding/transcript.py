@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...protocol.framing import Message
+from ...protocol.events import Text
 from ..chat import tools
-from ..chat.thinking import Splitter
+from ..chat.thinking import Phase, Splitter
 from ..engine.vocab import Vocab
 from .text import Until, utf8_decoder
 
@@ -15,8 +15,8 @@ class Transcript:
     ) -> None:
         self._vocab, self.splitter, self._strip_space = vocab, splitter, strip_space
         self._decoder = utf8_decoder()
-        self._until_stop, self._until_call = Until(stops), Until([tools.OPENING] * may_call)
-        self._unsent = {"thinking": "", "text": ""}
+        self._until_stop, self._until_call = Until(stops), Until([tools.OPENING] if may_call else [])
+        self._text = self._thinking = ""  # not yet taken
         self.call = ""
 
     @property
@@ -31,7 +31,9 @@ class Transcript:
         piece = self._vocab.piece(token)
         if token in self._vocab.control:  # silent, unless it is part of a marker
             style = self.splitter.style
-            markers = tools.OPENING if self.splitter.phase == "answer" else style.opening + style.closing + style.lead
+            markers = (
+                tools.OPENING if self.splitter.phase is Phase.ANSWER else style.opening + style.closing + style.lead
+            )
             piece = piece if piece in markers.encode() else b""
         self.write(self._decoder.decode(piece))
 
@@ -44,23 +46,24 @@ class Transcript:
         self._sort(*self.splitter.feed(text))
 
     def _sort(self, thinking: str, text: str) -> None:
-        self._unsent["thinking"] += thinking
-        self._unsent["text"] += self._until_stop.feed(self._until_call.feed(text))
+        self._thinking += thinking
+        self._text += self._until_stop.feed(self._until_call.feed(text))
 
     def start_verbatim(self) -> None:
         """A constrained answer begins here: nothing may be added to it or taken from it."""
         self.splitter.skip_to_answer()
-        self._unsent["text"], self._strip_space, self._until_stop = "", False, Until([])
+        self._text, self._strip_space, self._until_stop = "", False, Until([])
 
     def end(self, *, whole: bool) -> None:
         """Release what was held back. Unless the answer is `whole`, half a character is dropped."""
         if not self.stopped and not self.calling:
             self.write(self._decoder.decode(b"", final=whole))
             self._sort(*self.splitter.flush())
-            self._unsent["text"] += self._until_stop.feed(self._until_call.flush())
-        self._unsent["text"] += self._until_stop.flush()
+            self._text += self._until_stop.feed(self._until_call.flush())
+        self._text += self._until_stop.flush()
 
-    def take(self) -> Message:
+    def take(self) -> Text:
         """What has not been taken before."""
-        taken, self._unsent = self._unsent, {"thinking": "", "text": ""}
-        return {kind: text for kind, text in taken.items() if text}
+        taken = Text(self._text, self._thinking)
+        self._text = self._thinking = ""
+        return taken

@@ -12,6 +12,7 @@ from typing import Any
 import llama_cpp as lib
 
 from ...core.findings import error
+from ...protocol.record import Offload
 
 _pointer, _size, _text = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
 _CPU, _GPU, _INTEGRATED_GPU = 0, 1, 2
@@ -53,8 +54,8 @@ class _Properties(ctypes.Structure):
 @functools.cache
 def _ggml(name: str) -> Callable[..., Any]:
     # On Windows a library's handle does not reach the libraries that it depends on.
-    folder = lib.llama_cpp._base_path
-    libraries = [lib.llama_cpp._lib, *(ctypes.CDLL(str(path)) for path in folder.glob("*ggml*.dll"))]
+    folder, main_library = lib.llama_cpp._base_path, lib.llama_cpp._lib  # noqa: SLF001
+    libraries = [main_library, *(ctypes.CDLL(str(path)) for path in folder.glob("*ggml*.dll"))]
     for library in libraries:
         if function := getattr(library, f"ggml_backend_{name}", None):
             function.restype, *function.argtypes = _SIGNATURES[name]
@@ -70,7 +71,7 @@ class EngineLog:
 
     def __init__(self) -> None:
         self._kept: list[bytes] | None = []
-        self._callback = lib.llama_log_callback(self._receive)
+        self.callback = lib.llama_log_callback(self._receive)
 
     def _receive(self, level: int, text: bytes, _: object) -> None:
         if self._kept is not None:
@@ -91,7 +92,7 @@ class EngineLog:
 @functools.cache
 def start() -> EngineLog:
     log = EngineLog()
-    lib.llama_log_set(log._callback, None)
+    lib.llama_log_set(log.callback, None)
     lib.llama_backend_init()
     return log
 
@@ -129,12 +130,18 @@ def survey_remote(endpoint: str) -> list[dict[str, Any]]:
     return [_describe(device, True) for device in _remote_devices(endpoint)]
 
 
-def open_device(wanted: dict[str, Any]) -> int:
+def open_device(offload: Offload) -> int:
     """The engine's handle for one of a layout's devices."""
-    if wanted.get("endpoint"):
-        return _remote_devices(wanted["endpoint"])[int(wanted["remote_index"])]
-    if not (device := _ggml("dev_by_name")(wanted["engine_name"].encode())):
-        raise error("backend-not-loaded", f"The engine does not see {wanted['label']} in the worker.")
+    target = offload.target
+    if target.endpoint:
+        return _remote_devices(target.endpoint)[target.remote_index]
+    return _local_device(offload.engine_name, target.label)
+
+
+def _local_device(name: str, label: str) -> int:
+    device = _ggml("dev_by_name")(name.encode())
+    if not device:
+        raise error("backend-not-loaded", f"The engine does not see {label} in the worker.")
     return int(device)
 
 
@@ -148,5 +155,5 @@ def host_buffer_type() -> int:
 
 def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
     """Offers the named GPUs, or if there are none the CPU. Returns only if it cannot listen."""
-    devices = [open_device({"engine_name": name, "label": name}) for name in names] or [_ggml("dev_by_type")(_CPU)]
+    devices = [_local_device(name, name) for name in names] or [_ggml("dev_by_type")(_CPU)]
     _ggml("rpc_start_server")(endpoint.encode(), None, threads, len(devices), (_pointer * len(devices))(*devices))

@@ -17,7 +17,7 @@ _FROM_THE_LOG = ("missing-pretokenizer",)
 
 def measure(log: str, layout: Layout, device_names: list[str], weights_size: int) -> Placement:
     report = read_memory(log)
-    devices = [report.on(device["buffer"], device["label"]) for device in layout.devices]
+    devices = [report.on(offload.buffer, offload.target.label) for offload in layout.offloads]
     host = report.on("", CPU)
     # Weights repacked for the CPU are also in the mapped file, where they are never read again.
     devices.append(DeviceMemory(CPU, min(host.weights, weights_size), host.kv, host.compute))
@@ -30,7 +30,7 @@ def measure(log: str, layout: Layout, device_names: list[str], weights_size: int
 def prove(placement: Placement, record: Record, log: str) -> list[Finding]:
     """Raises if a device that should hold layers holds none."""
     found = [sign for sign in judge_text(log) if sign.id in _FROM_THE_LOG]
-    ids = [device["id"] for device in record.layout.devices] + [CPU]
+    ids = [offload.target.id for offload in record.layout.offloads] + [CPU]
     for device_id, memory in zip(ids, placement.devices, strict=True):
         planned = record.planned.get(device_id, 0)
         evidence = f"planned {format_size(planned)}, measured {format_size(memory.total)}"
@@ -53,7 +53,7 @@ def prove(placement: Placement, record: Record, log: str) -> list[Finding]:
         found.append(
             finding("option-not-applied", "The weights could not be locked in memory.", fix="Raise `ulimit -l`.")
         )
-    if any(device.get("uuid") for device in record.layout.devices):
+    if any(card.uuid for card in record.layout.cards):
         found += cross_check(placement, record.layout, nvidia.read_driver(), os.getpid())
     return found
 
@@ -64,8 +64,8 @@ def cross_check(placement: Placement, layout: Layout, driver: nvidia.Driver, pid
     if not ours:  # in a container the driver reports the host's pids
         return []
     found = []
-    for device, memory in zip(layout.devices, placement.devices, strict=False):
-        counted = ours.get(device["uuid"], 0) if device.get("uuid") else None
+    for offload, memory in zip(layout.offloads, placement.devices, strict=False):
+        counted = ours.get(offload.target.uuid, 0) if offload.target.uuid else None
         if counted is not None and counted < memory.total * 0.8:
             evidence = f"engine: {format_size(memory.total)}, driver: {format_size(counted)}"
             found.append(

@@ -11,7 +11,6 @@ import llama_cpp as lib
 import numpy as np
 import numpy.typing as npt
 
-from ...core.options import Options
 from ...protocol.record import Layout
 from . import ggml
 from .step import AnySpan, Span, Step
@@ -89,11 +88,11 @@ class Engine:
     ) -> None:
         """Loads the weights; `open` then makes the context. A dry run allocates neither."""
         ggml.start()
-        handles = [ggml.open_device(device) for device in layout.devices]
+        handles = [ggml.open_device(offload) for offload in layout.offloads]
         self.device_names = [ggml.device_name(handle) for handle in handles]
         # The engine keeps pointers to these.
         self._devices = (ctypes.c_void_p * (len(handles) + 1))(*handles)
-        self._split = (ctypes.c_float * lib.llama_max_devices())(*(device["layers"] for device in layout.devices))
+        self._split = (ctypes.c_float * lib.llama_max_devices())(*(offload.layers for offload in layout.offloads))
         self._overrides = (_BufferOverride * 2)(
             _BufferOverride(_EXPERTS if layout.cpu_moe else b"^$", ggml.host_buffer_type())
         )
@@ -102,7 +101,7 @@ class Engine:
         params = lib.llama_model_default_params()
         params.devices = ctypes.cast(self._devices, ctypes.c_void_p)
         params.tensor_split = self._split
-        params.n_gpu_layers = sum(device["layers"] for device in layout.devices)
+        params.n_gpu_layers = layout.gpu_layers
         params.progress_callback = self._progress
         params.no_alloc = dry
         # Any override turns off the engine's pipelining, which would copy its inputs four times to no purpose:
@@ -120,7 +119,7 @@ class Engine:
         self.model: Any = lib.llama_model_load_from_file(_native(path), params)
         if not self.model:
             raise EngineError
-        self._context: Any = None
+        self.context: Any = None
         self.vocabulary_size = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(self.model))
         self.weights_size = lib.llama_model_size(self.model)
         self.window = lib.llama_model_n_swa(self.model)
@@ -129,8 +128,8 @@ class Engine:
         self.template = template.decode(errors="replace") if template else None
 
     def open(self, layout: Layout, threads: int = 1) -> None:
-        if self._context:
-            lib.llama_free(self._context)
+        if self.context:
+            lib.llama_free(self.context)
         params = lib.llama_context_default_params()
         params.n_ctx, params.n_seq_max = layout.ctx, layout.parallel + 1
         params.n_batch = params.n_ubatch = BATCH
@@ -146,15 +145,15 @@ class Engine:
         params.kv_unified, params.swa_full, params.no_perf = True, False, True
         # A context smaller than its count of outputs makes the engine abort.
         params.n_ctx = max(params.n_ctx, 256)
-        self._context = lib.llama_init_from_model(self.model, params)
-        if not self._context:
+        self.context = lib.llama_init_from_model(self.model, params)
+        if not self.context:
             raise EngineError
-        self.batch_size = lib.llama_n_batch(self._context)
-        self._memory: Any = lib.llama_get_memory(self._context)
-        self._batch: Any = lib.llama_batch_ext_init(self._context)
+        self.batch_size = lib.llama_n_batch(self.context)
+        self._memory: Any = lib.llama_get_memory(self.context)
+        self._batch: Any = lib.llama_batch_ext_init(self.context)
 
     def close(self) -> None:
-        lib.llama_free(self._context)
+        lib.llama_free(self.context)
         lib.llama_model_free(self.model)
 
     @property
@@ -175,11 +174,11 @@ class Engine:
                 raise PoolError
         if not give_up:  # which spares each operation a call into Python
             return self._process(step.chunks) if step.chunks else []
-        lib.llama_set_abort_callback(self._context, callback := lib.ggml_abort_callback(lambda _: give_up()), None)
+        lib.llama_set_abort_callback(self.context, callback := lib.ggml_abort_callback(lambda _: give_up()), None)
         try:
             return self._process(step.chunks)
         finally:
-            lib.llama_set_abort_callback(self._context, type(callback)(), None)
+            lib.llama_set_abort_callback(self.context, type(callback)(), None)
 
     def _process(self, chunks: Sequence[Span]) -> list[range]:
         batch, position = self._batch, lib.llama_pos()
@@ -193,12 +192,12 @@ class Engine:
             rows.append(range(row - chunk.outputs, row))
             for wanted in rows[-1]:
                 lib.llama_batch_ext_set_output_logits(batch, wanted, True)
-        status = lib.llama_process(self._context, lib.LLAMA_PROCESS_TYPE_DECODE, batch)
+        status = lib.llama_process(self.context, lib.LLAMA_PROCESS_TYPE_DECODE, batch)
         if status == _ABORTED:
             raise AbortedError
         if status:
             raise PoolError if status == _NO_ROOM else EngineError(f"llama_process returned {status}")
-        lib.llama_synchronize(self._context)  # a GPU works on in the background, and the caller times this
+        lib.llama_synchronize(self.context)  # a GPU works on in the background, and the caller times this
         return rows
 
     def warm_up(self, token: int) -> None:
@@ -210,11 +209,11 @@ class Engine:
         """One vector for each text, pooled as the model's file says."""
         self.run(Step(reset=True, chunks=[Span(n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
         width = lib.llama_model_n_embd_out(self.model)
-        return [np.array(lib.llama_get_embeddings_seq(self._context, n)[:width], np.float32) for n in range(len(texts))]
+        return [np.array(lib.llama_get_embeddings_seq(self.context, n)[:width], np.float32) for n in range(len(texts))]
 
     @property
     def pools(self) -> bool:
-        pooling = lib.llama_pooling_type(self._context)
+        pooling = lib.llama_pooling_type(self.context)
         return pooling in (lib.LLAMA_POOLING_TYPE_MEAN, lib.LLAMA_POOLING_TYPE_CLS, lib.LLAMA_POOLING_TYPE_LAST)
 
     def earliest(self, slot: int) -> int:
@@ -222,40 +221,5 @@ class Engine:
 
     def logits(self, row: int) -> Logits:
         """The engine's own array: valid until the next step, and what `Sampler` reads."""
-        address = ctypes.addressof(lib.llama_get_logits_ith(self._context, row).contents)
+        address = ctypes.addressof(lib.llama_get_logits_ith(self.context, row).contents)
         return np.frombuffer((ctypes.c_float * self.vocabulary_size).from_address(address), np.float32)
-
-
-class Sampler:
-    """One request's chain of llama.cpp's samplers."""
-
-    def __init__(self, engine: Engine, options: Options) -> None:
-        self._engine = engine
-        self._chain: Any = None
-        penalties = options["repeat_penalty"], options.get("frequency_penalty", 0), options.get("presence_penalty", 0)
-        penalised, random = penalties != (1, 0, 0), options["temperature"] > 0
-        self.greedy = not (penalised or random)
-        if self.greedy:
-            return
-        stages = [lib.llama_sampler_init_penalties(engine.vocabulary_size, 64, *penalties)] if penalised else []
-        if random:
-            seed = options["seed"] % lib.LLAMA_DEFAULT_SEED if "seed" in options else lib.LLAMA_DEFAULT_SEED
-            stages += [
-                lib.llama_sampler_init_top_k(options["top_k"]),
-                lib.llama_sampler_init_top_p(options["top_p"], 1),
-                lib.llama_sampler_init_min_p(options["min_p"], 1),
-                lib.llama_sampler_init_temp(max(options["temperature"], 1e-6)),
-                lib.llama_sampler_init_dist(seed),
-            ]
-        self._chain = lib.llama_sampler_chain_init(lib.llama_sampler_chain_default_params())
-        for stage in stages if random else [*stages, lib.llama_sampler_init_greedy()]:
-            lib.llama_sampler_chain_add(self._chain, stage)
-
-    def sample(self, row: int, logits: Logits) -> int:
-        if self.greedy:
-            return int(logits.argmax())
-        return int(lib.llama_sampler_sample(self._chain, self._engine._context, row))
-
-    def __del__(self) -> None:
-        if self._chain:
-            lib.llama_sampler_free(self._chain)

@@ -5,144 +5,159 @@ from __future__ import annotations
 import contextlib
 import queue
 import time
-from collections import deque
-from typing import cast
+from collections.abc import Iterator
 
 from ...core.findings import as_finding, finding
+from ...protocol.events import Failed, Refused
 from ..engine.model import AbortedError, Engine, PoolError, max_outputs
 from ..engine.step import Step
-from ..tasks.task import Task
+from ..tasks.embedding import Embedding
+from ..tasks.task import SequenceTask, Task
 from .job import Chunk
+from .pace import Pace, Throughput
 from .prefix_cache import PrefixCache
 from .scheduler import Scheduler
 
-STEP_SECONDS = 0.25
-# The CPU's attention is several times faster on this many tokens than on one fewer.
-_TILE = 64
-_WATCHED_TILE_SECONDS, _UNWATCHED_TILE_SECONDS = 0.6, 4.0
 # Each message wakes threads here and in the client, and on a small machine those stall the engine's.
 FLUSH_SECONDS = 0.1
-_RATE_SECONDS = 3.0
 # With more answers running, a batch is already wide enough that a wrong guess costs what a right one saves.
 _DRAFTING_TASKS = 2
+_DRAFTING_BATCH = 16
 
 
 class Loop:
     def __init__(self, engine: Engine, ctx: int, parallel: int) -> None:
         self._engine, self._parallel = engine, parallel
         self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)
-        self.scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
-        self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-        self._tasks: list[Task] = []
-        self._pace = 128.0  # tokens a second, in steps large enough to tell
+        self._scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
+        self._inbox: queue.SimpleQueue[SequenceTask | Embedding | None] = queue.SimpleQueue()
+        self._sequences: list[SequenceTask] = []
+        self._embeddings: list[Embedding] = []
+        self._pace = Pace(engine.batch_size)
         self._flushed_at = 0.0
-        self._recent: deque[tuple[float, int]] = deque(maxlen=64)
         self._stopped = False
+        self.throughput = Throughput()
         self.busy_since: float | None = None
-        self.generated = 0
 
-    def submit(self, task: Task) -> None:
+    @property
+    def running(self) -> int:
+        return len(self._scheduler.running)
+
+    def submit(self, task: SequenceTask | Embedding) -> None:
         self._inbox.put(task)
 
     def stop(self) -> None:
         self._inbox.put(None)
 
-    def tokens_per_second(self) -> float:
-        now = time.monotonic()
-        then, before = next((mark for mark in list(self._recent) if now - mark[0] < _RATE_SECONDS), (now, 0))
-        return (self.generated - before) / (now - then) if now - then > 0.1 else 0.0
-
     def run(self) -> None:
         while not self._stopped:
             self._collect()
-            self.step()
+            self._honour_tickets()
+            self._retire()
+            if self._embeddings:
+                self._embed()
+            if self._sequences:
+                self._step()
+            self._retire()
 
     def _collect(self) -> None:
-        with contextlib.suppress(queue.Empty):
-            while task := self._inbox.get(block=not self._tasks):
-                self._tasks.append(task)
-                if task.scheduled:
-                    self.scheduler.add(task)
-            self._stopped = True
+        while not (self._sequences or self._embeddings) or not self._inbox.empty():
+            task = self._inbox.get()
+            if task is None:
+                self._stopped = True
+                return
+            if isinstance(task, Embedding):
+                self._embeddings.append(task)
+            else:
+                self._sequences.append(task)
+                self._scheduler.add(task)
 
-    def step(self) -> None:
-        for task in self._tasks:
-            if task.ticket.cancelled and not task.done:
-                task.cancel()
-        self._retire()
-        if not self._tasks:
-            return None
-        if not self._tasks[0].scheduled:  # an embedding model has no other kind
-            return self._take_turn()
-        if len(self._tasks) <= _DRAFTING_TASKS and self._cache.rewinds:
-            for task in self._tasks:
-                task.propose(16 // len(self._tasks) - 1)
-        # Whole batches read a prompt fastest, so one that is alone gets them, if a step can be abandoned.
-        first, budget = self._tasks[0], self._budget()
-        hurried = len(self._tasks) == 1 and self._engine.can_abort and not first.exact and first.pending > budget
-        step = self.scheduler.plan(self._engine.batch_size if hurried else budget)
+    def _honour_tickets(self) -> None:
+        for task in (*self._sequences, *self._embeddings):
+            if task.ticket.cancelled:
+                with _isolated(task):
+                    task.cancel()
+            elif task.ticket.withdrawn and isinstance(task, SequenceTask) and task.cached is None:
+                task.finish(Refused())
+
+    def _retire(self) -> None:
+        for task in self._sequences:
+            if task.done:
+                self._scheduler.remove(task)
+        self._sequences = [task for task in self._sequences if not task.done]
+        self._embeddings = [task for task in self._embeddings if not task.done]
+        if not self._sequences:
+            self._scheduler.parallel = self._parallel  # `_recover` may have lowered it
+
+    def _embed(self) -> None:
+        task = self._embeddings.pop(0)
+        self._embeddings.append(task)  # they take turns
+        self.busy_since = time.monotonic()
+        with _isolated(task):
+            task.embed_next_batch()
+        self.busy_since = None
+
+    def _step(self) -> None:
+        if len(self._sequences) <= _DRAFTING_TASKS and self._cache.rewinds:
+            for task in self._sequences:
+                task.propose(_DRAFTING_BATCH // len(self._sequences) - 1)
+        streaming = any(job.answering and not job.bulk for job in self._scheduler.running)
+        budget = self._pace.budget(streaming=streaming)
+        lone_prompt = self._lone_prompt(budget)
+        step = self._scheduler.plan(self._engine.batch_size if lone_prompt else budget)
         self.busy_since = started = time.monotonic()
         try:
-            rows = self._engine.run(
-                step, (lambda: first.ticket.cancelled or not self._inbox.empty()) if hurried else None
-            )
+            rows = self._compute(step, lone_prompt)
         except AbortedError:
-            return self.scheduler.reject(first, len(step.chunks[0].tokens))
+            self._scheduler.reject(step.chunks[0].job, len(step.chunks[0].tokens))
+            return
         except PoolError:
-            return self._recover(step)
+            self._recover(step)
+            return
         finally:
             self.busy_since = None
-        now = time.monotonic()
-        if (tokens := sum(len(chunk.tokens) for chunk in step.chunks)) >= min(budget // 2, _TILE):
-            self._pace = min(tokens / max(now - started, 1e-4), 4 * self._pace)
+        self._pace.observe(sum(len(chunk.tokens) for chunk in step.chunks), time.monotonic() - started, budget)
+        self._apply(step, rows)
+        self._flush_if_due()
+
+    def _lone_prompt(self, budget: int) -> SequenceTask | None:
+        """Whole batches read a prompt fastest, so one that is alone gets them, if a step can be abandoned."""
+        task = self._sequences[0]
+        if len(self._sequences) == 1 and self._engine.can_abort and not task.exact and task.pending > budget:
+            return task
+        return None
+
+    def _compute(self, step: Step[Chunk], lone_prompt: SequenceTask | None) -> list[range]:
+        if lone_prompt:
+            return self._engine.run(step, give_up=lambda: lone_prompt.ticket.cancelled or not self._inbox.empty())
+        return self._engine.run(step)
+
+    def _apply(self, step: Step[Chunk], rows: list[range]) -> None:
         if self._engine.window:
             for slot in self._cache.slots:
                 slot.earliest = self._engine.earliest(slot.id)
-        for chunk, wanted in zip(step.chunks, rows, strict=True):
-            if wanted:
-                task = cast(Task, chunk.job)
-                before = task.generated
-                task.steps += 1
-                try:
-                    task.advance(chunk, wanted, self.scheduler)
-                except Exception as problem:  # one request's trouble is not the others'
-                    task.done = True
-                    task.ticket.fail(as_finding(problem))
-                self.generated += task.generated - before
-        self._retire()
-        if now - self._flushed_at >= FLUSH_SECONDS:
-            self._flushed_at = now
-            self._recent.append((now, self.generated))
-            for task in self._tasks:
+        for chunk, logit_rows in zip(step.chunks, rows, strict=True):
+            if not logit_rows:
+                continue
+            task = _task_of(chunk)
+            before = task.generated
+            with _isolated(task):
+                task.advance(chunk, logit_rows, self._scheduler)
+            self.throughput.tokens += task.generated - before
+
+    def _flush_if_due(self) -> None:
+        now = time.monotonic()
+        if now - self._flushed_at < FLUSH_SECONDS:
+            return
+        self._flushed_at = now
+        self.throughput.sample(now)
+        for task in self._sequences:
+            if not task.done:
                 task.flush()
-        return None
-
-    def _take_turn(self) -> None:
-        self._tasks.append(task := self._tasks.pop(0))
-        self.busy_since = time.monotonic()
-        task.work()
-        self.busy_since = None
-        self._retire()
-
-    def _retire(self) -> None:
-        if finished := [task for task in self._tasks if task.done]:
-            self._tasks = [task for task in self._tasks if not task.done]
-            for task in finished:
-                self.scheduler.remove(task)
-            if not self._tasks:
-                self.scheduler.parallel = self._parallel  # `_recover` may have lowered it
-
-    def _budget(self) -> int:
-        """Tokens for a step of about STEP_SECONDS, in whole tiles where the wait for one is bearable."""
-        fitting = int(self._pace * STEP_SECONDS)
-        watched = any(job.answering and not job.bulk for job in self.scheduler.running)
-        if _TILE / self._pace > (_WATCHED_TILE_SECONDS if watched else _UNWATCHED_TILE_SECONDS):
-            return max(8, fitting)
-        return min(max(_TILE, fitting - fitting % _TILE), self._engine.batch_size)
 
     def _recover(self, step: Step[Chunk]) -> None:
         """A sliding window's own cache can fill before the pool does. Start over, with fewer at once."""
-        scheduler = self.scheduler
+        scheduler = self._scheduler
         if self._cache.rewinds != self._engine.rewinds:
             self._cache.rewinds = self._engine.rewinds
         elif self._cache.has_idle_content:
@@ -150,7 +165,20 @@ class Loop:
         elif len(scheduler.running) > 1:
             scheduler.parallel = len(scheduler.running) - 1
         else:
-            task = cast(Task, step.chunks[0].job)
-            task.done = True
-            task.ticket.fail(finding("context-overflow", "The engine found no room in its cache for this request."))
+            no_room = finding("context-overflow", "The engine found no room in its cache for this request.")
+            _task_of(step.chunks[0]).finish(Failed(no_room))
         scheduler.forget()
+
+
+def _task_of(chunk: Chunk) -> SequenceTask:
+    assert isinstance(chunk.job, SequenceTask)
+    return chunk.job
+
+
+@contextlib.contextmanager
+def _isolated(task: Task) -> Iterator[None]:
+    """One request's trouble is not the others'."""
+    try:
+        yield
+    except Exception as problem:
+        task.finish(Failed(as_finding(problem)))

@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict
 
 from ...core.findings import error, invalid
-from ...protocol.framing import Message
+from ...core.storage import digest
+from ...protocol.events import Ready, Tokenized, Vocabulary
 from ...protocol.record import Record
+from ...protocol.requests import (
+    Embed,
+    Generate,
+    ListVocabulary,
+    ModelRequest,
+    Predict,
+    Prompt,
+    RawText,
+    Score,
+    Tokenize,
+)
 from ..chat.prompts import Prompts
 from ..chat.renderers import Renderers
 from ..decoding.grammar import Grammars
@@ -16,76 +27,75 @@ from ..engine.measure import measure, prove
 from ..engine.model import Engine
 from ..engine.vocab import Vocab
 from ..scheduling.loop import Loop
-from ..tasks.analysis import Distributions, Scoring, describe
+from ..tasks.analysis import Prediction, Scoring, describe
 from ..tasks.embedding import Embedding
-from ..tasks.generation import Generation, Parts
-from ..tasks.task import Task, Ticket
+from ..tasks.generation import Generation, LoadedModel
+from ..tasks.task import SequenceTask, Ticket
 
 
 class Service:
     def __init__(self, record: Record, progress: Callable[[float], None]) -> None:
         log, layout = ggml.start(), record.layout
-        self._engine = engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
+        engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
         engine.open(layout, record.threads)
         loading = log.take()
-        self.placement = measure(loading, layout, engine.device_names, engine.weights_size)
-        self.findings = prove(self.placement, record, loading)
-        self._vocab = Vocab(engine.model)
-        engine.warm_up(max(0, self._vocab.bos))
+        placement = measure(loading, layout, engine.device_names, engine.weights_size)
+        findings = prove(placement, record, loading)
+        vocab = Vocab(engine.model)
+        engine.warm_up(max(0, vocab.bos))
         log.quieten()
-        self._prompts = Prompts(self._vocab, engine.template, renderers, layout.ctx)
-        self.findings += [] if layout.embeds else self._prompts.findings
-        self._layout = layout
-        self._parts = Parts(engine, self._vocab, self._prompts, Grammars(self._vocab), layout.ctx)
+        prompts = Prompts(vocab, engine.template, renderers, layout.ctx)
+        if not layout.embeds:
+            findings += prompts.findings
+        self._embeds = layout.embeds
+        self._vocabulary_id = digest(record.files)
+        self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), layout.ctx)
+        self.ready = Ready(placement, tuple(findings))
         self.loop = Loop(engine, layout.ctx, layout.parallel)
 
-    def describe(self) -> Message:
-        return {"placement": asdict(self.placement), "findings": [asdict(found) for found in self.findings]}
-
-    def prepare(self, request: Message, ticket: Ticket) -> None:
+    def prepare(self, request: ModelRequest, ticket: Ticket) -> None:
         """Runs off the engine's thread, as templates and tokenizing take time."""
-        outcome = self._begin(request, ticket)
-        if not isinstance(outcome, Task):
-            ticket.close({"event": "done", **outcome})
-        elif not outcome.done:  # a constraint may leave nothing to choose
-            self.loop.submit(outcome)
+        vocab = self._model.vocab
+        match request:
+            case ListVocabulary():
+                ticket.close(Vocabulary(self._vocabulary_id, [vocab.piece(token) for token in range(vocab.size)]))
+            case Tokenize():
+                ids = self._tokenize(request.prompt)
+                ticket.close(Tokenized(ids, [describe(vocab, token) for token in set(ids)]))
+            case Embed():
+                self.loop.submit(self._embedding(request, ticket))
+            case _:
+                task = self._sequence(request, ticket)
+                if not task.done:  # a constraint may leave nothing to choose
+                    self.loop.submit(task)
 
-    def _begin(self, request: Message, ticket: Ticket) -> Task | Message:
-        operation, vocab, engine, layout = request["op"], self._vocab, self._engine, self._layout
-        if operation == "vocabulary":
-            return {"pieces": [vocab.piece(token).hex() for token in range(vocab.size)]}
-        if operation == "tokenize":
-            framed = layout.embeds and "text" in request
-            tokens = (
-                vocab.encode(request["text"], framed=True)
-                if framed
-                else self._prompts.whole(request, bounded=False).tokens
-            )
-            return {"tokens": [describe(vocab, token) for token in tokens]}
-        if operation == "embed":
-            if not (layout.embeds and engine.pools):
-                raise error(
-                    "unsupported",
-                    "This is not an embedding model.",
-                    fix="Load one, such as `sentence-transformers/all-MiniLM-L6-v2`.",
-                )
-            return Embedding(ticket, request, engine, vocab, min(layout.ctx, engine.batch_size))
-        if layout.embeds:
-            raise error(
-                "unsupported",
-                "This is an embedding model: it cannot write or predict text.",
-                fix="Use `model.embed`, or name a chat model.",
-            )
-        if operation == "generate":
-            return Generation(ticket, request, self._parts)
-        tokens = self._prompts.build(request, room=0).tokens
-        if operation == "distributions":
-            return Distributions(ticket, tokens, request.get("rows", 1), engine)
+    def _tokenize(self, prompt: Prompt) -> list[int]:
+        if self._embeds and isinstance(prompt, RawText):
+            return self._model.vocab.encode(prompt.text, framed=True)
+        return self._model.prompts.tokenize(prompt)
+
+    def _embedding(self, request: Embed, ticket: Ticket) -> Embedding:
+        model = self._model
+        if not (self._embeds and model.engine.pools):
+            fix = "Load one, such as `sentence-transformers/all-MiniLM-L6-v2`."
+            raise error("unsupported", "This is not an embedding model.", fix=fix)
+        return Embedding(ticket, request, model.engine, model.vocab, min(model.ctx, model.engine.batch_size))
+
+    def _sequence(self, request: Generate | Score | Predict, ticket: Ticket) -> SequenceTask:
+        model = self._model
+        if self._embeds:
+            summary = "This is an embedding model: it cannot write or predict text."
+            raise error("unsupported", summary, fix="Use `model.embed`, or name a chat model.")
+        if isinstance(request, Generate):
+            return Generation(ticket, request, model)
+        tokens = model.prompts.build(request.prompt).tokens
+        if isinstance(request, Predict):
+            return Prediction(ticket, tokens, request.positions, model.engine, self._vocabulary_id)
         if len(tokens) < 2:
             raise invalid("One token cannot be scored, as nothing comes before it.", "Give a longer text.")
-        return Scoring(ticket, tokens, engine, vocab)
+        return Scoring(ticket, tokens, model.engine, model.vocab)
 
     def close(self) -> None:
-        self._prompts.close()
-        self._engine.close()
+        self._model.prompts.close()
+        self._model.engine.close()

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterable
 
 import numpy as np
 
-from ...protocol.framing import Message
+from ...protocol.events import Predicted, Result, Scored, TokenInfo
 from ..engine.model import Engine, Logits
 from ..engine.vocab import Vocab
 from ..scheduling.job import Chunk
 from ..scheduling.scheduler import Scheduler
-from .task import Task, Ticket
+from .task import SequenceTask, Ticket
+
+_LEAST_LOGPROB = -9999.0  # JSON has no infinity
+_SCORE_ALTERNATIVES = 3
+_MAX_POSITIONS = 16
 
 
-def packed(values: Iterable[Logits]) -> str:
-    return base64.b64encode(b"".join(np.asarray(row, "<f4").tobytes() for row in values)).decode()
+def packed(values: Iterable[Logits]) -> bytes:
+    return b"".join(np.asarray(row, "<f4").tobytes() for row in values)
 
 
 def log_softmax(logits: Logits) -> Logits:
@@ -24,18 +27,25 @@ def log_softmax(logits: Logits) -> Logits:
     return shifted - np.float32(np.log(np.exp(shifted).sum(dtype=np.float64)))
 
 
-def describe(vocab: Vocab, token: int) -> Message:
-    return {"id": token, "bytes": vocab.piece(token).hex(), "control": token in vocab.control}
+def describe(vocab: Vocab, token: int) -> TokenInfo:
+    return TokenInfo(token, vocab.piece(token), token in vocab.control)
 
 
-def rate(vocab: Vocab, logprobs: Logits, token: int, alternatives: int) -> Message:
+def rate(vocab: Vocab, logprobs: Logits, token: int, alternatives: int) -> TokenInfo:
     """A token with its log-probability, and the likeliest tokens in its place."""
-    best = np.argpartition(logprobs, -alternatives)[-alternatives:].tolist() if alternatives else []
-    rated = [{**describe(vocab, n), "logprob": max(float(logprobs[n]), -9999.0)} for n in (token, *best)]
-    return {**rated[0], "alternatives": sorted(rated[1:], key=lambda other: -other["logprob"])}
+
+    def rated(token: int, others: tuple[TokenInfo, ...] = ()) -> TokenInfo:
+        logprob = max(float(logprobs[token]), _LEAST_LOGPROB)
+        return TokenInfo(token, vocab.piece(token), token in vocab.control, logprob, others)
+
+    if not alternatives:
+        return rated(token)
+    likeliest = np.argpartition(logprobs, -alternatives)[-alternatives:].tolist()
+    likeliest.sort(key=lambda other: -logprobs[other])
+    return rated(token, tuple(map(rated, likeliest)))
 
 
-class _EveryPosition(Task):
+class _EveryPosition(SequenceTask):
     """Takes the logits of each position as they come, so memory never grows with context times vocabulary."""
 
     def __init__(self, ticket: Ticket, tokens: list[int], first: int, engine: Engine) -> None:
@@ -43,7 +53,8 @@ class _EveryPosition(Task):
         self.logits_from, self._engine = first, engine
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
-        self.logits_from = end = chunk.start + len(chunk.tokens)  # where to resume, if it is paused
+        end = chunk.start + len(chunk.tokens)
+        self.logits_from = end  # where to resume, if it is paused
         for position, row in enumerate(rows, end - len(rows)):
             self.observe(position, log_softmax(self._engine.logits(row)))
         if end == len(self.tokens):
@@ -52,34 +63,33 @@ class _EveryPosition(Task):
     def observe(self, position: int, logprobs: Logits) -> None:
         raise NotImplementedError
 
-    def result(self) -> Message:
+    def result(self) -> Result:
         raise NotImplementedError
 
 
 class Scoring(_EveryPosition):
     def __init__(self, ticket: Ticket, tokens: list[int], engine: Engine, vocab: Vocab) -> None:
         super().__init__(ticket, tokens[:-1], 0, engine)
-        self._following, self._vocab = tokens[1:], vocab
+        self._next_tokens, self._vocab = tokens[1:], vocab
         self._rated = [describe(vocab, tokens[0])]  # nothing predicts the first
 
     def observe(self, position: int, logprobs: Logits) -> None:
-        self._rated.append(rate(self._vocab, logprobs, self._following[position], 3))
+        self._rated.append(rate(self._vocab, logprobs, self._next_tokens[position], _SCORE_ALTERNATIVES))
 
-    def result(self) -> Message:
-        return {"tokens": self._rated}
+    def result(self) -> Scored:
+        return Scored(self._rated)
 
 
-class Distributions(_EveryPosition):
+class Prediction(_EveryPosition):
     """The whole next-token distribution after each of the last few tokens."""
 
-    MAX_ROWS = 16
-
-    def __init__(self, ticket: Ticket, tokens: list[int], rows: int, engine: Engine) -> None:
-        super().__init__(ticket, tokens, max(0, len(tokens) - min(rows, self.MAX_ROWS)), engine)
-        self._rows: list[Logits] = []
+    def __init__(self, ticket: Ticket, tokens: list[int], positions: int, engine: Engine, vocabulary_id: str) -> None:
+        super().__init__(ticket, tokens, max(0, len(tokens) - min(positions, _MAX_POSITIONS)), engine)
+        self._distributions: list[Logits] = []
+        self._vocabulary_id = vocabulary_id
 
     def observe(self, position: int, logprobs: Logits) -> None:
-        self._rows.append(logprobs)
+        self._distributions.append(logprobs)
 
-    def result(self) -> Message:
-        return {"logprobs": packed(self._rows), "ids": self.tokens}
+    def result(self) -> Predicted:
+        return Predicted(packed(self._distributions), self.tokens, self._vocabulary_id)

@@ -2,55 +2,59 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-
 import numpy as np
 
-from ...core.findings import error, finding
-from ...core.units import count, shorten
+from ...core.findings import Finding, LLMError, finding
 from ...files.convert.checkpoint import SPLIT_DIFFERENTLY
-from ...protocol.framing import Message
-from ..engine.model import EMBEDDED_AT_ONCE, Engine, Logits
+from ...protocol.events import Embedded, LongTexts
+from ...protocol.requests import Embed
+from ..engine.model import BATCH, EMBEDDED_AT_ONCE, Engine, Logits
 from ..engine.vocab import Vocab
 from .analysis import packed
 from .task import Task, Ticket
+
+# So many characters for each token that the model takes are nearly always more than enough to fill it.
+_CHARACTERS_A_TOKEN = 32
 
 
 class Embedding(Task):
     """It keeps no cache, so it has no need of the scheduler."""
 
-    scheduled = False
-
-    def __init__(self, ticket: Ticket, request: Message, engine: Engine, vocab: Vocab, limit: int) -> None:
-        super().__init__(ticket, [])
-        self._engine = engine
-        self._texts = [vocab.encode(text, framed=True) or [max(0, vocab.eos)] for text in request["texts"]]
+    def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
+        super().__init__(ticket)
+        self._engine, self._vocab, self._limit = engine, vocab, limit
+        self._texts: list[list[int]] = []
         self._vectors: list[Logits] = []
-        self._findings = []
-        if vocab.word_pieces and any(map(SPLIT_DIFFERENTLY.search, request["texts"])):
-            self._findings.append(asdict(finding("tokenizer-differs")))
-        if long := {request.get("first", 0) + n: len(t) for n, t in enumerate(self._texts) if len(t) > limit}:
-            evidence = shorten(", ".join(f"text {number} has {size:,}" for number, size in long.items()), 400)
-            summary = f"{count(len(long), 'text')} had more than the {limit:,} tokens that the model takes"
-            if not request["truncate"]:
-                raise error("context-overflow", f"{summary}.", evidence, "Split them, or pass `truncate=True`.")
-            self._findings.append(
-                asdict(
-                    finding("context-overflow", f"{summary}, and lost the rest.", evidence, "Split them.", "warning")
-                )
-            )
-            self._texts = [
-                t if len(t) <= limit else [*t[: limit - 1], t[-1]] for t in self._texts
-            ]  # keeps the end token
+        too_long: dict[int, str] = {}
+        for number, text in enumerate(request.texts, request.first):
+            tokens, size = self._tokenize(text)
+            if len(tokens) > limit:
+                too_long[number] = size
+                tokens = [*tokens[: limit - 1], tokens[-1]]  # keeps the end token
+            self._texts.append(tokens)
+        self._truncated = LongTexts(limit, too_long) if too_long else None
+        if self._truncated and not request.truncate:
+            raise LLMError(self._truncated.as_finding(truncated=False))
+        self._findings: tuple[Finding, ...] = ()
+        if vocab.word_pieces and any(map(SPLIT_DIFFERENTLY.search, request.texts)):
+            self._findings = (finding("tokenizer-differs"),)
 
-    def work(self) -> None:
+    def _tokenize(self, text: str) -> tuple[list[int], str]:
+        """Its tokens, or for a whole book more than enough of them; and their number, in words."""
+        start = text[: _CHARACTERS_A_TOKEN * self._limit]
+        if len(start) < len(text):
+            tokens = self._vocab.encode(start, framed=True)
+            if len(tokens) > 2 * self._limit:  # so a word that the cut has split is far past the limit
+                return tokens, f"about {len(tokens) * len(text) // len(start):,}"
+        tokens = self._vocab.encode(text, framed=True) or [max(0, self._vocab.eos)]
+        return tokens, f"{len(tokens):,}"
+
+    def embed_next_batch(self) -> None:
         batch: list[list[int]] = []
         for tokens in self._texts[len(self._vectors) :][:EMBEDDED_AT_ONCE]:
-            if batch and sum(map(len, batch)) + len(tokens) > min(512, self._engine.batch_size):
+            if batch and sum(map(len, batch)) + len(tokens) > min(BATCH, self._engine.batch_size):
                 break
             batch.append(tokens)
         self._vectors += [vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in self._engine.embed(batch)]
         if len(self._vectors) == len(self._texts):
-            self.finish(
-                {"vectors": packed(self._vectors), "tokens": sum(map(len, self._texts)), "findings": self._findings}
-            )
+            self.finish(Embedded(packed(self._vectors), sum(map(len, self._texts)), self._truncated, self._findings))

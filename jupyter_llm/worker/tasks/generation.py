@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.findings import finding
-from ...core.options import SAMPLING_DEFAULTS
-from ...protocol.framing import Message
+from ...core.findings import Finding, finding
+from ...protocol.events import Answer, FinishReason, TokenInfo, Usage
+from ...protocol.messages import FunctionCall
+from ...protocol.requests import Chat, Generate
 from ..chat import tools
 from ..chat.prompts import Prompts
-from ..chat.thinking import Splitter
+from ..chat.thinking import Phase, Splitter
 from ..decoding.drafts import Drafter
 from ..decoding.grammar import Grammar, Grammars
 from ..decoding.labels import Labels
 from ..decoding.transcript import Transcript
-from ..engine.model import Engine, Logits, Sampler
+from ..engine.model import Engine, Logits
+from ..engine.sampler import Sampler, sampling_of
 from ..engine.vocab import Vocab
 from ..scheduling.job import Chunk
 from ..scheduling.scheduler import Scheduler
 from .analysis import describe, log_softmax, rate
-from .task import Task, Ticket
+from .task import SequenceTask, Ticket
 
 
 @dataclass(frozen=True)
-class Parts:
+class LoadedModel:
     """What every request on a model shares."""
 
     engine: Engine
@@ -37,208 +39,246 @@ class Parts:
     ctx: int
 
 
-class Generation(Task):
-    """It runs free until its thinking is over. Then a grammar or a set of labels takes over, if it has one."""
+class Generation(SequenceTask):
+    """It samples freely until its thinking is over. Then a grammar or a set of labels takes over, if it has one."""
 
-    def __init__(self, ticket: Ticket, request: Message, parts: Parts) -> None:
-        self._options = options = SAMPLING_DEFAULTS | request["options"]
-        self._parts, self._vocab = parts, parts.vocab
-        self._grammar: Grammar | None = None
-        self._labels: Labels | None = None
-        may_call = bool(options.get("tools")) and options.get("tool_choice") != "none"
-        if may_call:
-            self._grammar = parts.grammars.start("set of tools", tools.call_schema(options["tools"]))
-        elif kind := next((kind for kind in ("schema", "regex") if kind in options), None):
-            self._grammar = parts.grammars.start(kind, options[kind])
-        elif "choices" in options:
-            exhaustive = not request.get("bulk") or options["temperature"] > 0
-            self._labels = Labels(
-                list(map(self._vocab.encode, options["choices"])), self._vocab.endings, exhaustive=exhaustive
-            )
-        self._prompt = prompt = parts.prompts.build(
-            request, room=max(map(len, self._labels.paths)) if self._labels else 1
-        )
-        super().__init__(
-            ticket, list(prompt.tokens), bulk=request.get("bulk", False), exact=options.get("exact", False)
-        )
+    def __init__(self, ticket: Ticket, request: Generate, model: LoadedModel) -> None:
+        options = request.options
+        self._request, self._model, self._vocab = request, model, model.vocab
+        self._sampling = sampling_of(options)
+        self._max_tokens = options.max_tokens or model.ctx
+        self._may_call = bool(options.tools) and options.tool_choice != "none"
+        self._must_call = self._may_call and options.tool_choice == "required"
+        self._grammar = self._start_grammar()
+        self._labels = self._start_labels()
+        self._typed = not self._may_call and bool(self._grammar or self._labels)
+        self._shortcuts = request.shortcuts and options.logprobs is None  # a forced token has no logits
 
-        splitter = Splitter(parts.prompts.thinking if "messages" in request else None, prompt.text)
-        stops = options.get("stop", []) + prompt.stop
-        self._transcript = Transcript(
-            self._vocab, splitter, stops, may_call=may_call, strip_space="messages" in request
-        )
-        self._sampler = Sampler(parts.engine, options)
-        self._must_call = may_call and options.get("tool_choice") == "required"
-        self._typed = not may_call and bool(self._grammar or self._labels)
-        self._guided_from: int | None = None  # where the constraint took over
-        self._shortcuts = request.get("shortcuts", True) and "logprobs" not in options  # a forced token has no logits
-        self._streams = not (self.bulk or request.get("whole"))
-        self._echo = request.get("echo", False)
-        self._rated: list[Message] = []
+        reserved = max(map(len, self._labels.paths)) if self._labels else 1
+        self._prompt = model.prompts.build(request.prompt, options, reserved=reserved)
+        super().__init__(ticket, list(self._prompt.tokens), exact=bool(options.exact))
+
+        is_chat = isinstance(request.prompt, Chat)
+        self._splitter = Splitter(model.prompts.thinking if is_chat else None, self._prompt.text)
+        stops = [*(options.stop or []), *self._prompt.stop]
+        self._transcript = Transcript(self._vocab, self._splitter, stops, may_call=self._may_call, strip_space=is_chat)
+        self._sampler = Sampler(model.engine, self._sampling)
         self._drafter = Drafter()
-        self._first_token_at = 0.0
-        self._extras: Message = {}
-        self._steer(None)
+        self._constrained_from: int | None = None  # the position at which the constraint took over
+        self._logprobs: list[TokenInfo] = []
+        self._probabilities: tuple[float, ...] | None = None
+        self._first_token_at: float | None = None
+        self._steps = 0
+        self._settle()
+
+    def _start_grammar(self) -> Grammar | None:
+        options, grammars = self._request.options, self._model.grammars
+        if self._may_call:
+            return grammars.for_schema(tools.call_schema(options.tools or []), "set of tools")
+        if options.schema is not None:
+            return grammars.for_schema(options.schema, "schema")
+        if options.regex is not None:
+            return grammars.for_regex(options.regex)
+        return None
+
+    def _start_labels(self) -> Labels | None:
+        choices = self._request.options.choices
+        if self._grammar or not choices:
+            return None
+        # A greedy row needs only the winner, not every label's probability.
+        exhaustive = not self._request.bulk or self._sampling.temperature > 0
+        return Labels(list(map(self._vocab.encode, choices)), self._vocab.endings, exhaustive=exhaustive)
 
     def propose(self, limit: int) -> None:
         if self._shortcuts and self.answering and not (self.exact or self._grammar or self._labels):
-            self.draft = self._drafter.propose(self.tokens, min(limit, self._room() - 1))
+            self.draft = self._drafter.propose(self.tokens, min(limit, self._tokens_left() - 1))
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
-        first, self.answering = not self.answering, True
-        self._first_token_at = self._first_token_at or time.monotonic()
-        guesses, accepted = chunk.tokens[len(chunk.tokens) - chunk.drafted :], 0
-        # Each guess is checked against a real sample, so the answer is what it would have been without them.
-        for row, guess in zip(rows, [*guesses, None], strict=True):
-            length = len(self.tokens)
-            self._step(row, scheduler)
-            if self.done or self.tokens[length:] != [guess]:
-                break
-            accepted += 1
+        is_first = not self.answering
+        if is_first:
+            self.answering, self._first_token_at = True, time.monotonic()
+        self._steps += 1
+        guesses = chunk.tokens[len(chunk.tokens) - chunk.drafted :]
+        accepted = self._sample_along(rows, guesses)
         if guesses:
             scheduler.reject(self, len(guesses) - accepted)
             self._drafter.learn(len(guesses), accepted)
-        if first and not self.done:
+        if self.done:
+            return
+        if self._labels and self._constrained_from is not None:
+            scheduler.requeue(self)  # its tokens now lead to another fork of the labels
+        if is_first:
             self.flush()
 
-    def _step(self, row: int, scheduler: Scheduler) -> None:
-        logits, splitter = self._parts.engine.logits(row), self._transcript.splitter
+    def _sample_along(self, rows: range, guesses: list[int]) -> int:
+        """Each guess is checked against a real sample, so the answer is what it would have been without them."""
+        accepted = 0
+        for row, guess in zip(rows, [*guesses, None], strict=True):
+            length = len(self.tokens)
+            self._use_logits(row)
+            if self.done or self.tokens[length:] != [guess]:
+                break
+            accepted += 1
+        return accepted
+
+    def _use_logits(self, row: int) -> None:
+        logits = self._model.engine.logits(row)
         if self._vocab.suppressed:
             logits[self._vocab.suppressed] = -np.inf
-        if splitter.phase == "undecided" and (self._typed or self._must_call):
-            length = len(self.tokens)
+        length = len(self.tokens)
+        if self._splitter.phase is Phase.UNDECIDED and (self._typed or self._must_call):
             self._decide_on_thinking(logits)
-            self._steer(None)
+            self._settle()
             if self.done or len(self.tokens) > length:  # so these logits are out of date
-                return None
-        logprobs, length = log_softmax(logits) if "logprobs" in self._options else None, len(self.tokens)
-        answering = splitter.phase != "thinking" and not self._transcript.calling
-        if self._labels and self._guided_from is not None:
+                return
+
+        alternatives = self._request.options.logprobs
+        in_answer = self._splitter.phase is not Phase.THINKING and not self._transcript.calling
+        logprobs = None
+        if alternatives is not None and in_answer:
+            logprobs = log_softmax(logits)  # now, as a grammar will mask the logits
+        self._choose(row, logits)
+        if self.done:
+            return
+        if logprobs is not None and len(self.tokens) > length:
+            self._logprobs.append(rate(self._vocab, logprobs, self.tokens[length], alternatives or 0))
+        self._settle()
+
+    def _choose(self, row: int, logits: Logits) -> None:
+        constrained = self._constrained_from is not None
+        if constrained and self._labels:
             self._labels.observe(logits)
-        elif self._grammar and self._guided_from is not None:
-            self._take([self._grammar.pick(self._sampler, row, logits)])
-        elif (token := self._sampler.sample(row, logits)) not in self._vocab.endings:
-            self._take([token])
-        elif splitter.phase == "thinking":  # it would end with no answer at all
-            self._force(splitter.style.closing)
+        elif constrained and self._grammar:
+            self._append([self._grammar.pick(self._sampler, row, logits)])
         else:
-            return self._end("stop")
-        if logprobs is not None and answering and len(self.tokens) > length:
-            self._rated.append(rate(self._vocab, logprobs, self.tokens[length], self._options["logprobs"]))
-        return self._steer(scheduler)
+            self._sample_freely(row, logits)
+
+    def _sample_freely(self, row: int, logits: Logits) -> None:
+        token = self._sampler.sample(row, logits)
+        if token not in self._vocab.endings:
+            self._append([token])
+        elif self._splitter.phase is Phase.THINKING:  # it would end with no answer at all
+            self._force(self._splitter.style.closing)
+        else:
+            self._end("stop")
 
     def _decide_on_thinking(self, logits: Logits) -> None:
         """A constrained answer may think first, if that is what the model would do."""
-        splitter = self._transcript.splitter
+        style = self._splitter.style
         likeliest = self._vocab.text(int(logits.argmax())).strip()
-        if likeliest and splitter.style.opening.startswith(likeliest) and self._options.get("think") is not False:
-            self._force(splitter.style.opening)
+        if likeliest and style.opening.startswith(likeliest) and self._request.options.think is not False:
+            self._force(style.opening)
         else:
-            self._force(splitter.style.lead)
-            splitter.skip_to_answer()
+            self._force(style.lead)
+            self._splitter.skip_to_answer()
 
-    def _steer(self, scheduler: Scheduler | None) -> None:
-        """Hand over to the constraint when it is due, take what it forces, and end if that is due."""
+    def _settle(self) -> None:
+        """Do all that needs no logits: hand over to the constraint, take what it forces, and end if that is due."""
+        if self._constrained_from is None and self._splitter.phase is Phase.ANSWER:
+            self._start_constraint_if_due()
+        constrained = self._constrained_from is not None
+        if constrained and self._labels:
+            self._move_to_next_fork(self._labels)
+        elif (constrained and self._grammar and self._take_forced_tokens(self._grammar)) or self._transcript.stopped:
+            self._end("stop")
+        elif self._tokens_left() <= 0:
+            self._end("length")
+
+    def _start_constraint_if_due(self) -> None:
         transcript = self._transcript
-        if self._guided_from is None and transcript.splitter.phase == "answer":
-            if self._must_call and not transcript.calling:
-                transcript.start_verbatim()
-                self._force(tools.OPENING)
-            if self._typed or transcript.calling:
-                self._begin_guided()
-        if self._guided_from is not None and self._labels:
-            return self._seek_label(scheduler)
-        if self._guided_from is not None and self._grammar:
-            forced = self._grammar.forced() if self._shortcuts else []
-            if self._take(forced) and self._grammar.complete:
-                return self._end("stop")
-        if transcript.stopped:
-            return self._end("stop")
-        return self._end("length") if self._room() <= 0 else None
-
-    def _begin_guided(self) -> None:
-        if self._transcript.calling:
+        if self._must_call and not transcript.calling:
+            transcript.start_verbatim()
+            self._force(tools.OPENING)
+        if transcript.calling:
             if not self._vocab.text(self.tokens[-1]).endswith("\n"):
                 self._force("\n")
-            self._transcript.call = ""
-        else:
+            transcript.call = ""
+            self._constrained_from = len(self.tokens)
+        elif self._typed:
             if self.generated:
-                self._force(self._transcript.splitter.style.gap)
-            self._transcript.start_verbatim()
-        self._guided_from = len(self.tokens)
+                self._force(self._splitter.style.gap)
+            transcript.start_verbatim()
+            self._constrained_from = len(self.tokens)
 
-    def _seek_label(self, scheduler: Scheduler | None) -> None:
-        assert self._labels and self._guided_from is not None
-        if (fork := self._labels.next_fork()) is not None:
-            if self._guided_from + len(fork) > self._parts.ctx or self.generated >= self._max_tokens:
-                return self._end("length")
-            self.tokens = self.tokens[: self._guided_from] + fork
-            return scheduler.requeue(self) if scheduler else None
-        chosen = self._labels.choose(self._options["temperature"], self._options.get("seed"))
-        self.generated += len(self._labels.paths[chosen])
-        self._transcript.write(self._options["choices"][chosen])
-        self._extras = {} if self.bulk else {"probabilities": self._labels.probabilities}
-        return self._end("stop")
+    def _take_forced_tokens(self, grammar: Grammar) -> bool:
+        """Returns whether the answer is now complete."""
+        if self._shortcuts and not self._append(grammar.forced()):
+            return False
+        return grammar.complete
 
-    @property
-    def _max_tokens(self) -> int:
-        return int(self._options.get("max_tokens", self._parts.ctx))
+    def _move_to_next_fork(self, labels: Labels) -> None:
+        assert self._constrained_from is not None and self._request.options.choices
+        fork = labels.next_fork()
+        if fork is None:
+            chosen = labels.choose(self._sampling.temperature, self._sampling.seed)
+            self.generated += len(labels.paths[chosen])
+            self._transcript.write(self._request.options.choices[chosen])
+            if not self.bulk:
+                self._probabilities = tuple(labels.probabilities)
+            self._end("stop")
+        elif self._constrained_from + len(fork) > self._model.ctx or self.generated >= self._max_tokens:
+            self._end("length")
+        else:
+            self.tokens = self.tokens[: self._constrained_from] + fork
 
-    def _room(self) -> int:
-        return min(self._max_tokens - self.generated, self._parts.ctx - len(self.tokens))
+    def _tokens_left(self) -> int:
+        return min(self._max_tokens - self.generated, self._model.ctx - len(self.tokens))
 
-    def _take(self, tokens: list[int]) -> bool:
-        """Add as many as there is room for. Returns whether that was all."""
+    def _append(self, tokens: list[int]) -> bool:
+        """Add as many as the limits allow. Returns whether that was all."""
         for token in tokens:
-            if token not in self._vocab.endings:
-                if self._room() <= 0:
-                    return False
-                self.tokens.append(token)
-                self.generated += 1
-                self._transcript.add(token)
+            if token in self._vocab.endings:
+                continue
+            if self._tokens_left() <= 0:
+                return False
+            self.tokens.append(token)
+            self.generated += 1
+            self._transcript.add(token)
         return True
 
     def _force(self, text: str) -> None:
-        self._take(self._vocab.encode(text, controls=True) if text else [])
+        if text:
+            self._append(self._vocab.encode(text, controls=True))
 
     def flush(self) -> None:
-        if self._streams and (written := self._transcript.take()):
-            self.ticket.send({"event": "text", **written})
+        if not self._request.stream:
+            return
+        written = self._transcript.take()
+        if written.text or written.thinking:
+            self.ticket.send(written)
 
     def cancel(self) -> None:
         self._end("cancelled")
 
-    def _end(self, reason: str) -> None:
+    def _end(self, reason: FinishReason) -> None:
         self._transcript.end(whole=reason == "stop")
-        findings, prompt = list(self._prompt.findings), len(self._prompt.tokens)
-        if reason == "length" and self.generated >= self._max_tokens:
-            findings.append(finding("max-tokens-reached", f"The answer was cut at max_tokens={self.generated:,}."))
-        elif reason == "length":
-            summary = (
-                f"The answer was cut: with the prompt's {prompt:,} tokens, it filled the context of "
-                f"{self._parts.ctx:,}."
-            )
-            findings.append(finding("context-overflow", summary, severity="warning"))
-        elif reason == "stop" and self._transcript.calling:
-            self._extras = {"tool_calls": [json.loads(self._transcript.call)]}
-        self._extras |= {"logprobs": self._rated} if "logprobs" in self._options else {}
-        self._extras |= (
-            {"prompt": [describe(self._vocab, token) for token in self._prompt.tokens]} if self._echo else {}
+        rest, prompt = self._transcript.take(), self._prompt
+        findings = list(prompt.findings)
+        if reason == "length":
+            findings.append(self._limit_met())
+        calls: tuple[FunctionCall, ...] = ()
+        if reason == "stop" and self._transcript.calling:
+            calls = (FunctionCall(**json.loads(self._transcript.call)),)
+        answer = Answer(
+            finish_reason=reason,
+            text=rest.text,
+            thinking=rest.thinking,
+            usage=Usage(len(prompt.tokens), min(self.cached or 0, len(prompt.tokens)), self.generated),
+            seconds=time.monotonic() - self._first_token_at if self._first_token_at else 0,
+            steps=self._steps,
+            context=self._model.ctx,
+            skipped_turns=prompt.skipped_turns,
+            tool_calls=calls,
+            probabilities=self._probabilities,
+            logprobs=None if self._request.options.logprobs is None else tuple(self._logprobs),
+            prompt=tuple(describe(self._vocab, token) for token in prompt.tokens) if self._request.echo else None,
+            findings=tuple(findings),
         )
-        usage = {
-            "prompt_tokens": prompt,
-            "cached_tokens": min(self.cached or 0, prompt),
-            "completion_tokens": self.generated,
-        }
-        self.finish(
-            {
-                **self._transcript.take(),
-                **self._extras,
-                "finish_reason": reason,
-                "usage": usage,
-                "steps": self.steps,
-                "seconds": time.monotonic() - self._first_token_at if self._first_token_at else 0,
-                "skipped_turns": self._prompt.skipped_turns,
-                "findings": [asdict(found) for found in findings],
-            }
-        )
+        self.finish(answer)
+
+    def _limit_met(self) -> Finding:
+        if self.generated >= self._max_tokens:
+            return finding("max-tokens-reached", f"The answer was cut at max_tokens={self.generated:,}.")
+        prompt, ctx = len(self._prompt.tokens), self._model.ctx
+        summary = f"The answer was cut: with the prompt's {prompt:,} tokens, it filled the context of {ctx:,}."
+        return finding("context-overflow", summary, severity="warning")

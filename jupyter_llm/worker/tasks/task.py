@@ -1,44 +1,49 @@
-"""A request as the loop sees it: a job for the scheduler that knows what to do with its logits."""
+"""A request as the loop sees it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from ...core.findings import Finding
-from ...protocol.framing import Message
+from ...protocol.events import Cancelled, Outcome, Refused, Text
 from ..scheduling.job import Chunk, Job
 from ..scheduling.scheduler import Scheduler
 
 
-@dataclass
+@dataclass(eq=False)
 class Ticket:
-    """A request from arrival to its last event. Any thread may set `cancelled`."""
+    """A request from arrival to its last event. Any thread may set the flags."""
 
-    send: Callable[[Message], None]
-    close: Callable[[Message], None]  # sends the last event
+    send: Callable[[Text], None]
+    close: Callable[[Outcome | Refused], None]
+    bulk: bool = False
     cancelled: bool = False
-
-    def fail(self, finding: Finding) -> None:
-        self.close({"event": "error", "finding": asdict(finding)})
+    withdrawn: bool = False  # hand it back, unless it has started
 
 
-class Task(Job):
-    scheduled = True
-
-    def __init__(self, ticket: Ticket, tokens: list[int], *, bulk: bool = False, exact: bool = False) -> None:
-        super().__init__(tokens, bulk=bulk, exact=exact)
+class Task:
+    def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
-        self.generated = 0
-        self.steps = 0  # that gave it logits
         self.done = False
+
+    def cancel(self) -> None:
+        self.finish(Cancelled())
+
+    def finish(self, outcome: Outcome | Refused) -> None:
+        self.done = True
+        self.ticket.close(outcome)
+
+
+class SequenceTask(Task, Job):
+    """A job for the scheduler that knows what to do with its logits."""
+
+    def __init__(self, ticket: Ticket, tokens: list[int], *, exact: bool = False) -> None:
+        Task.__init__(self, ticket)
+        Job.__init__(self, tokens, bulk=ticket.bulk, exact=exact)
+        self.generated = 0
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         """Use the logits in `rows`, and either add tokens or finish."""
-        raise NotImplementedError
-
-    def work(self) -> None:
-        """For a task that is not `scheduled`: do the next part of it."""
         raise NotImplementedError
 
     def propose(self, limit: int) -> None:
@@ -46,10 +51,3 @@ class Task(Job):
 
     def flush(self) -> None:
         """Send what has been held back."""
-
-    def cancel(self) -> None:
-        self.finish({"finish_reason": "cancelled"})
-
-    def finish(self, result: Message) -> None:
-        self.done = True
-        self.ticket.close({"event": "done", **result})

@@ -6,9 +6,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ...client.conversation import Conversation, Turn
-from ...client.messages import as_messages
+from ...client.history import History, Turn
+from ...client.requests.messages import as_messages
 from ...core.findings import LLMError, invalid, writing
+from ...core.json_values import JsonObject
 from ...core.storage import read_text, write_atomically
 from ...core.units import MIB
 
@@ -16,7 +17,7 @@ FORMAT, VERSION = "jupyter-llm-history", 1
 _MAX_FILE = 64 * MIB
 
 
-def save(conversation: Conversation, path: Path) -> None:
+def save(history: History, path: Path) -> None:
     if path.is_file() and path.stat().st_size:
         try:
             load(path)
@@ -27,14 +28,14 @@ def save(conversation: Conversation, path: Path) -> None:
     content = {
         "format": FORMAT,
         "version": VERSION,
-        "messages": conversation.messages,
-        "cells": [t.cell for t in conversation._turns],
+        "messages": history.messages,
+        "cells": [turn.cell for turn in history.turns],
     }
     with writing(path):
         write_atomically(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
-def load(path: Path) -> Conversation:
+def load(path: Path) -> History:
     """A saved history, or a plain JSON list of messages."""
     try:
         content: Any = json.loads(read_text(path, _MAX_FILE))
@@ -49,16 +50,18 @@ def load(path: Path) -> Conversation:
             f"{path} has history version {content.get('version')}; this release reads {VERSION}.",
             "Upgrade jupyter-llm.",
         )
+    return _history(path, content)
+
+
+def _history(path: Path, content: JsonObject) -> History:
     messages = [] if content.get("messages") == [] else as_messages(content.get("messages"))
-    conversation = Conversation(
-        None, messages.pop(0)["content"] if messages and messages[0]["role"] == "system" else None
-    )
-    if [message["role"] for message in messages] != ["user", "assistant"] * (len(messages) // 2):
-        raise invalid(
-            f"The messages in {path} are not pairs of a question and an answer.",
-            "Alternate user and assistant.",
-        )
+    system = None
+    if messages and messages[0].role == "system":
+        system = messages.pop(0).text
+    in_pairs = [message.role for message in messages] == ["user", "assistant"] * (len(messages) // 2)
+    if not in_pairs or any(message.tool_calls for message in messages):
+        summary = f"The messages in {path} are not pairs of a question and an answer."
+        raise invalid(summary, "Alternate user and assistant, with no tool calls.")
     cells = dict(enumerate(content["cells"])) if isinstance(content.get("cells"), list) else {}
-    for number, (question, answer) in enumerate(zip(messages[::2], messages[1::2], strict=True)):
-        conversation._turns.append(Turn(question["content"], answer["content"], cells.get(number)))
-    return conversation
+    pairs = enumerate(zip(messages[::2], messages[1::2], strict=True))
+    return History(system, (Turn(question.text, answer.text, cells.get(n)) for n, (question, answer) in pairs))

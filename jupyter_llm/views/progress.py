@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..core.findings import Finding
 from ..core.progress import Progress
-from ..views.blocks import Meter, printable
+from .blocks import Meter, printable
 
 _QUIET_SECONDS = 1.5
 

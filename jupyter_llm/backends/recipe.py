@@ -1,0 +1,47 @@
+"""What it takes to load a local model again, here or in another process."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..core.json_values import JsonObject
+from ..core.options import Options
+from ..core.progress import Progress
+from ..files.resolve import resolve
+from ..files.source import Source
+from ..protocol.messages import text_message
+
+
+@dataclass(frozen=True)
+class LocalRecipe:
+    source: Source
+    options: Options  # the load options that were named
+    reference: str | None = None  # the repository or catalogue name that it was loaded by; None for a path
+    quant: str | None = None
+
+    def found_here(self, progress: Progress) -> LocalRecipe:
+        """Another machine keeps the same repository at another path, or has yet to fetch it."""
+        if not self.reference or os.path.lexists(self.source.path):
+            return self
+        return replace(self, source=resolve(self.reference, self.quant, progress))
+
+    def as_data(self) -> JsonObject:
+        source = self.source
+        return {
+            "kind": "local",
+            "path": str(source.path),
+            "name": source.name,
+            "chat_options": source.chat_options,
+            "messages": [[message.role, message.text] for message in source.messages],
+            "options": self.options,
+            "reference": self.reference,
+            "quant": self.quant,
+        }
+
+    @classmethod
+    def from_data(cls, data: JsonObject) -> LocalRecipe:
+        messages = [text_message(role, text) for role, text in data["messages"]]
+        source = Source(Path(data["path"]), data["name"], chat_options=data["chat_options"], messages=messages)
+        return cls(source, data["options"], data["reference"], data["quant"])

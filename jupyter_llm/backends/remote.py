@@ -1,0 +1,130 @@
+"""A model on an OpenAI-compatible server."""
+
+from __future__ import annotations
+
+import http.client
+import math
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..core.cancellation import Cancellation
+from ..core.findings import Finding, as_finding, error, finding, suggest
+from ..core.json_values import JsonObject
+from ..files.source import Source
+from ..protocol.events import Answer, Cancelled, Embedded, Failed, Text
+from ..protocol.requests import Chat, Embed, Generate, ModelRequest
+from . import openai_format
+from .base import Handler, RemotePlacement, Submit
+from .endpoint import Endpoint
+
+DEFAULT_PARALLEL = 8
+_MALFORMED = (OSError, http.client.HTTPException, ValueError, KeyError, TypeError, AttributeError, OverflowError)
+_Events = Iterator[Text | Answer | Embedded]
+
+
+class RemoteBackend:
+    path = pid = context = None
+    occupies_memory = False
+
+    def __init__(self, endpoint: Endpoint, model: str, parallel: int) -> None:
+        self._endpoint, self._model = endpoint, model
+        self._places = threading.BoundedSemaphore(parallel)
+        self.source = Source(Path(), model)
+        self.placement = RemotePlacement(f"{endpoint.host} (remote, unverified)")
+        self.headline = self.placement.where
+        self.identity = [endpoint.url, model]
+        self.concurrency = parallel
+        self.held = True
+
+    @classmethod
+    def connect(cls, url: str, model: str | None, key: str | None, parallel: int) -> RemoteBackend:
+        endpoint = Endpoint(url, _key_or_default(key))
+        return cls(endpoint, _served_name(endpoint, model), parallel)
+
+    @classmethod
+    def from_recipe(cls, data: JsonObject) -> RemoteBackend:
+        backend = cls(Endpoint(data["url"], _key_or_default(None)), data["model"], data["parallel"])
+        backend.held = False
+        return backend
+
+    def recipe(self) -> JsonObject:
+        return {"kind": "remote", "url": self._endpoint.url, "model": self._model, "parallel": self.concurrency}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding("remote-unencrypted")] if self._endpoint.exposes_key else []
+
+    def submit(self, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
+        if isinstance(request, Generate):
+            body = openai_format.as_body(request, self._model)
+            events = self._generate(request, body, cancellation)
+        elif isinstance(request, Embed) and not request.truncate:
+            events = self._embed(request, cancellation)
+        else:
+            fix = "Load the model here with `%llm_load`."
+            raise error("unsupported", "OpenAI's API has no way to do that.", fix=fix)
+        self.held = True
+        threading.Thread(target=self._relay, args=(events, handler, cancellation), daemon=True).start()
+
+    def open_batch(self) -> Submit:
+        return self.submit  # unloading frees nothing, so it need not end anything
+
+    def unload(self) -> None:
+        self.held = False
+
+    def _relay(self, events: _Events, handler: Handler, cancellation: Cancellation) -> None:
+        try:
+            with self._places:
+                if cancellation.requested:
+                    raise ConnectionAbortedError
+                for event in events:
+                    handler(event)
+        except Exception as problem:
+            if cancellation.requested:
+                handler(Cancelled())
+            elif isinstance(problem, _MALFORMED):
+                handler(Failed(self._endpoint.unreachable(problem).finding))
+            else:
+                handler(Failed(as_finding(problem)))
+
+    def _generate(self, request: Generate, body: JsonObject, cancellation: Cancellation) -> _Events:
+        route = "/chat/completions" if isinstance(request.prompt, Chat) else "/completions"
+        yield from openai_format.as_events(self._endpoint.stream(route, body, cancellation), request)
+
+    def _embed(self, request: Embed, cancellation: Cancellation) -> _Events:
+        rows = self._endpoint.call("/embeddings", {"model": self._model, "input": request.texts}, cancellation)["data"]
+        if len(rows) != len(request.texts):
+            raise ValueError(f"{len(rows)} vectors came for {len(request.texts)} texts")
+        values: list[float] = []
+        for row in sorted(rows, key=lambda row: row["index"]):
+            length = math.hypot(*row["embedding"]) or 1
+            values += [value / length for value in row["embedding"]]
+        yield Embedded(struct.pack(f"<{len(values)}f", *values))
+
+
+def _key_or_default(key: str | None) -> str | None:
+    if key is None:
+        return os.environ.get("JUPYTER_LLM_API_KEY") or None
+    return key
+
+
+def _served_name(endpoint: Endpoint, wanted: str | None) -> str:
+    try:
+        served = [
+            str(entry["id"]) for entry in endpoint.call("/models", None, Cancellation(), attempts=2)["data"] or []
+        ]
+    except _MALFORMED as problem:
+        raise endpoint.unreachable(problem) from None
+    if wanted in served:
+        return wanted
+    found = [name for name in served if wanted in (None, name.removesuffix(":latest"))]
+    if len(found) == 1:
+        return found[0]
+    summary = f"{endpoint.url} serves {len(served)} models."
+    if wanted:
+        summary = f"{endpoint.url} has no model called {wanted}."
+    fix = suggest(wanted or "", served, "Name one with `--model`.")
+    raise error("model-ambiguous" if found else "remote-refused", summary, f"It has: {', '.join(served[:50])}", fix)

@@ -1,0 +1,77 @@
+"""A pickled `Reply`, and the version that every pickle carries.
+
+Users keep pickles, so these hold plain data, and none of the classes of the wire, which change between releases.
+"""
+
+from __future__ import annotations
+
+from dataclasses import astuple
+from typing import Any
+
+from ..core.findings import Finding, invalid
+from ..protocol.events import Answer, Failed, Notice, Text, TokenInfo, Update, Usage
+from .constraints import AnswerType, answer_type
+from .requests.answer_stream import AnswerStream
+from .tools import ToolCall
+
+VERSION = 1
+State = dict[str, Any]
+
+
+def versioned(**fields: Any) -> State:
+    return {"version": VERSION, **fields}
+
+
+def check_version(state: State) -> None:
+    if state.get("version") != VERSION:
+        summary = f"This pickle has version {state.get('version')}; this release reads {VERSION}."
+        raise invalid(summary, "Upgrade jupyter-llm.")
+
+
+def reply_state(stream: AnswerStream, typed: AnswerType | None, has_logprobs: bool) -> State:
+    """It waits for the answer to end."""
+    outcome = stream.wait()
+    state = versioned(
+        text=stream.text,
+        thinking=stream.thinking,
+        findings=list(map(astuple, stream.notices)),
+        tool_calls=[(call.name, call.arguments, call.result, call.error) for call in stream.tool_calls],
+        constraint={typed.kind: typed.declared} if typed else {},
+        logprobs=[] if has_logprobs else None,
+    )
+    if isinstance(outcome, Failed):
+        return state | {"failure": astuple(outcome.finding)}
+    answer = stream.result(Answer)
+    if has_logprobs:
+        state["logprobs"] = list(map(_token_state, answer.logprobs or ()))
+    ending = {"finish_reason": answer.finish_reason, "usage": astuple(answer.usage)}
+    return state | ending | {"probabilities": answer.probabilities}
+
+
+def reply_parts(state: State) -> tuple[AnswerStream, AnswerType | None, bool]:
+    check_version(state)
+    events: list[Update | ToolCall] = [
+        *(ToolCall(*call) for call in state["tool_calls"]),
+        Text(state["text"], state["thinking"]),
+        Notice(tuple(Finding(*found) for found in state["findings"])),
+    ]
+    outcome: Answer | Failed
+    if "failure" in state:
+        outcome = Failed(Finding(*state["failure"]))
+    else:
+        outcome = Answer(
+            state["finish_reason"],
+            usage=Usage(*state["usage"]),
+            probabilities=state["probabilities"],
+            logprobs=tuple(map(_token, state["logprobs"] or ())),
+        )
+    return AnswerStream.finished(events, outcome), answer_type(state["constraint"]), state["logprobs"] is not None
+
+
+def _token_state(token: TokenInfo) -> tuple[Any, ...]:
+    return token.id, token.piece, token.control, token.logprob, list(map(_token_state, token.alternatives))
+
+
+def _token(state: tuple[Any, ...]) -> TokenInfo:
+    number, piece, control, logprob, alternatives = state
+    return TokenInfo(number, piece, control, logprob, tuple(map(_token, alternatives)))

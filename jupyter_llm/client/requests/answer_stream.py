@@ -1,0 +1,139 @@
+"""The stream of one answer, through all of its rounds of tool calls."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import deque
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from ...backends.base import Submit
+from ...core.findings import as_finding, finding, invalid
+from ...protocol.events import Answer, Cancelled, Failed, Notice, Outcome, Text, Update, Usage
+from ...protocol.messages import ChatMessage, TextPart
+from ...protocol.requests import Chat, Generate, GenerationOptions, RawText, ToolChoice
+from ..tools import MAX_ROUNDS, Toolbox, ToolCall, result_text
+from .stream import Stream
+
+
+class AnswerStream(Stream):
+    """All text comes as `Text` events, and all findings as `Notice`s. The outcome is `Failed`, or an `Answer`.
+
+    With a toolbox, calls are run and answered; without one, they end the answer.
+    """
+
+    def __init__(self, submit: Submit, request: Generate, toolbox: Toolbox | None = None) -> None:
+        super().__init__(submit, request)
+        self._generate, self._toolbox = request, toolbox
+        self._due: deque[Answer] = deque()  # a round whose calls have yet to be run
+        self._tool_thread: int | None = None
+        self._rounds = 0
+        self._round_start = 0  # in `events`
+        self._usage, self._seconds = Usage(), 0.0
+        self.last_usage = Usage()  # of the latest round alone
+
+    @classmethod
+    def finished(cls, events: Iterable[Update | ToolCall], outcome: Answer | Failed) -> AnswerStream:
+        """One that ran elsewhere, or earlier."""
+        stream = cls(lambda *_: None, Generate(RawText(""), GenerationOptions()))
+        stream.events += events
+        stream.outcome = outcome
+        return stream
+
+    @property
+    def text(self) -> str:
+        return self._text_from(0)
+
+    @property
+    def thinking(self) -> str:
+        return "".join(event.thinking for event in self.events if isinstance(event, Text))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [event for event in self.events if isinstance(event, ToolCall)]
+
+    def _text_from(self, start: int) -> str:
+        return "".join(event.text for event in self.events[start:] if isinstance(event, Text))
+
+    def _record(self, event: Update | Outcome | ToolCall) -> None:
+        if isinstance(event, Cancelled):
+            self._end_round(Answer("cancelled"))
+        elif isinstance(event, Answer):
+            self._end_round(event)
+        else:
+            super()._record(event)
+
+    def _end_round(self, answer: Answer) -> None:
+        if answer.text or answer.thinking:
+            self.events.append(Text(answer.text, answer.thinking))
+        if answer.findings:
+            self.events.append(Notice(answer.findings))
+        self.last_usage = answer.usage
+        self._usage = Usage(
+            self._usage.prompt_tokens + answer.usage.prompt_tokens,
+            self._usage.cached_tokens + answer.usage.cached_tokens,
+            self._usage.completion_tokens + answer.usage.completion_tokens,
+        )
+        self._seconds += answer.seconds
+        if self._toolbox and answer.tool_calls:
+            self._due.append(answer)
+        else:
+            self.outcome = replace(answer, text="", thinking="", findings=(), usage=self._usage, seconds=self._seconds)
+
+    def wait(self, *, beyond: int | None = None, seconds: float = math.inf) -> Outcome | None:
+        if self._tool_thread == threading.get_ident():
+            raise invalid("A tool cannot wait for the answer that called it.", "Give the tool a chat of its own.")
+        return super().wait(beyond=beyond, seconds=seconds)
+
+    def _has_work(self) -> bool:
+        return bool(self._due)
+
+    def _work(self) -> None:
+        """Tools run in the thread that waits, where Stop reaches them and their output lands in the cell."""
+        try:
+            answer = self._due.popleft()
+        except IndexError:  # another thread took it
+            return
+        try:
+            self._tool_thread = threading.get_ident()
+            self._continue_with(self._run_tools(answer))
+        except Exception as problem:
+            self._receive(Failed(as_finding(problem)))
+        except BaseException:  # no request is left to end this answer
+            self._receive(Cancelled())
+            raise
+        finally:
+            self._tool_thread = None
+
+    def _run_tools(self, answer: Answer) -> list[ChatMessage]:
+        """Returns the messages of this round."""
+        assert self._toolbox
+        messages = [ChatMessage("assistant", (TextPart(self._text_from(self._round_start)),), answer.tool_calls)]
+        for call in answer.tool_calls:
+            if self._cancellation.requested:
+                break
+            ran = self._toolbox.run(call)
+            self._receive(ran)
+            messages.append(ChatMessage("tool", (TextPart(result_text(ran)),), tool_call_id=call.id))
+        return messages
+
+    def _continue_with(self, messages: list[ChatMessage]) -> None:
+        if self._cancellation.requested:
+            self._receive(Cancelled())
+            return
+        self._rounds += 1
+        choice: ToolChoice = "auto"
+        if self._rounds >= MAX_ROUNDS:
+            choice = "none"
+            self._receive(Notice((finding("tool-limit-reached", evidence=f"the limit is {MAX_ROUNDS} rounds"),)))
+        chat = self._generate.prompt
+        assert isinstance(chat, Chat)
+        self._generate = replace(
+            self._generate,
+            prompt=replace(chat, messages=(*chat.messages, *messages)),
+            options=replace(self._generate.options, tool_choice=choice),
+        )
+        self._round_start = len(self.events)
+        self._submit(self._generate, self._receive, self._cancellation)

@@ -1,0 +1,72 @@
+"""Builds a request from a caller's prompt and options, over the settings of the model's Modelfile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...core.findings import invalid
+from ...core.options import Options
+from ...files.source import Source
+from ...protocol.messages import ChatMessage, text_message
+from ...protocol.requests import Chat, GenerationOptions, RawText, Trimming
+from ..constraints import AnswerType, answer_type
+from ..tools import Toolbox
+from .messages import as_messages, as_text
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A call's options, sorted by who acts on them."""
+
+    options: GenerationOptions
+    system: str | None
+    answer_type: AnswerType | None
+    toolbox: Toolbox | None
+
+
+def settings_for(source: Source, named: Options) -> Settings:
+    """`named` has been validated."""
+    options = source.chat_options | named
+    options.pop("system", None)
+    typed = answer_type(named)
+    if typed:
+        options[typed.kind] = typed.constraint
+    if "choices" in named and "temperature" not in named:  # the likeliest label, unless the caller wants a sample
+        options["temperature"] = 0.0
+    toolbox = None
+    if "tools" in named:
+        toolbox = Toolbox(named["tools"])
+        options["tools"] = toolbox.descriptions
+    elif "tool_choice" in named:
+        raise invalid("`tool_choice` needs `tools`.", "Pass some, or leave it out.")
+    return Settings(GenerationOptions(**options), named.get("system"), typed, toolbox)
+
+
+def chat_for(
+    source: Source, messages: Sequence[ChatMessage], system: str | None = None, *, skipped_turns: int | None = None
+) -> Chat:
+    """With the system message that applies, and a Modelfile's example turns, in front.
+
+    Given `skipped_turns`, the worker may leave out old turns of `messages` too.
+    """
+    if messages[0].role == "system":
+        if system is None:
+            system = messages[0].text
+        messages = messages[1:]
+    if system is None:
+        system = source.chat_options.get("system")
+    opening = list(source.messages)
+    if system is not None:
+        opening.insert(0, text_message("system", system))
+    if skipped_turns is None:
+        return Chat((*opening, *messages))
+    return Chat((*opening, *messages), trimming=Trimming(len(opening), skipped_turns))
+
+
+def text_to_inspect(source: Source, prompt: object) -> RawText | Chat:
+    """Raw text as it is, or messages through the chat template."""
+    if isinstance(prompt, str):
+        return RawText(as_text(prompt))
+    messages = chat_for(source, as_messages(prompt)).messages
+    return Chat(messages, closed=messages[-1].role == "assistant")

@@ -1,0 +1,110 @@
+"""Checks the text and messages that callers send. Messages may be in OpenAI's shape or Ollama's."""
+
+from __future__ import annotations
+
+import json
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.findings import LLMError, error, invalid, suggest
+from ...core.json_values import too_deep
+from ...core.units import brief, shorten
+from ...protocol.messages import ChatMessage, FunctionCall, Part, Role, TextPart, text_message
+from ...protocol.requests import MAX_PROMPT_CHARACTERS
+
+MAX_MESSAGES = 10_000
+_ROLES: dict[str, Role] = {role: role for role in typing.get_args(Role)} | {"developer": "system"}
+_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
+# Clients send these back with a history. Earlier thinking is left out of every prompt, and the rest is bookkeeping.
+_NOT_FOR_THE_MODEL = (
+    "thinking", "reasoning", "reasoning_content", "id", "status", "timestamp", "parsed", "annotations",
+    "cache_control", "provider_specific_fields",
+)  # fmt: skip
+_MEDIA = ("images", "audio")
+_EXAMPLE = 'Write a message as {"role": "user", "content": "..."}.'
+
+
+def check_length(characters: int) -> None:
+    if characters > MAX_PROMPT_CHARACTERS:
+        summary = f"The prompt has {characters:,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}."
+        raise error("context-overflow", summary, fix="Send a part of it.")
+
+
+def as_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise invalid(f"A prompt is text, not {type(text).__name__}.", "Pass a string.")
+    check_length(len(text))
+    return str.__str__(text)  # a subclass, such as NumPy's, as a plain string
+
+
+def as_messages(prompt: object) -> list[ChatMessage]:
+    """Plain text becomes one message from the user."""
+    if isinstance(prompt, str):
+        return [text_message("user", as_text(prompt))]
+    if not isinstance(prompt, list | tuple) or not 0 < len(prompt) <= MAX_MESSAGES:
+        raise invalid(f"A chat is text or a list of 1 to {MAX_MESSAGES:,} messages, not {brief(prompt)}.", _EXAMPLE)
+    messages = [_message(f"Message {number}", message) for number, message in enumerate(prompt, 1)]
+    check_length(sum(len(message.text) for message in messages))
+    return messages
+
+
+def _message(called: str, message: object) -> ChatMessage:
+    if not isinstance(message, Mapping):
+        raise invalid(f"{called} is {type(message).__name__}, not a dictionary.", _EXAMPLE)
+    _refuse_unknown_fields(called, message)
+    role = str(message.get("role")).strip().lower()
+    if role not in _ROLES:
+        raise invalid(f"{called} has the role {shorten(role, 40)}.", suggest(role, _ROLES))
+    calls = _calls(called, message.get("tool_calls") or [])
+    content = message.get("content")
+    if content is None and calls:
+        content = ""
+    call_id, name = message.get("tool_call_id"), message.get("name") or message.get("tool_name")
+    return ChatMessage(_ROLES[role], _parts(called, content), calls, _optional_text(call_id), _optional_text(name))
+
+
+def _refuse_unknown_fields(called: str, message: Mapping[Any, Any]) -> None:
+    for field, value in message.items():
+        is_empty = value is None or (isinstance(value, str | list | tuple | dict) and not value)
+        if is_empty or field in _FIELDS or field in _NOT_FOR_THE_MODEL:
+            continue
+        if field in _MEDIA:
+            raise _only_text(f"{called} has `{field}`")
+        raise invalid(f"{called} has the unknown field `{shorten(str(field), 40)}`.", suggest(str(field), _FIELDS))
+
+
+def _only_text(what: str) -> LLMError:
+    return error("unsupported", f"{what}, but only text is supported.", fix="Leave out images, audio and files.")
+
+
+def _optional_text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _parts(called: str, content: object) -> tuple[Part, ...]:
+    if isinstance(content, str):
+        return (TextPart(as_text(content)),)
+    if not isinstance(content, list | tuple) or not all(isinstance(part, Mapping) for part in content):
+        raise invalid(f"{called} has no text as its `content`.", _EXAMPLE)
+    for part in content:
+        if part.get("type") != "text":
+            raise _only_text(f"{called} has a part of type {brief(part.get('type'))}")
+    return tuple(TextPart(as_text(part.get("text"))) for part in content)
+
+
+def _calls(called: str, calls: Any) -> tuple[FunctionCall, ...]:
+    try:
+        return tuple(map(_call, calls))
+    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
+        fix = 'Write each as {"function": {"name": "...", "arguments": {...}}}.'
+        raise invalid(f"{called} has malformed `tool_calls`.", fix) from None
+
+
+def _call(call: Any) -> FunctionCall:
+    function = call.get("function", call)
+    written = function.get("arguments") or "{}"
+    arguments = json.loads(written if isinstance(written, str) else json.dumps(written))
+    if not isinstance(arguments, dict) or too_deep(arguments):
+        raise ValueError
+    return FunctionCall(as_text(function["name"]), arguments, _optional_text(call.get("id")))

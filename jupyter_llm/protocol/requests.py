@@ -1,0 +1,140 @@
+"""What a client may ask of a worker. The event that ends each request is named in its docstring."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from ..core.json_values import JsonSchema
+from .base import Tagged, Typed
+from .messages import ChatMessage, Tool
+
+MAX_PROMPT_CHARACTERS = 8_000_000
+
+
+class RawText(Tagged, frozen=True):
+    """Read without the chat template."""
+
+    text: str
+
+
+class TokenIds(Tagged, frozen=True):
+    ids: list[int]
+
+
+class Trimming(Typed, frozen=True):
+    """Permission to leave out the oldest turns of a chat that does not fit."""
+
+    pinned: int  # this many messages at the start always stay
+    skipped_turns: int  # those that the client has left out already
+
+
+class Chat(Tagged, frozen=True):
+    messages: tuple[ChatMessage, ...]
+    closed: bool = False  # it ends with an answer, so no new one is opened
+    trimming: Trimming | None = None
+
+
+Prompt: TypeAlias = RawText | TokenIds | Chat
+ToolChoice = Literal["auto", "required", "none"]
+
+
+class GenerationOptions(Typed, frozen=True):
+    """None stands for an option that was not named. `core.options` says what each means."""
+
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repeat_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    seed: int | None = None
+    max_tokens: int | None = None
+    stop: list[str] | None = None
+    schema: JsonSchema | None = None
+    choices: list[str] | None = None
+    regex: str | None = None
+    logprobs: int | None = None
+    exact: bool | None = None
+    think: bool | None = None
+    tools: list[Tool] | None = None
+    tool_choice: ToolChoice | None = None
+
+
+class Generate(Tagged, frozen=True):
+    """Ends with `Answer`, after any `Text`."""
+
+    prompt: RawText | Chat
+    options: GenerationOptions
+    bulk: bool = False  # a map row: it yields to chats, and waits when the queue is full
+    stream: bool = True  # if not, all the text comes in the `Answer`
+    echo: bool = False  # return the prompt's tokens too
+    shortcuts: bool = True  # drafting and forced tokens; the tests compare them with the plain path
+
+
+class Tokenize(Tagged, frozen=True):
+    """Ends with `Tokenized`."""
+
+    prompt: Prompt
+
+
+class Score(Tagged, frozen=True):
+    """Ends with `Scored`."""
+
+    prompt: Prompt
+
+
+class Predict(Tagged, frozen=True):
+    """Ends with `Predicted`: the next-token distribution after each of the prompt's last `positions` tokens."""
+
+    prompt: Prompt
+    positions: int = 1
+
+
+class ListVocabulary(Tagged, frozen=True):
+    """Ends with `Vocabulary`."""
+
+
+class Embed(Tagged, frozen=True):
+    """Ends with `Embedded`."""
+
+    texts: list[str]
+    truncate: bool = False
+    first: int = 0  # the number of the first text, among all of the caller's
+
+
+class Holder(Typed, frozen=True):
+    client: str  # one session of one process
+    label: str  # for people
+    name: str  # what it calls the model
+
+
+class Hold(Tagged, frozen=True):
+    """Keep the worker for as long as this connection is open. `Ready` comes once the model is loaded."""
+
+    holder: Holder
+    keep_alive: float | None = None
+
+
+class Release(Tagged, frozen=True):
+    """Ends with `Released`. Answers in progress still arrive; then the worker hangs up."""
+
+
+class Drain(Tagged, frozen=True):
+    """Ends with `Drained`. The worker takes no more requests, and exits when its answers have finished."""
+
+    reason: str
+    if_idle: bool = False
+    stop: bool = False  # the user asked for this, so work in progress must not load the model again
+
+
+class Status(Tagged, frozen=True):
+    """Ends with `Report`."""
+
+
+class Cancel(Tagged, frozen=True):
+    """Sent with the id of the request to cancel, which then ends as it is able."""
+
+
+ModelRequest: TypeAlias = Generate | Tokenize | Score | Predict | ListVocabulary | Embed
+Request: TypeAlias = ModelRequest | Hold | Release | Drain | Status | Cancel

@@ -1,0 +1,71 @@
+"""Bounds the requests in progress, and prepares them off the engine's thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from ...core.findings import as_finding, finding
+from ...protocol.events import Cancelled, Failed, Refused
+from ..tasks.task import Ticket
+
+MAX_REQUESTS = 1024
+# A thread is started only when all the others are busy, so this many slow templates delay nobody else.
+MAX_PREPARING = 32
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.admitted: set[Ticket] = set()
+        self.preparers = ThreadPoolExecutor(MAX_PREPARING)
+
+
+class Admission:
+    """Map rows have a lane of their own, so they never crowd out a chat. The caller holds the dispatcher's lock."""
+
+    def __init__(self) -> None:
+        self._chats, self._rows = _Lane(), _Lane()
+        self._parked: dict[Ticket, Callable[[], None]] = {}  # rows beyond the limit, oldest first
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._chats.admitted) + len(self._rows.admitted) + len(self._parked)
+
+    def add(self, ticket: Ticket, prepare: Callable[[], None]) -> None:
+        lane = self._rows if ticket.bulk else self._chats
+        if len(lane.admitted) < MAX_REQUESTS:
+            lane.admitted.add(ticket)
+            lane.preparers.submit(_prepare, ticket, prepare)
+        elif ticket.bulk:
+            self._parked[ticket] = prepare
+        else:
+            ticket.close(Failed(finding("queue-full", f"The worker already has {MAX_REQUESTS:,} requests.")))
+
+    def remove(self, ticket: Ticket) -> None:
+        self._chats.admitted.discard(ticket)
+        self._rows.admitted.discard(ticket)
+        self._parked.pop(ticket, None)
+        if self._parked and len(self._rows.admitted) < MAX_REQUESTS:
+            oldest = next(iter(self._parked))
+            self.add(oldest, self._parked.pop(oldest))
+
+    def cancel(self, ticket: Ticket) -> None:
+        ticket.cancelled = True
+        if ticket in self._parked:
+            ticket.close(Cancelled())
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """A row that has not started goes back to its map, which can send it elsewhere or stop."""
+        ticket.withdrawn = ticket.bulk
+        if ticket in self._parked:
+            ticket.close(Refused())
+
+
+def _prepare(ticket: Ticket, prepare: Callable[[], None]) -> None:
+    try:
+        if ticket.cancelled:
+            ticket.close(Cancelled())
+        else:
+            prepare()
+    except Exception as problem:
+        ticket.close(Failed(as_finding(problem)))
