@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from ...core.findings import as_finding, finding
 from ...protocol.events import Cancelled, Failed, Refused
 from ..tasks.task import Ticket
 
 MAX_REQUESTS = 1024
-# A thread is started only when all the others are busy, so this many slow templates delay nobody else.
 MAX_PREPARING = 32
+_PATIENCE_SECONDS = 0.05
 
 
 class _Lane:
     def __init__(self) -> None:
         self.admitted: set[Ticket] = set()
-        self.preparers = ThreadPoolExecutor(MAX_PREPARING)
+        self._in_order = ThreadPoolExecutor(1)
+        self._preparers = ThreadPoolExecutor(MAX_PREPARING)
+
+    def prepare(self, ticket: Ticket, prepare: Callable[[], None]) -> None:
+        """One at a time, which keeps their order; but the next does not wait for one that proves slow."""
+
+        def start() -> None:
+            wait([self._preparers.submit(_prepare, ticket, prepare)], _PATIENCE_SECONDS)
+
+        self._in_order.submit(start)
 
 
 class Admission:
@@ -35,7 +44,7 @@ class Admission:
         lane = self._rows if ticket.bulk else self._chats
         if len(lane.admitted) < MAX_REQUESTS:
             lane.admitted.add(ticket)
-            lane.preparers.submit(_prepare, ticket, prepare)
+            lane.prepare(ticket, prepare)
         elif ticket.bulk:
             self._parked[ticket] = prepare
         else:
