@@ -1,3 +1,4 @@
+import functools
 import os
 import tempfile
 
@@ -8,6 +9,8 @@ import jupyter_llm as llm
 from jupyter_llm.client import session
 from jupyter_llm.files.resolve import resolve
 from jupyter_llm.manager import status
+from tests.support import cards as cuda
+from tests.support import simulated_gpus
 from tests.support.helpers import REPO
 from tests.support.tiny import write_model
 
@@ -17,9 +20,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cards", "simulate"} & set(item.fixturenames):
+            item.add_marker("gpu")
+
+
+def pytest_collection_finish(session):
+    """The simulated cards are built outside any one test's time limit."""
+    wanted = any(item.get_closest_marker("gpu") for item in session.items) and not session.config.option.collectonly
+    if wanted and simulated_gpus.can_be_built() and not cuda.has_real_cards():
+        simulated_gpus.build()
+
+
 def stop_workers():
     for worker in status.Registry().live():
-        status.stop(worker.envelope()["pid"], force=True)
+        status.stop(worker.envelope().get("pid"), force=True)  # none, if it has just left by itself
     for name in session.DEFAULT.held():
         session.DEFAULT.unload(name)
 
@@ -52,6 +69,18 @@ def alone():
     stop_workers()
     yield
     stop_workers()
+
+
+@pytest.fixture
+def cards(monkeypatch, tmp_path, alone):
+    """Usable CUDA cards, real or simulated. Child processes and kernels see them too."""
+    return cuda.real_or_simulated(monkeypatch, tmp_path / "ledger")
+
+
+@pytest.fixture
+def simulate(monkeypatch, tmp_path, alone):
+    """For a test that needs certain cards: call it with `cards="name:MiB:capability,..."`, and perhaps `hollow`."""
+    return functools.partial(cuda.simulate, monkeypatch, tmp_path / "ledger")
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,13 @@ def test_a_notebook_passes_nbval_with_its_exercises_solved(name, smol_path, alon
     assert result.returncode == 0, result.stdout[-4000:]
 
 
+def test_choosing_gpus_uses_the_cards_when_there_are_some(smol_path, cards):
+    notebook = nbformat.read(NOTEBOOKS / "02-choosing-gpus.ipynb", 4)
+    nbclient.execute(notebook, cwd=NOTEBOOKS)
+    chat = next(cell for cell in notebook.cells if cell.source.startswith("%%chat"))
+    assert " + ".join(card.name for card in cards[:2]) in chat.outputs[0].data["text/plain"]
+
+
 def test_the_answer_is_saved_in_the_notebook(smol_path, alone):
     notebook = nbformat.read(NOTEBOOKS / "01-quick-start.ipynb", 4)
     chat = next(cell for cell in notebook.cells if cell.source.startswith("%%chat"))

@@ -64,6 +64,7 @@ class LocalBackend:
         self._held = False
         self._let_go = False  # the latest lease was given up by `unload`
         self._unloads = 0
+        self._told: list[Finding] = []
         self._waiting: list[_Delivery] = []
         self._loader: threading.Thread | None = None
         _BACKENDS.add(self)
@@ -202,10 +203,20 @@ class LocalBackend:
                 self._waiting.append(delivery)
                 self._start_loader()
                 return
+            if not outcome:
+                self._pass_on_news(delivery)
         if outcome:
             delivery.handler(outcome)
         elif connection:
             self._send(delivery, connection)
+
+    def _pass_on_news(self, delivery: _Delivery) -> None:
+        """The first request after the worker has changed, as by shrinking its context, says so."""
+        assert self._lease
+        news = [found for found in self._lease.later_findings if found not in self._told]
+        if news:
+            self._told += news
+            delivery.handler(Notice(tuple(news)))
 
     def _send(self, delivery: _Delivery, connection: Connection) -> None:
         receive = functools.partial(self._receive, delivery, connection)
@@ -282,7 +293,7 @@ class LocalBackend:
         self._unloads = self._count_unloads()
         if self._finalizer:
             self._finalizer()  # lets go of the last worker
-        self._lease = lease
+        self._lease, self._told = lease, []
         # A forgotten model lets go. At exit it does not, so that a restarted kernel finds its worker.
         self._finalizer = weakref.finalize(self, lease.connection.release)
         self._finalizer.atexit = False

@@ -231,6 +231,11 @@ CAUSES: dict[str, Cause] = {
         "An option could not be applied.",
         "To apply it, stop the worker (`jupyter llm stop NAME`) and load again.",
     ),
+    "kv-type-not-accelerated": Cause(
+        "warning",
+        "The GPU has no attention kernel for this KV cache type, so the CPU does the attention.",
+        "Use `--kv-type q4_0`, which is the same size, or `q8_0`.",
+    ),
     "modelfile-ignored": Cause("warning", "Part of the Modelfile does not apply here.", "Remove those lines."),
     "context-beyond-training": Cause(
         "warning",

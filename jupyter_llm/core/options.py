@@ -226,14 +226,26 @@ LOAD = declare(
         "`cpu`, or cards by nvidia-smi index or UUID, such as `0,2`. Default: automatic.",
         "CARDS",
     ),
-    Option("ctx", whole(16, 1 << 24), "Context in tokens, shared by all answers. Default: up to 8,192.", "N"),
+    Option(
+        "ctx",
+        whole(16, 1 << 24),
+        "Context in tokens, shared by all answers. Default: 8,192, or more on a roomy card.",
+        "N",
+    ),
     Option("parallel", whole(1, 128), "Answers generated at once. Default: 16.", "N"),
     Option("gpu_layers", _gpu_layers, "Layers to offload, or `all`. Default: as many as fit.", "N"),
     Option("tensor_split", _tensor_split, "Each device's share of the layers, such as `3,1`.", "SHARES"),
-    Option("cpu_moe", switch, "Keep the experts of a mixture-of-experts model in RAM."),
+    Option(
+        "cpu_moe", switch, "Keep all the experts of a mixture of experts in RAM. Default: only those that do not fit."
+    ),
     Option("kv_type", one_of(*KV_TYPES), "KV cache type, such as `q8_0`. Default: `f16`.", "TYPE"),
     Option("strict", switch, "Fail rather than run any layer on the CPU."),
-    Option("threads", whole(1, 512), "CPU threads. Default: the physical cores that you may use.", "N"),
+    Option(
+        "threads",
+        whole(1, 512),
+        "CPU threads. Default: the physical cores that you may use, less efficiency cores.",
+        "N",
+    ),
     Option("mlock", switch, "Keep the weights from being paged out."),
     Option(
         "keep_alive",

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from .cores import performance_cores
+
 _ROOT = Path("/")
 
 
@@ -50,6 +52,26 @@ def usable_cores(root: Path = _ROOT, allowed: set[int] | None = None) -> int:
         return psutil.cpu_count(logical=False) or os.cpu_count() or 1
     cores = {_read(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in allowed}
     return max(1, int(min(len(cores), _cpu_quota(root))))
+
+
+def default_threads(root: Path = _ROOT, allowed: set[int] | None = None) -> int:
+    """The engine's threads move in step, so one on an efficiency core holds up all the others."""
+    if sys.platform == "linux":
+        allowed = allowed or os.sched_getaffinity(0)
+    if not allowed:
+        return performance_cores() or usable_cores()
+    return usable_cores(root, allowed - _efficiency_cpus(root, allowed) or allowed)
+
+
+def _efficiency_cpus(root: Path, allowed: set[int]) -> set[int]:
+    """Intel lists them. On Arm they are the cluster with clearly the least capacity."""
+    listed = _read(root / "sys/devices/cpu_atom/cpus")
+    if listed:
+        ranges = [part.partition("-") for part in listed.split(",")]
+        return {cpu for first, _, last in ranges for cpu in range(int(first), int(last or first) + 1)}
+    capacities = {cpu: int(_read(root / f"sys/devices/system/cpu/cpu{cpu}/cpu_capacity") or 0) for cpu in allowed}
+    least, most = min(capacities.values()), max(capacities.values())
+    return {cpu for cpu, capacity in capacities.items() if capacity <= 1.1 * least and capacity < 0.8 * most}
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from ..core.options import Options
 from ..core.progress import Progress, silent
 from ..files.check import check
 from ..files.source import Source
-from ..hardware.host import usable_cores
-from ..protocol.events import Drained, Report
+from ..hardware.host import default_threads
+from ..protocol.events import Drained, Ready, Report, Shrunk
 from ..protocol.placement import CPU, Placement, Plan
 from ..protocol.record import Record
-from ..protocol.requests import Drain, Holder, Status
+from ..protocol.requests import Drain, Hold, Holder, Shrink, Status
 from . import status
 from .connection import Connection, GoneError
 from .devices.engine_build import build_id
@@ -40,9 +40,23 @@ class Lease:
     """A hold on a worker."""
 
     connection: Connection
-    placement: Placement
-    findings: list[Finding]
+    first_ready: Ready
+    load_findings: list[Finding]
     started: bool  # by this load, rather than shared
+
+    @property
+    def placement(self) -> Placement:
+        return (self.connection.ready or self.first_ready).placement
+
+    @property
+    def later_findings(self) -> list[Finding]:
+        """What has happened to the worker since."""
+        latest = self.connection.ready or self.first_ready
+        return list(latest.findings[len(self.first_ready.findings) :])
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.load_findings, *self.later_findings]
 
     @property
     def worker(self) -> Worker:
@@ -63,6 +77,7 @@ class Acquisition:
         self._notices: list[Finding] = []
         self._caps: dict[str, int] = {}  # on devices that have run out of memory
         self._out_of_memory: list[LLMError] = []
+        self._asked_to_shrink: set[Worker] = set()
 
     def acquire(self) -> Lease:
         for _ in range(_ATTEMPTS):
@@ -78,7 +93,7 @@ class Acquisition:
         neighbours = self._neighbours(workers)
         neighbours.replaced += self._serving(workers)  # their memory is this model's own
         decision = self._decide(workers, neighbours, quick=quick)
-        findings = list(decision.plan.findings)
+        findings = [*decision.plan.findings, *(_context_reduced(worker, "would be") for worker in decision.shrunk)]
         for worker in decision.retired:
             summary = f"The idle model {worker.record.name} would be unloaded to make room."
             findings.append(finding("worker-retired", summary))
@@ -117,9 +132,9 @@ class Acquisition:
         return None
 
     def _hold(self, worker: Worker, started: bool) -> Lease:
-        connection = Connection(worker)
+        connection, options = Connection(worker), self._wanted.options
         try:
-            ready = connection.hold(self._holder, self._wanted.options.get("keep_alive"), self._progress)
+            ready = connection.hold(Hold(self._holder, options.get("keep_alive"), options.get("ctx")), self._progress)
         except BaseException:
             connection.release()  # a cancelled load must not carry on for nobody
             raise
@@ -129,7 +144,7 @@ class Acquisition:
             *self._wanted.unapplied(worker.record),
             *self._source.findings,
         ]
-        return Lease(connection, ready.placement, root_first(findings), started)
+        return Lease(connection, ready, root_first(findings), started)
 
     def _ask_for_less(self, record: Record, failure: LLMError) -> None:
         self._out_of_memory.append(failure)
@@ -152,6 +167,10 @@ class Acquisition:
             for found in decision.plan.findings:
                 if found.severity == "error":
                     raise LLMError(replace(found, evidence="\n".join([found.evidence, *neighbours.obstacles])))
+            for worker in decision.shrunk:
+                self._shrink(worker)
+            if decision.shrunk:
+                return None  # plan again, with what they really freed
             with self._registry.lock():
                 self._registry.sweep()
                 newcomers = set(self._registry.workers()) - set(workers)
@@ -181,7 +200,22 @@ class Acquisition:
         info = check(self._source.path)
         devices = recent_inventory() if quick else inventory()
         planner = Planner(info, [self._wanted.files, self._wanted.engine], neighbours.options, devices, workers)
-        return planner.decide(neighbours.replaced, neighbours.retirable, self._caps, verify=not quick)
+        shrinkable = {
+            worker: ctx
+            for worker, ctx in neighbours.shrinkable.items()
+            if worker not in self._asked_to_shrink and worker not in neighbours.replaced
+        }
+        return planner.decide(neighbours.replaced, shrinkable, neighbours.retirable, self._caps, verify=not quick)
+
+    def _shrink(self, worker: Worker) -> None:
+        self._asked_to_shrink.add(worker)
+        connection, name = Connection(worker), worker.record.name
+        try:
+            outcome = connection.wait_for(Shrink(self._source.name), self._progress, f"Waiting for {name} to make room")
+        finally:
+            connection.close()
+        if outcome == Shrunk(accepted=True):
+            self._notices.append(_context_reduced(worker, "was"))
 
     def _retire(self, idle: list[Worker]) -> bool:
         """False if one of them is idle no longer."""
@@ -209,10 +243,16 @@ class Acquisition:
             total_layers=decision.plan.total_layers,
             named=neighbours.options,
             visibility=visibility(),
-            threads=neighbours.options.get("threads") or usable_cores(),
+            threads=neighbours.options.get("threads") or default_threads(),
             planned=decision.planned,
             secret=os.urandom(32).hex(),
             findings=list(decision.plan.findings),
             replaces=[worker.files.id for worker in (*neighbours.replaced, *decision.retired)],
             reload_reason=neighbours.reload_reason,
+            growth=decision.growth,
         )
+
+
+def _context_reduced(worker: Worker, was: str) -> Finding:
+    summary = f"The automatic context of {worker.record.name} {was} reduced to make room."
+    return finding("settings-reduced", summary, fix="To keep a context, name it with `--ctx`.", severity="info")

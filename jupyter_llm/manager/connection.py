@@ -36,7 +36,7 @@ from ..protocol.events import (
     Stopping,
     Update,
 )
-from ..protocol.requests import Cancel, Hold, Holder, Release, Request
+from ..protocol.requests import Cancel, Hold, Release, Request
 from .crash import explain_exit
 from .registry import REPAIR_SECONDS, Worker
 
@@ -106,9 +106,20 @@ class Connection:
 
         return result
 
-    def hold(self, holder: Holder, keep_alive: float | None, progress: Progress) -> Ready:
+    def wait_for(self, request: Request, progress: Progress, stage: str) -> Outcome | Refused:
+        """For a request that may take as long as a load."""
+        events: queue.SimpleQueue[Update | Outcome | Refused] = queue.SimpleQueue()
+        self.submit(request, events.put, Cancellation())
+        while True:
+            progress(stage, None)
+            with contextlib.suppress(queue.Empty):
+                event = events.get(timeout=0.1)
+                if not isinstance(event, Update):
+                    return event
+
+    def hold(self, request: Hold, progress: Progress) -> Ready:
         """Wait until the model is loaded. The worker stays for as long as this connection is open."""
-        self._outbox.put(codec.encode_request(0, Hold(holder, keep_alive)))
+        self._outbox.put(codec.encode_request(0, request))
         latest = Loading(f"Loading {self.worker.record.name}")
         while not self.ready:
             if self.stopped:

@@ -20,6 +20,7 @@ class Neighbours:
         self.replaced: list[Worker] = []  # these exit before the new worker loads
         self.reload_reason = ""
         self.retirable: list[Worker] = []  # if the memory is needed: draining ones, then the least recently used
+        self.shrinkable: dict[Worker, int] = {}  # those whose context has grown, and what it could go back to
         self.obstacles: list[str] = []  # copies that must stay, in words
         for worker, report in sorted(reports.items(), key=lambda pair: -pair[1].idle_seconds):
             if report.state == "draining":
@@ -28,6 +29,8 @@ class Neighbours:
                 self._add_copy(worker, report)
             elif report.state == "ready" and not (report.running or report.waiting):
                 self.retirable.append(worker)
+            if report.state != "draining" and report.least_ctx < worker.record.layout.ctx:
+                self.shrinkable[worker] = report.least_ctx
 
     @property
     def _endpoints(self) -> set[str]:

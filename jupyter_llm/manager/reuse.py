@@ -54,9 +54,12 @@ class Wanted:
                 return _is_on_servers(record, value)
             case "gpu_layers":
                 layers = record.total_layers if value < 0 else min(value, record.total_layers)
-                return layout.gpu_layers == layers
+                return layout.gpu_layers == layers and not _has_spilt_experts(record)
             case "strict":
-                return not value or layout.gpu_layers == record.total_layers or self.options.get("gpu") == "cpu"
+                whole = layout.gpu_layers == record.total_layers and not _has_spilt_experts(record)
+                return not value or whole or self.options.get("gpu") == "cpu"
+            case "cpu_moe":
+                return not value and not layout.expert_layers_in_ram
         return bool(_setting(record, name) == value)
 
     def unapplied(self, record: Record) -> list[Finding]:
@@ -71,6 +74,11 @@ class Wanted:
             return []
         summary = f"The running worker is shared, so this was not applied: {', '.join(differing)}."
         return [finding("option-not-applied", summary)]
+
+
+def _has_spilt_experts(record: Record) -> bool:
+    """In RAM for lack of room, rather than by anyone's choice."""
+    return bool(record.layout.expert_layers_in_ram) and not record.named.get("cpu_moe")
 
 
 def _is_visible(record: Record) -> bool:
@@ -107,7 +115,7 @@ def _setting(record: Record, name: str) -> object:
         "rpc": sorted(layout.endpoints) or "none",
         "gpu_layers": layout.gpu_layers,
         "tensor_split": record.named.get("tensor_split", "automatic"),
-        "cpu_moe": layout.cpu_moe,
+        "cpu_moe": record.named.get("cpu_moe", "automatic"),
         "kv_type": layout.kv_type,
         "strict": False,
         "ctx": layout.ctx,

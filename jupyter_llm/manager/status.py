@@ -13,6 +13,7 @@ import psutil
 
 from ..core.findings import Finding, LLMError, finding
 from ..core.units import format_duration, format_size
+from ..protocol import framing
 from ..protocol.events import Drained, Ready, Report, Result
 from ..protocol.placement import Placement
 from ..protocol.record import WorkerFiles
@@ -108,8 +109,10 @@ def statuses(*, thorough: bool = False) -> Statuses:
     found = Statuses(_status(*pair) for pair in ask(registry.workers(), Status(), Report).items())
     for files in registry.live():
         envelope = files.envelope()
-        if envelope and not files.read():
-            foreign = finding("worker-incompatible", evidence=f"pid {envelope['pid']}, protocol {envelope['protocol']}")
+        if envelope and envelope.get("protocol") != framing.VERSION:
+            foreign = finding(
+                "worker-incompatible", evidence=f"pid {envelope['pid']}, protocol {envelope.get('protocol')}"
+            )
             found.append(WorkerStatus(str(envelope.get("name")), envelope["pid"], "incompatible", findings=(foreign,)))
     return found
 

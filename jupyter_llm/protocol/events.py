@@ -115,6 +115,8 @@ class Embedded(Tagged, frozen=True):
 
 
 class Ready(Tagged, frozen=True):
+    """The model is loaded. It is sent again if its placement changes."""
+
     placement: Placement
     findings: tuple[Finding, ...]
 
@@ -127,6 +129,10 @@ class Drained(Tagged, frozen=True):
     accepted: bool
 
 
+class Shrunk(Tagged, frozen=True):
+    accepted: bool
+
+
 class Report(Tagged, frozen=True):
     state: WorkerState
     loaded: Ready | None
@@ -136,6 +142,7 @@ class Report(Tagged, frozen=True):
     idle_seconds: float
     expires_in: float | None
     tokens_per_second: float
+    least_ctx: int  # that it could shrink to
 
 
 class Failed(Tagged, frozen=True):
@@ -173,7 +180,9 @@ class Goodbye(Tagged, frozen=True):
 
 
 Update: TypeAlias = Text | Reloading | Notice
-Result: TypeAlias = Answer | Tokenized | Scored | Predicted | Vocabulary | Embedded | Released | Drained | Report
+Result: TypeAlias = (
+    Answer | Tokenized | Scored | Predicted | Vocabulary | Embedded | Released | Drained | Shrunk | Report
+)
 Outcome: TypeAlias = Result | Failed | Cancelled
 # About the worker, rather than one request.
 News: TypeAlias = Heartbeat | Loading | Ready | Stopping | Goodbye

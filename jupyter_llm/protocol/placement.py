@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..core.findings import Finding
+from ..core.units import count
 from ..views.blocks import Bar, Block, Callout, Note
 from ..views.viewable import Viewable
 
@@ -36,20 +37,33 @@ class Placement(Viewable):
     devices: tuple[DeviceMemory, ...]
     ctx: int
     parallel: int
+    cpu_expert_layers: int = field(default=0, kw_only=True)  # offloaded layers whose experts stay in RAM
 
     @property
     def where(self) -> str:
         """In a few words, such as `GPU 0 + CPU (20/33 layers offloaded)`."""
         offloaded = [device.name for device in self.devices if device.name != CPU and device.weights]
-        if offloaded and self.gpu_layers < self.total_layers:
-            return f"{' + '.join(offloaded)} + CPU ({self.gpu_layers}/{self.total_layers} layers offloaded)"
-        return " + ".join(offloaded) or CPU
+        if not offloaded:
+            return CPU
+        limits = []
+        if self.gpu_layers < self.total_layers:
+            limits.append(f"{self.gpu_layers}/{self.total_layers} layers offloaded")
+        if self.cpu_expert_layers:
+            limits.append(self._experts())
+        if limits:
+            return f"{' + '.join(offloaded)} + CPU ({', '.join(limits)})"
+        return " + ".join(offloaded)
+
+    def _experts(self) -> str:
+        return f"experts of {count(self.cpu_expert_layers, 'layer')} in RAM"
 
     def _blocks(self) -> Iterable[Block]:
         for device in self.devices:
             parts = {"weights": device.weights, "KV cache": device.kv, "compute": device.compute}
             yield Bar(device.name, parts, device.free)
         layers = f"{self.gpu_layers}/{self.total_layers} layers offloaded"
+        if self.cpu_expert_layers:
+            layers += f", {self._experts()}"
         yield Note(f"{layers} · context {self.ctx:,} tokens · {self.parallel} at once")
 
 

@@ -19,6 +19,7 @@ from . import framing
 from .events import WorkerState
 
 READY_MARK = "jupyter-llm: loaded\n"  # in a worker's log
+EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 _LOG_TAIL = 32 * 1024
 SOCKET_FOLDER_PREFIX = "jllm-"
 
@@ -35,6 +36,7 @@ class Target:
     engine_name: str = ""
     endpoint: str = ""
     remote_index: int = 0
+    shares_ram: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Layout:
     ctx: int
     parallel: int
     kv_type: str = "f16"
-    cpu_moe: bool = False
+    expert_layers_in_ram: tuple[int, ...] = ()  # offloaded layers, but for their experts
     offloads: list[Offload] = field(default_factory=list)
     embeds: bool = False
 
@@ -79,6 +81,14 @@ class Layout:
         return {device.endpoint for device in self.remote_devices}
 
 
+@dataclass(frozen=True)
+class Growth:
+    """An automatic context has grown into free memory, and gives it back when another model needs it."""
+
+    base_ctx: int
+    bytes_per_token: dict[str, float]  # by device id
+
+
 @dataclass
 class Record:
     """A worker's registration: written by its launcher, then kept up by the worker."""
@@ -97,9 +107,22 @@ class Record:
     findings: list[Finding] = field(default_factory=list)
     replaces: list[str] = field(default_factory=list)  # workers that must exit before this one loads
     reload_reason: str = ""
+    growth: Growth | None = None
     pid: int = 0
     address: str | int = ""  # a socket's path, or a loopback port
     state: WorkerState = "loading"
+
+    def freed_by(self, ctx: int) -> dict[str, int]:
+        """Bytes by device id, if its context shrank to this."""
+        if not self.growth:
+            return {}
+        tokens = max(0, self.layout.ctx - ctx)
+        return {device: int(size * tokens) for device, size in self.growth.bytes_per_token.items()}
+
+    def shrink_to(self, ctx: int) -> None:
+        for device, size in self.freed_by(ctx).items():
+            self.planned[device] -= size
+        self.layout.ctx = ctx
 
 
 @dataclass(frozen=True)

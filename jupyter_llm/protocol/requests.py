@@ -114,6 +114,7 @@ class Hold(Tagged, frozen=True):
 
     holder: Holder
     keep_alive: float | None = None
+    ctx: int | None = None  # if the holder named one, the context must not shrink below it
 
 
 class Release(Tagged, frozen=True):
@@ -128,6 +129,12 @@ class Drain(Tagged, frozen=True):
     stop: bool = False  # the user asked for this, so work in progress must not load the model again
 
 
+class Shrink(Tagged, frozen=True):
+    """Ends with `Shrunk`. The worker gives back what its context grew by, once it has loaded."""
+
+    for_model: str
+
+
 class Status(Tagged, frozen=True):
     """Ends with `Report`."""
 
@@ -137,4 +144,4 @@ class Cancel(Tagged, frozen=True):
 
 
 ModelRequest: TypeAlias = Generate | Tokenize | Score | Predict | ListVocabulary | Embed
-Request: TypeAlias = ModelRequest | Hold | Release | Drain | Status | Cancel
+Request: TypeAlias = ModelRequest | Hold | Release | Drain | Shrink | Status | Cancel

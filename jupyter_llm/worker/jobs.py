@@ -23,18 +23,19 @@ from .engine.vocab import Vocab
 
 
 def survey(measure_cuda: bool) -> dict[str, Any]:
-    ggml.start()
+    ggml.start(needs_cards=True)
     return ggml.survey(measure_cuda)
 
 
 def survey_remote(endpoint: str) -> list[dict[str, Any]]:
-    ggml.start()
+    ggml.start(needs_cards=False)
     return ggml.survey_remote(endpoint)
 
 
 def dry_run(path: str, layout: dict[str, Any], contexts: list[int]) -> dict[str, Any]:
     """The engine's log of loading the model, and of making each context, with nothing allocated."""
-    log, planned = ggml.start(), msgspec.convert(layout, Layout)
+    planned = msgspec.convert(layout, Layout)
+    log = ggml.start(needs_cards=bool(planned.cards))
     model = Engine(path, planned, dry=True)
     loading, logs = log.take(), []
     for ctx in contexts:
@@ -50,11 +51,12 @@ def convert(folder: str, name: str, target: str) -> None:
         vocab = Vocab(load_vocabulary(str(path)))
         return [vocab.encode(text, controls=True) for text in texts]
 
+    ggml.start(needs_cards=False)
     write.convert(Path(folder), name, Path(target), tokenize)
 
 
 def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
-    ggml.start().quieten()
+    ggml.start(needs_cards=bool(names)).quieten()
     ggml.serve_rpc(endpoint, threads, names)
 
 

@@ -33,7 +33,7 @@ class Worker:
     def __init__(self, files: WorkerFiles, record: Record) -> None:
         self._files, self._record = files, record
         self._registration = Registration(files, record)
-        self._dispatcher = Dispatcher(record.named.get("keep_alive"), self._registration.publish)
+        self._dispatcher = Dispatcher(record, self._registration.publish)
         self._listener = Listener(record.secret, self._dispatcher.receive, self._dispatcher.leave)
         self._exiting = threading.Lock()
         self._progress_at: float | None = None

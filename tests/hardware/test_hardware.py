@@ -1,9 +1,10 @@
 import os
+import struct
 
 import pynvml
 import pytest
 
-from jupyter_llm.hardware import host, nvidia
+from jupyter_llm.hardware import cores, host, nvidia
 from notebooks.staging import GIB, card, stand_in_driver
 from tests.support.helpers import ids
 
@@ -76,3 +77,29 @@ def test_one_failing_card_or_query_spoils_nothing_else():
         5 * GIB,
         (12, 8),
     )
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "threads"),
+    [
+        ({"sys/devices/cpu_atom/cpus": "4-6,7"}, range(8), 4),
+        ({"sys/devices/cpu_atom/cpus": "4-7"}, [5, 6], 2),
+        (
+            {f"sys/devices/system/cpu/cpu{n}/cpu_capacity": c for n, c in enumerate(["380"] * 3 + ["760", "1024"])},
+            range(5),
+            2,
+        ),
+        ({f"sys/devices/system/cpu/cpu{n}/cpu_capacity": c for n, c in enumerate(["1005", "1024"])}, range(2), 2),
+        ({}, range(3), 3),
+    ],
+)
+def test_default_threads_leave_out_efficiency_cores(tmp_path, files, allowed, threads):
+    assert host.default_threads(tree(tmp_path, files), set(allowed)) == threads
+
+
+def test_windows_processors_are_counted_by_core_and_class():
+    def processor(number, core, efficiency_class):  # SYSTEM_CPU_SET_INFORMATION
+        return struct.pack("<IIIHBBBBBBIQ", 32, 0, 256 + number, 0, number, core, 0, 0, efficiency_class, 0, 0, 0)
+
+    records = [processor(n, n - n % 2, 1) for n in range(4)] + [processor(n, n, 0) for n in range(4, 8)]
+    assert cores.count_fastest_cores(b"".join(records)) == 2

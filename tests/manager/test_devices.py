@@ -1,4 +1,4 @@
-"""NVIDIA cards through a stand-in driver. Where a test needs the engine to see them, its survey is one too."""
+"""What the simulated cards in tests/gpu cannot show, through stand-ins for the driver and the engine's survey."""
 
 import json
 import os
@@ -7,17 +7,15 @@ from dataclasses import replace
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.client.session import Session
-from jupyter_llm.hardware import nvidia
-from jupyter_llm.manager.acquire import Acquisition
+from jupyter_llm.hardware import host, nvidia
 from jupyter_llm.manager.devices import engine_build, installer
 from jupyter_llm.manager.placement import plan
-from jupyter_llm.manager.placement.footprint import environment
 from jupyter_llm.protocol.placement import DeviceMemory, Placement
 from jupyter_llm.protocol.record import Layout, Offload, Target
 from jupyter_llm.worker.engine.measure import cross_check
 from notebooks.staging import GIB, card, stand_in_driver
 from tests.support.helpers import fails, ids
+from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.skipif(bool(engine_build.survey().gpu_libraries()), reason="needs a CPU-only engine")
 
@@ -46,20 +44,6 @@ def machine(monkeypatch):
         yield cards
 
 
-@pytest.fixture
-def pinned(tiny_path, monkeypatch):
-    """The cards that a worker would be shown."""
-    monkeypatch.setattr(plan.Planner, "_verified", lambda self, room, choice: choice)
-
-    def visible(**options):
-        recipe, holder = Session()._prepare(tiny_path, options, None)
-        acquisition = Acquisition(recipe.source, recipe.options, holder)
-        layout = acquisition._decide([], acquisition._neighbours([])).layout
-        return environment(layout)["CUDA_VISIBLE_DEVICES"].split(",")
-
-    return visible
-
-
 def test_no_gpu_is_an_error_never_a_cpu_run(tiny_path, alone):
     for options in ({"gpu": 0}, {"strict": True}, {"gpu_layers": 3}):
         with stand_in_driver(), fails("gpu-not-visible"):
@@ -82,29 +66,29 @@ def test_a_card_that_the_engine_cannot_use(tiny_path, alone):
         assert not llm.load(tiny_path, gpu="cpu").findings
 
 
-def test_cards_are_pinned_by_uuid(machine, pinned):
-    uuids = [c.uuid for c in machine]
-    assert pinned() == [uuids[2]] and pinned(gpu="cpu") == ["-1"]
-    assert pinned(gpu="2,0") == [uuids[2], uuids[0]] and pinned(gpu=uuids[1][:8].lower()) == [uuids[1]]
-    with fails("gpu-not-visible", "no GPU 5"):
-        pinned(gpu=5)
-    assert f"pid {os.getpid()}, 21.0 GiB" in str(llm.devices())
-
-
-@pytest.mark.parametrize("by_index", [True, False])
-def test_a_grant_is_narrowed_never_widened(machine, pinned, monkeypatch, by_index):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1" if by_index else machine[0].uuid)  # CUDA's 1 is the driver's 0
-    assert pinned() == [machine[0].uuid]
-    with fails("gpu-not-visible", "CUDA_VISIBLE_DEVICES"):
-        pinned(gpu=1)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert ids(llm.devices().findings) == ["gpu-not-visible"]
-
-
-def test_a_card_that_turns_out_to_hold_nothing_stops_the_worker(machine, pinned, tiny_path, alone):
+def test_a_card_that_turns_out_to_hold_nothing_stops_the_worker(machine, tiny_path, alone, monkeypatch):
+    monkeypatch.setattr(plan.Planner, "_can_measure", lambda self, choice: False)
     with fails("backend-not-loaded", "GPU 1"):
         llm.load(tiny_path, gpu=1)
     assert not llm.ps()
+
+
+def test_apple_silicon_s_gpu_and_ram_are_one_pool(tmp_path, monkeypatch):
+    metal = {"name": "MTL0", "description": "Apple M2", "free": 11 * GIB, "total": 11 * GIB}
+    monkeypatch.setattr(engine_build, "survey", lambda **_: engine_build.Survey(["MTL", "CPU"], [metal]))
+    monkeypatch.setattr(plan.Planner, "_can_measure", lambda self, choice: False)
+    path = write_model(
+        tmp_path / "m.gguf", layers=32, width=4096, heads=32, kv_heads=8, feed_forward=14336, hollow="Q8_0"
+    )
+
+    def planned(free):
+        monkeypatch.setattr(host, "ram", lambda: host.Ram(16 * GIB, free * GIB, False))
+        with stand_in_driver():
+            return llm.plan(path)
+
+    (refusal,) = planned(5).findings
+    assert refusal.id == "system-ram-insufficient" and "the GPU and the CPU share" in refusal.summary
+    assert (planned(12).where, planned(12).findings) == ("GPU 0", ())
 
 
 def test_mig_instances_are_listed():

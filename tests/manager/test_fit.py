@@ -46,16 +46,16 @@ def test_the_fewest_cards_unless_they_are_named(large):
         choose(large, cards(23.5, 23.5, 23.5)),
         choose(large, cards(23.5, 23.5, 23.5), use_every_target=True),
     )
-    assert (len(automatic.targets), sum(automatic.layers), automatic.ctx) == (2, 81, 8192)
+    assert (len(automatic.targets), sum(automatic.layers), automatic.shape.ctx) == (2, 81, 8192)
     assert len(named.targets) == 3 and max(named.layers) - min(named.layers) <= 2
     assert [target.label for target in choose(large, cards(24, 80, 48)).targets] == ["GPU 1"]
 
 
 def test_a_smaller_context_comes_before_partial_offload_unless_it_was_named(large):
     tight = cards(sum(large.layers) / GIB + 2.5)
-    assert (choose(large, tight).ctx, sum(choose(large, tight).layers)) == (4096, 81)
+    assert (choose(large, tight).shape.ctx, sum(choose(large, tight).layers)) == (4096, 81)
     named = choose(large, tight, may_shrink_ctx=False)
-    assert named.ctx == 8192 and 70 < sum(named.layers) < 81
+    assert named.shape.ctx == 8192 and 70 < sum(named.layers) < 81
 
 
 def test_151_gb_on_96_gb_is_a_partial_offload(tmp_path):
@@ -75,7 +75,7 @@ def test_a_model_that_fits_nowhere_is_refused_before_it_starts(tmp_path, alone):
 
 def test_recurrent_state_is_saved_by_fewer_at_once():
     model = Footprint((GIB, 0), (0, 0), 0, 0, (("recurrent", (GIB, 0)),))
-    assert (choose(model, cards(8)).parallel, choose(model, cards(8)).ctx) == (4, 8192)
+    assert (choose(model, cards(8)).shape.parallel, choose(model, cards(8)).shape.ctx) == (4, 8192)
 
 
 @given(
@@ -83,12 +83,42 @@ def test_recurrent_state_is_saved_by_fewer_at_once():
     st.lists(st.integers(0, 9000), min_size=1, max_size=4),
     st.booleans(),
     st.sampled_from([None, -1, 4]),
+    st.sampled_from([0, 90]),
 )
-def test_any_choice_is_whole_and_respects_what_was_named(sizes, rooms, named, layers):
-    model = Footprint(tuple(sizes), (0,) * len(sizes), 50, 0, (("full", (0.01,) * len(sizes)),), compute_base=30)
+def test_any_choice_is_whole_and_respects_what_was_named(sizes, rooms, named, layers, expert_percent):
+    experts = tuple(size * expert_percent // 100 for size in sizes)
+    model = Footprint(tuple(sizes), experts, 50, 0, (("full", (0.01,) * len(sizes)),), compute_base=30)
     targets = [Target(f"{n}", f"{n}", room) for n, room in enumerate(rooms)]
     choice = choose(model, targets, use_every_target=named, gpu_layers=layers, may_shrink_ctx=not named)
     assert sum(device.weights for device in choice.memory) == sum(sizes) + 50 and all(choice.layers)
     assert choice.fits or named or layers
-    assert not named or (choice.ctx, list(choice.targets)) == (8192, targets)
+    assert not (layers and choice.expert_layers_in_ram)
+    assert not named or (choice.shape.ctx, list(choice.targets)) == (8192, targets)
     assert layers is None or sum(choice.layers) == (len(sizes) if layers < 0 else layers)
+
+
+def test_layers_come_before_answers_at_once(tmp_path):
+    gemma_12b = {"layers": 48, "width": 3840, "heads": 15, "kv_heads": 5, "feed_forward": 15360, "hollow": "Q4_K"}
+    model = footprint(
+        write_model(tmp_path / "m.gguf", "window", metadata={"gemma3.attention.sliding_window": 1024}, **gemma_12b)
+    )
+    automatic, named = choose(model, cards(6)), choose(model, cards(6), may_shrink_parallel=False)
+    assert sum(named.layers) + 3 < sum(automatic.layers) < 49
+    assert (automatic.shape.parallel, named.shape.parallel, automatic.shape.ctx) == (1, 16, 8192)
+
+
+def test_experts_leave_before_layers_and_no_more_than_must():
+    model = Footprint((GIB,) * 20 + (0,), (GIB - 100 * MIB,) * 20 + (0,), 0, 0, (("full", (1024,) * 20 + (0,)),))
+    one, two = choose(model, cards(12.5)), choose(model, cards(8.5, 8.5))
+    assert (sum(one.layers), len(one.expert_layers_in_ram), one.memory[-1].kv) == (21, 10, 0)
+    assert (sum(two.layers), len(two.targets), two.memory[-1].kv) == (21, 2, 0) and len(two.expert_layers_in_ram) < 10
+    cramped = choose(model, cards(1.5))
+    assert sum(cramped.layers) - 1 == len(cramped.expert_layers_in_ram) == 9
+    assert choose(model, cards(12.5), cpu_moe=False).offload == (12, 0)
+
+
+@pytest.mark.parametrize(("card", "ctx"), [(8.5, 8192), (16.5, 16384), (80.5, 40960)])
+def test_a_context_grows_within_a_quarter_of_the_card(card, ctx):
+    model = Footprint((GIB, 0), (0, 0), 0, 0, (("full", (256 * 1024, 0)),))
+    assert choose(model, cards(card), may_grow_to=40960).shape.ctx == ctx
+    assert choose(model, [], may_grow_to=40960).shape.ctx == 8192

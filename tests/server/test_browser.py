@@ -41,7 +41,12 @@ def answering_server(folder):
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, smol_path):
-    home = tmp_path_factory.mktemp("lab")
+    with running_lab(tmp_path_factory.mktemp("lab")) as running:
+        yield running
+
+
+@contextlib.contextmanager
+def running_lab(home):
     (work := home / "work").mkdir()
     (work / "<img src=x onerror=alert(1)>.gguf").write_text("junk")
     for plugin, settings in QUIET.items():
@@ -167,3 +172,33 @@ def test_it_loads_in_notebook_7(lab, page):
     page.get_by_text("Left Sidebar").click()
     page.get_by_text("Show Language Models").click()
     expect(page.locator(".jp-llm-sidebar")).to_contain_text("CPU")
+
+
+@needs_tools
+def test_the_picker_monitor_and_sidebar_show_the_cards(smol_path, cards, page, tmp_path):
+    chosen = cards[-1]
+    with running_lab(tmp_path) as lab:
+        write_notebook(lab.work / "cards.ipynb", "%load_ext jupyter_llm\n%llm_picker", "%llm_monitor")
+        page.goto(f"{lab.url}lab/tree/cards.ipynb?token={lab.token}")
+        expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle")
+
+        picker = run_cell(page, 0)
+        picker.get_by_placeholder("Part of a name").fill("135m-instruct-q8")
+        picker.get_by_label("Run on").select_option(index=len(cards))
+        expect(picker).to_contain_text(f"--gpu {chosen.index}")
+        picker.get_by_role("button", name="Load").press("Enter")
+        expect(picker).to_contain_text(f"loaded on {chosen.name}")
+        (worker,) = llm.ps()
+
+        monitor = run_cell(page, 1)
+        page.get_by_role("button", name="Show language models").click()
+        sidebar = page.locator(".jp-llm-sidebar")
+        for panel in (monitor, sidebar):
+            for card in cards:
+                expect(panel).to_contain_text(f"{card.name} · {card.description}")
+            expect(panel).to_contain_text("31/31 layers offloaded")
+            expect(panel).to_contain_text(f"pid {worker.pid}")
+        page.screenshot(path=tmp_path / "cards.png")
+        sidebar.get_by_role("button", name=re.compile("^Unload")).press("Enter")
+        expect(monitor).not_to_contain_text(f"pid {worker.pid}")
+        assert not any(process.pid == worker.pid for card in llm.devices() for process in card.processes)

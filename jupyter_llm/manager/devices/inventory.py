@@ -40,6 +40,7 @@ class Device:
     processes: tuple[nvidia.GpuProcess, ...] = ()
     finding: Finding | None = None
     engine_name: str = ""
+    shares_ram: bool = False  # its memory and system memory are one pool
 
     @property
     def usable(self) -> bool:
@@ -122,15 +123,30 @@ def _engine_names(
     cuda = [device["name"] for device in survey.devices if device["name"].startswith("CUDA")]
     if cuda and any(card.instances for card in cards):  # a process sees one instance at a time
         return {card.uuid: "CUDA0" for card in granted}, survey
-    # CUDA numbers the fastest card first, so in a grant its indices are the driver's only among equal cards.
-    by_index = any(word.strip().isdigit() for word in os.environ.get(VISIBILITY[0], "").split(","))
-    same_order = len({card.name for card in cards}) <= 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    if cuda and len(cuda) == len(granted) and (same_order or not by_index):
-        return {card.uuid: name for card, name in zip(granted, cuda, strict=True)}, survey
+    in_order = _in_cuda_order(cards, granted, survey)
+    if cuda and in_order is not None and len(cuda) == len(in_order):
+        return {card.uuid: name for card, name in zip(in_order, cuda, strict=True)}, survey
     survey = engine_build.survey(measure_cuda=True, max_age=max_age) if cuda else survey
     by_bus = {_bus(device["bus"]): device["name"] for device in reversed(survey.devices) if device.get("bus")}
     allowed = cards if cuda else granted  # only CUDA obeys the grant by itself
     return {card.uuid: by_bus[_bus(card.bus)] for card in allowed if _bus(card.bus) in by_bus}, survey
+
+
+def _in_cuda_order(
+    cards: Sequence[nvidia.Card], granted: list[nvidia.Card], survey: Survey
+) -> list[nvidia.Card] | None:
+    """CUDA numbers the fastest card first. None if only their PCI addresses can tell, which takes memory on each."""
+    if len({card.name for card in cards}) <= 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return granted
+    grant = os.environ.get(VISIBILITY[0])
+    if grant is not None:
+        by_index = any(word.strip().isdigit() for word in grant.split(","))
+        return None if by_index else granted
+    names = [device["description"] for device in survey.devices if device["name"].startswith("CUDA")]
+    if sorted(names) != sorted(card.name for card in cards):
+        return None
+    alike = {name: [card for card in cards if card.name == name] for name in names}  # these keep the driver's order
+    return [alike[name].pop(0) for name in names]
 
 
 def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
@@ -170,6 +186,8 @@ def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
                     seen.get(unit.uuid, ""),
                 )
             )
+    if any(device.usable and device.total is None for device in devices):
+        devices[:] = _measured_by_engine(devices, max_age)
     reasons = [device.finding for device in devices if device.finding]
     if blind in reasons:
         devices.findings.append(blind)
@@ -183,6 +201,25 @@ def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
     cores = count(host.usable_cores(), "core") + (", memory limited by a cgroup" if memory.limited else "")
     devices.append(Device(CPU, cores, memory.total, memory.free, finding=None if survey.works else survey.complaint))
     return devices
+
+
+def _measured_by_engine(devices: list[Device], max_age: float) -> list[Device]:
+    """NVML has no figures for a card without memory of its own, such as a GB10."""
+    measured = {found["name"]: found for found in engine_build.survey(measure_cuda=True, max_age=max_age).devices}
+    completed = []
+    for device in devices:
+        found = measured.get(device.engine_name)
+        if found and device.total is None and not device.uuid.startswith("MIG-"):
+            device = replace(device, total=found["total"], free=found["free"], shares_ram=_shares_ram(found))
+        completed.append(device)
+    return completed
+
+
+def _shares_ram(found: dict[str, Any]) -> bool:
+    """The engine calls Apple silicon a discrete GPU, like the cards of an Intel Mac."""
+    if found["name"].startswith("MTL"):
+        return "AMD" not in found["description"]
+    return bool(found.get("integrated"))
 
 
 def recent_inventory() -> Devices:
@@ -208,6 +245,7 @@ def _other_gpus(survey: Survey, driver: nvidia.Driver, max_age: float) -> list[D
             d["free"],
             index,
             engine_name=d["name"],
+            shares_ram=_shares_ram(d),
         )
         for index, d in enumerate((device for device in survey.devices if not known(device)), first)
     ]

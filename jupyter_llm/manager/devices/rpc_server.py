@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from ...core.findings import error
 from ...core.process import describe_exit, python_command, spawn
-from ...hardware.host import usable_cores
+from ...hardware.host import default_threads
 from .inventory import choose_cards, inventory, pin
 
 
@@ -41,7 +41,7 @@ def rpc_server(
     )
     environment, names = pin([(card.uuid, card.engine_name) for card in cards])
     host, port = _bindable(host, port)
-    arguments = {"endpoint": f"{host}:{port}", "threads": threads or usable_cores(), "names": names}
+    arguments = {"endpoint": f"{host}:{port}", "threads": threads or default_threads(), "names": names}
     command = python_command("jupyter_llm.worker.jobs", "serve_rpc", json.dumps(arguments))
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the child goes too
     with spawn(command, environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as child:

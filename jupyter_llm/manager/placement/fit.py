@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...protocol.placement import CPU, DeviceMemory
@@ -13,6 +13,8 @@ from .footprint import Footprint
 
 _SMALLER_PARALLEL = (4, 1)
 _SMALLER_CTX = (4096, 2048)
+_GROWTH_SHARE = 0.25  # of a card's free memory, that a grown cache may take: cards are shared
+_GROWTH_STEP = 1024
 
 
 @dataclass(frozen=True)
@@ -21,72 +23,108 @@ class PlacementRequest:
     parallel: int
     may_shrink_ctx: bool = True
     may_shrink_parallel: bool = True
+    may_grow_to: int = 0  # a larger context that is welcome if there is room
     use_every_target: bool = False
     gpu_layers: int | None = None
     tensor_split: Sequence[float] | None = None
-    cpu_moe: bool = False
+    cpu_moe: bool | None = None  # None keeps in RAM only the experts that do not fit
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a model is loaded, apart from on which devices."""
+
+    ctx: int
+    parallel: int
+    layers: int  # so many are offloaded; the CPU keeps the first ones
+    experts_from: int = 0  # the experts of the layers before this one stay in RAM
 
 
 @dataclass(frozen=True)
 class Choice:
-    ctx: int
-    parallel: int
+    shape: Shape
     targets: tuple[Target, ...]
-    layers: tuple[int, ...]  # how many each target takes, in order; the CPU keeps the first ones
+    layers: tuple[int, ...]  # how many each target takes, in order
     memory: tuple[DeviceMemory, ...]  # each target's, then the CPU's
+    expert_layers_in_ram: tuple[int, ...]
 
     @property
     def fits(self) -> bool:
-        return all(device.total <= (device.free or 0) for device in self.memory)
+        return all(map(_has_room, self.memory))
+
+    @property
+    def fits_devices(self) -> bool:
+        """Whether or not the rest fits in RAM."""
+        return all(map(_has_room, self.memory[:-1]))
+
+    @property
+    def offload(self) -> tuple[int, int]:
+        """More is faster."""
+        return sum(self.layers), -len(self.expert_layers_in_ram)
+
+
+def _has_room(device: DeviceMemory) -> bool:
+    return device.total <= (device.free or 0)
+
+
+Group = tuple[Target, ...]
 
 
 class Fitter:
     def __init__(self, model: Footprint, request: PlacementRequest, ram: int) -> None:
         self._model, self._request, self._ram = model, request, ram
         self.total_layers = len(model.layers)
-        self._weights = [
-            size - request.cpu_moe * experts for size, experts in zip(model.layers, model.experts, strict=True)
-        ]
+
+    def whole(self, ctx: int, parallel: int) -> Shape:
+        """Every layer offloaded, with its experts unless the caller wants those in RAM."""
+        return Shape(ctx, parallel, self.total_layers, self.total_layers if self._request.cpu_moe else 0)
 
     def choose(self, targets: Sequence[Target]) -> Choice:
         """The most preferred choice that fits; if none does, the nearest miss."""
         for choice in self._candidates(targets):
             if choice.fits:
-                break
+                return self._grown(choice)
         return choice
 
     def _candidates(self, targets: Sequence[Target]) -> Iterator[Choice]:
-        request = self._request
-        named = request.gpu_layers is not None
-        wanted = (
-            self.total_layers if request.gpu_layers in (None, -1) else min(request.gpu_layers or 0, self.total_layers)
-        )
-        groups = self._groups(targets, wanted) if targets and wanted else []
-        for ctx, parallel in self._settings():
-            yield from (self.spread(group, wanted, ctx, parallel) for group in groups)
-        if groups and named:
+        request, layers = self._request, self.total_layers
+        if request.gpu_layers not in (None, -1):
+            layers = min(request.gpu_layers or 0, layers)
+        settings = [shape for ctx in self._contexts() for shape in self._shapes(ctx)]
+        if not targets or not layers:
+            yield from (self.spread((), replace(shape, layers=0)) for shape in settings)
             return
-        for ctx, parallel in self._settings():
-            if groups and (partial := self._most_layers(groups, ctx, parallel)):
-                yield partial
-            elif groups and request.use_every_target:
-                yield self.spread(groups[0], len(groups[0]), ctx, parallel)
-            else:
-                yield self.spread((), 0, ctx, parallel)
+        groups = self._groups(targets, layers)
+        for shape in settings:
+            yield from (self.spread(group, replace(shape, layers=layers)) for group in groups)
+        if request.gpu_layers is not None:
+            return
+        # Each token uses only a few experts, but all of the attention and its cache, so experts leave first.
+        moves_experts = request.cpu_moe is None and self._model.has_experts
+        if moves_experts:
+            for ctx in self._contexts():
+                yield from self._best_first(self._fewest_experts_in_ram, groups, self._shapes(ctx))
+        for ctx in self._contexts():
+            shapes = self._shapes(ctx)
+            if moves_experts:
+                shapes = [replace(shape, experts_from=self.total_layers) for shape in shapes]
+            yield from self._best_first(self._most_layers, groups, shapes) or self._last_resorts(groups, shapes)
 
-    def _settings(self) -> Iterator[tuple[int, int]]:
-        ctx, parallel = self._request.ctx, self._request.parallel
-        parallels = [
-            parallel,
-            *(n for n in _SMALLER_PARALLEL if n < parallel and self._request.may_shrink_parallel),
-        ]
-        contexts = [ctx, *(n for n in _SMALLER_CTX if n < ctx and self._request.may_shrink_ctx)]
-        for ctx in contexts:
-            # Fewer answers at once is worth it only where each has state of its own.
-            full = sum(self._model.kv(ctx, parallel))
-            yield from ((ctx, n) for n in parallels if n == parallel or sum(self._model.kv(ctx, n)) < full)
+    def _contexts(self) -> list[int]:
+        ctx = self._request.ctx
+        if not self._request.may_shrink_ctx:
+            return [ctx]
+        return [ctx, *(smaller for smaller in _SMALLER_CTX if smaller < ctx)]
 
-    def _groups(self, targets: Sequence[Target], layers: int) -> list[tuple[Target, ...]]:
+    def _shapes(self, ctx: int) -> list[Shape]:
+        """Fewer answers at once is worth it only where each has state of its own."""
+        parallels = [self._request.parallel]
+        if self._request.may_shrink_parallel:
+            full = sum(self._model.kv(ctx, self._request.parallel))
+            parallels += [fewer for fewer in _SMALLER_PARALLEL if sum(self._model.kv(ctx, fewer)) < full]
+        return [self.whole(ctx, parallel) for parallel in parallels]
+
+    def _groups(self, targets: Sequence[Target], layers: int) -> list[Group]:
         """The sets of devices to try: one card, then the fewest."""
         if self._request.use_every_target:
             return [tuple(targets)]
@@ -95,53 +133,96 @@ class Fitter:
         sizes = range(2, min(len(whole), layers) + 1)
         return [(roomiest[0],), *(tuple(t for t in targets if t in whole[:size]) for size in sizes)]
 
-    def _most_layers(self, groups: list[tuple[Target, ...]], ctx: int, parallel: int) -> Choice | None:
-        best = None
-        for group in groups:
-            counts = range(self.total_layers - 1, len(group) - 1, -1)
-            at = bisect.bisect_left(counts, True, key=lambda n: _fits_devices(self.spread(group, n, ctx, parallel)))
-            if at < len(counts) and (not best or counts[at] > sum(best.layers)):
-                best = self.spread(group, counts[at], ctx, parallel)
-        return best
+    def _best_first(
+        self, search: Callable[[Group, Shape], Choice | None], groups: list[Group], shapes: list[Shape]
+    ) -> list[Choice]:
+        """Layers come first; among equals, more answers at once, then fewer devices."""
+        found = filter(None, (search(group, shape) for shape in shapes for group in groups))
+        return sorted(found, key=lambda choice: choice.offload, reverse=True)
 
-    def spread(self, targets: Sequence[Target], layers: int, ctx: int, parallel: int) -> Choice:
-        """The last `layers` layers over these targets, and the memory that each then needs."""
-        model, kv = self._model, self._model.kv(ctx, parallel)
-        first = self.total_layers - layers
-        costs = [weights + cache for weights, cache in zip(self._weights[first:], kv[first:], strict=True)]
+    def _fewest_experts_in_ram(self, group: Group, shape: Shape) -> Choice | None:
+        return self._first_to_fit(group, [replace(shape, experts_from=n) for n in range(1, self.total_layers + 1)])
+
+    def _most_layers(self, group: Group, shape: Shape) -> Choice | None:
+        counts = range(self.total_layers - 1, len(group) - 1, -1)
+        return self._first_to_fit(group, [replace(shape, layers=count) for count in counts])
+
+    def _first_to_fit(self, group: Group, shrinking: list[Shape]) -> Choice | None:
+        at = bisect.bisect_left(shrinking, True, key=lambda shape: self.spread(group, shape).fits_devices)
+        return self.spread(group, shrinking[at]) if at < len(shrinking) else None
+
+    def _last_resorts(self, groups: list[Group], shapes: list[Shape]) -> list[Choice]:
+        """Not one layer fits. Named devices then make it a refusal, and otherwise the CPU takes it all."""
+        group = groups[0] if self._request.use_every_target else ()
+        return [self.spread(group, replace(shape, layers=len(group))) for shape in shapes]
+
+    def _grown(self, choice: Choice) -> Choice:
+        """Only a model that gave up nothing to fit takes a larger context, and only on the same devices."""
+        request = self._request
+        if request.may_grow_to <= request.ctx or choice.shape != self.whole(request.ctx, request.parallel):
+            return choice
+
+        def is_modest(larger: Choice) -> bool:
+            return larger.fits and all(d.kv <= _GROWTH_SHARE * (d.free or 0) for d in larger.memory[:-1])
+
+        ctx = self._largest(choice, range(request.ctx, request.may_grow_to, _GROWTH_STEP), is_modest)
+        return self.spread(choice.targets, replace(choice.shape, ctx=ctx)) if ctx else choice
+
+    def largest_ctx(self, choice: Choice, limit: int) -> int:
+        """The largest context, up to `limit`, with which it would fit the same way; 0 if none."""
+        return self._largest(choice, range(256, limit, 256), lambda other: other.fits)
+
+    def _largest(self, choice: Choice, steps: range, accepts: Callable[[Choice], bool]) -> int:
+        def refuses(ctx: int) -> bool:
+            return not accepts(self.spread(choice.targets, replace(choice.shape, ctx=ctx)))
+
+        contexts = [*steps, steps.stop]
+        at = bisect.bisect_left(contexts, True, key=refuses)
+        return contexts[at - 1] if at else 0
+
+    def bytes_per_token(self, choice: Choice, base_ctx: int) -> list[float]:
+        """For each target: what each token of context beyond `base_ctx` takes there."""
+        model, shape = self._model, choice.shape
+        grown, base = model.kv(shape.ctx, shape.parallel), model.kv(base_ctx, shape.parallel)
+        compute = model.compute(shape.ctx) - model.compute(base_ctx)
+        return [
+            (sum(grown[span]) - sum(base[span]) + compute) / (shape.ctx - base_ctx)
+            for span in _spans(self.total_layers - shape.layers, choice.layers)
+        ]
+
+    def spread(self, targets: Sequence[Target], shape: Shape) -> Choice:
+        """The shape's layers over these targets, and the memory that each then needs."""
+        model, first = self._model, self.total_layers - shape.layers
+        kv, compute = model.kv(shape.ctx, shape.parallel), model.compute(shape.ctx)
+        in_ram = tuple(layer for layer in range(first, shape.experts_from) if model.experts[layer])
+        weights = list(model.layers)
+        for layer in in_ram:
+            weights[layer] -= model.experts[layer]
+
         if targets and self._request.tensor_split:
-            counts = _by_shares(layers, self._request.tensor_split)
+            counts = _by_shares(shape.layers, self._request.tensor_split)
         else:
-            counts = _balanced(costs, [target.free - model.compute(ctx) for target in targets])
-        taken = [(target, count) for target, count in zip(targets, counts, strict=True) if count]
-        memory, start = [], first
-        for target, count in taken:
-            span = slice(start, start := start + count)
-            memory.append(
-                DeviceMemory(
-                    target.label,
-                    sum(self._weights[span]),
-                    round(sum(kv[span])),
-                    model.compute(ctx),
-                    target.free,
-                )
-            )
-        in_ram = (
-            model.inputs + sum(model.layers) - sum(device.weights for device in memory) - (0 if layers else model.tied)
-        )
-        working = model.compute(ctx) + model.logits * (parallel + 1)
-        memory.append(DeviceMemory(CPU, in_ram, round(sum(kv[:first])), working, self._ram))
-        return Choice(ctx, parallel, tuple(t for t, _ in taken), tuple(n for _, n in taken), tuple(memory))
+            costs = [size + cache for size, cache in zip(weights[first:], kv[first:], strict=True)]
+            counts = _balanced(costs, [target.free - compute for target in targets])
+        used = tuple(target for target, count in zip(targets, counts, strict=True) if count)
+        counts = [count for count in counts if count]
+        memory = [
+            DeviceMemory(target.label, sum(weights[span]), round(sum(kv[span])), compute, target.free)
+            for target, span in zip(used, _spans(first, counts), strict=True)
+        ]
 
-    def largest_ctx(self, targets: Sequence[Target], layers: int, parallel: int, limit: int) -> int:
-        """The largest context, up to `limit`, with which that many layers fit; 0 if none."""
-        sizes = [*range(256, limit, 256), limit]
-        at = bisect.bisect_left(sizes, True, key=lambda ctx: not self.spread(targets, layers, ctx, parallel).fits)
-        return sizes[at - 1] if at else 0
+        host_weights = model.inputs + sum(model.layers) - sum(device.weights for device in memory)
+        if not shape.layers:
+            host_weights -= model.tied
+        ram = self._ram - sum(device.total for device, target in zip(memory, used, strict=True) if target.shares_ram)
+        working = compute + model.logits * (shape.parallel + 1)
+        memory.append(DeviceMemory(CPU, host_weights, round(sum(kv[:first])), working, ram))
+        return Choice(shape, used, tuple(counts), tuple(memory), in_ram)
 
 
-def _fits_devices(choice: Choice) -> bool:
-    return replace(choice, memory=choice.memory[:-1]).fits
+def _spans(first: int, counts: Sequence[int]) -> list[slice]:
+    edges = itertools.accumulate(counts, initial=first)
+    return [slice(start, end) for start, end in itertools.pairwise(edges)]
 
 
 def _by_shares(layers: int, shares: Sequence[float]) -> list[int]:

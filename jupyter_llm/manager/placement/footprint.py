@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from ...core.storage import digest, read_memo, write_memo
 from ...files.check import ModelInfo, layer_of
 from ...logs.judge import explain
 from ...logs.memory import Cache, read_memory
-from ...protocol.record import Layout
+from ...protocol.record import EXPERT_TENSORS, Layout
 from ..devices.inventory import pin
 
 # Large enough that the engine's log, which rounds to 0.01 MiB, gives each token's share precisely.
@@ -23,7 +23,7 @@ _CONTEXTS = [8192, 32768]
 _PARALLEL = 16
 _BATCH = 512
 _DRY_RUN_SECONDS = 120.0
-_EXPERTS = re.compile(r"\.ffn_(up|down|gate|gate_up)_(ch|)exps")
+_EXPERTS = re.compile(EXPERT_TENSORS)
 _INPUT = re.compile(r"(per_layer_)?token_embd\.|token_types\.|position_embd\.")
 
 
@@ -36,7 +36,7 @@ class Footprint:
     """Bytes. The last of `layers` is the output layer."""
 
     layers: tuple[int, ...]
-    experts: tuple[int, ...]  # the part of each layer that `cpu_moe` keeps in RAM
+    experts: tuple[int, ...]  # the part of each layer that can stay in RAM when the rest is offloaded
     inputs: int  # always in RAM
     tied: int  # the part of the output layer that the CPU shares with the inputs
     caches: tuple[tuple[str, tuple[float, ...]], ...]  # each kind, with every layer's bytes per cell
@@ -57,6 +57,14 @@ class Footprint:
 
     def compute(self, ctx: int) -> int:
         return round(self.compute_base + self.compute_per_token * _padded(ctx))
+
+    def corrected(self, ctx: int, excess: int, per_token: float) -> Footprint:
+        """A device needed so much more than `compute(ctx)`, as one does that lacks a kernel for this attention."""
+        if excess <= 0:
+            return self
+        per_token = max(per_token, self.compute_per_token)
+        base = self.compute(ctx) + excess - per_token * _padded(ctx)
+        return replace(self, compute_base=max(base, self.compute_base), compute_per_token=per_token)
 
     @cached_property
     def has_experts(self) -> bool:

@@ -1,25 +1,26 @@
-"""From a model and options to a layout, with the findings that explain it."""
+"""From a model and options to a layout, and what other workers must give up for it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...core.findings import Finding, error, finding, invalid
+from ...core.findings import invalid
 from ...core.options import DEFAULT_CTX, DEFAULT_PARALLEL, Options
-from ...core.units import count, format_size
+from ...core.units import count
 from ...files.check import ModelInfo
-from ...hardware.host import usable_cores
 from ...logs.memory import read_memory
 from ...protocol.placement import CPU, Plan
-from ...protocol.record import Layout, Offload
+from ...protocol.record import Growth, Layout, Offload
 from ..devices.inventory import Devices, pin
 from ..registry import Worker
+from .explain import Explainer
 from .fit import Choice, Fitter, PlacementRequest
-from .footprint import Footprint, dry_run, measure_footprint
+from .footprint import dry_run, measure_footprint
 from .targets import FreeMemory, find_free_memory
 
 _CORRECTIONS = 3
+_FURTHER_TOKENS = 8192  # a second context, this much larger, shows how the compute buffers grow
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,17 @@ class Decision:
     plan: Plan
     layout: Layout
     planned: dict[str, int]
+    growth: Growth | None
+    shrunk: list[Worker]
     retired: list[Worker]
+
+
+@dataclass(frozen=True)
+class _Concessions:
+    """What other workers would give up."""
+
+    shrunk: Mapping[Worker, int]
+    retired: Sequence[Worker] = ()
 
 
 class Planner:
@@ -45,199 +56,121 @@ class Planner:
             parallel=options.get("parallel", DEFAULT_PARALLEL),
             may_shrink_ctx="ctx" not in options,
             may_shrink_parallel="parallel" not in options,
+            may_grow_to=0 if "ctx" in options or info.embeds else self._trained,
             use_every_target=isinstance(options.get("gpu"), list) or bool({"rpc", "tensor_split"} & options.keys()),
             gpu_layers=options.get("gpu_layers"),
             tensor_split=options.get("tensor_split"),
-            cpu_moe=options.get("cpu_moe", False),
+            cpu_moe=options.get("cpu_moe"),
         )
-        layers = (
-            min(len(self._model.layers), options["gpu_layers"])
-            if options.get("gpu_layers", -1) > 0
-            else len(self._model.layers)
-        )
+        layers = len(self._model.layers)
+        if options.get("gpu_layers", -1) > 0:
+            layers = min(layers, options["gpu_layers"])
         if self._request.use_every_target and layers < len(self._free.targets):
-            raise invalid(
-                f"{count(layers, 'layer')} cannot be spread over {len(self._free.targets)} devices.",
-                "Name fewer devices.",
-            )
+            summary = f"{count(layers, 'layer')} cannot be spread over {len(self._free.targets)} devices."
+            raise invalid(summary, "Name fewer devices.")
 
     def decide(
         self,
-        leaving: Sequence[Worker] = (),
-        idle: Sequence[Worker] = (),
-        caps: dict[str, int] | None = None,
+        leaving: Sequence[Worker],
+        shrinkable: Mapping[Worker, int],
+        idle: Sequence[Worker],
+        caps: Mapping[str, int],
+        *,
         verify: bool = True,
     ) -> Decision:
-        """`leaving` will exit first; of `idle`, as few as help are retired, in order. `caps` limits devices."""
+        """`leaving` will exit first. Of the others, as few as help give way: grown contexts, then `idle` in order."""
+        for _ in range(_CORRECTIONS):
+            concessions, free = self._least_concessions(leaving, shrinkable, idle, caps)
+            choice = Fitter(self._model, self._request, free.ram).choose(free.targets)
+            if not (verify and self._can_measure(choice)):
+                break
+            choice = self._measure(choice)
+            if choice.fits:
+                break
+        fitter = Fitter(self._model, self._request, free.ram)
 
-        def attempt(retired: int) -> tuple[FreeMemory, Choice]:
-            free = self._free.given(self._workers, [*leaving, *idle[:retired]])
-            free = replace(
-                free,
-                targets=[replace(t, free=min(t.free, (caps or {}).get(t.id, t.free))) for t in free.targets],
-            )
-            return free, self._fitter(free).choose(free.targets)
-
-        def merit(choice: Choice) -> tuple[bool, int, int, int]:
-            return (True, sum(choice.layers), choice.ctx, choice.parallel) if choice.fits else (False, 0, 0, 0)
-
-        retired = max(range(len(idle) + 1), key=lambda number: merit(attempt(number)[1]))
-        free, choice = attempt(retired)
-        choice = self._verified(free, choice) if verify else choice
         used = {target.id for target in choice.targets} or {CPU}
-        in_the_way = [
-            w for w in idle[:retired] if used & w.record.planned.keys() or choice.memory[-1].total > self._free.ram
+        in_the_way = [worker for worker in self._workers if used & worker.record.planned.keys()]
+        short_of_ram = choice.memory[-1].total > self._free.ram
+        retired = [worker for worker in concessions.retired if short_of_ram or worker in in_the_way]
+        shrunk = [worker for worker in concessions.shrunk if worker in in_the_way and worker not in retired]
+        devices = [*(target.id for target in choice.targets), CPU]
+        planned = {device: memory.total for device, memory in zip(devices, choice.memory, strict=True)}
+        plan = self._plan(fitter, free, choice)
+        return Decision(plan, self._layout(choice), planned, self._growth(fitter, choice), shrunk, retired)
+
+    def _least_concessions(
+        self,
+        leaving: Sequence[Worker],
+        shrinkable: Mapping[Worker, int],
+        idle: Sequence[Worker],
+        caps: Mapping[str, int],
+    ) -> tuple[_Concessions, FreeMemory]:
+        grown = list(shrinkable.items())
+        ladder = [_Concessions(dict(grown[:number])) for number in range(len(grown) + 1)]
+        ladder += [_Concessions(shrinkable, idle[:number]) for number in range(1, len(idle) + 1)]
+        outcomes = [
+            (step, self._free.given(self._workers, [*leaving, *step.retired], step.shrunk).capped(caps))
+            for step in ladder
         ]
-        fitter = self._fitter(free)
-        max_ctx = fitter.largest_ctx(
-            choice.targets, sum(choice.layers), choice.parallel, max(self._trained, choice.ctx)
-        )
-        found = tuple(self._explain(free, choice, max_ctx))
-        plan = Plan(
-            sum(choice.layers),
-            fitter.total_layers,
-            choice.memory,
-            choice.ctx,
-            choice.parallel,
-            max_ctx,
-            found,
-        )
-        ids = [*(target.id for target in choice.targets), CPU]
-        return Decision(
-            plan,
-            self._layout(choice),
-            dict(zip(ids, (m.total for m in choice.memory), strict=True)),
-            in_the_way,
+        return max(outcomes, key=lambda outcome: self._merit(outcome[1]))  # the first of the best
+
+    def _merit(self, free: FreeMemory) -> tuple[int, ...]:
+        """A context larger than was asked for is no reason to disturb anyone."""
+        choice = Fitter(self._model, replace(self._request, may_grow_to=0), free.ram).choose(free.targets)
+        if not choice.fits:
+            return (-1,)
+        return *choice.offload, choice.shape.ctx, choice.shape.parallel
+
+    def _plan(self, fitter: Fitter, free: FreeMemory, choice: Choice) -> Plan:
+        shape = choice.shape
+        max_ctx = fitter.largest_ctx(choice, max(self._trained, shape.ctx))
+        explainer = Explainer(self._info, self._model, self._options, self._devices, free, fitter)
+        return Plan(
+            gpu_layers=sum(choice.layers),
+            total_layers=fitter.total_layers,
+            devices=choice.memory,
+            ctx=shape.ctx,
+            parallel=shape.parallel,
+            cpu_expert_layers=len(choice.expert_layers_in_ram),
+            max_ctx=max_ctx,
+            findings=tuple(explainer.findings(choice, self._request, max_ctx)),
         )
 
-    def _fitter(self, free: FreeMemory, model: Footprint | None = None) -> Fitter:
-        return Fitter(model or self._model, self._request, free.ram)
+    def _growth(self, fitter: Fitter, choice: Choice) -> Growth | None:
+        base = self._request.ctx
+        if choice.shape.ctx <= base:
+            return None
+        sizes = fitter.bytes_per_token(choice, base)
+        return Growth(base, {target.id: size for target, size in zip(choice.targets, sizes, strict=True)})
 
     def _layout(self, choice: Choice) -> Layout:
         _, names = pin([(target.uuid, target.engine_name) for target in choice.targets if not target.endpoint])
         names += [""] * (len(choice.targets) - len(names))  # local cards come first
-        offloads = list(map(Offload, choice.targets, choice.layers, names))
         return Layout(
-            choice.ctx,
-            choice.parallel,
-            self._options.get("kv_type", "f16"),
-            self._request.cpu_moe,
-            offloads,
-            self._info.embeds,
+            ctx=choice.shape.ctx,
+            parallel=choice.shape.parallel,
+            kv_type=self._options.get("kv_type", "f16"),
+            expert_layers_in_ram=choice.expert_layers_in_ram,
+            offloads=list(map(Offload, choice.targets, choice.layers, names)),
+            embeds=self._info.embeds,
         )
 
-    def _verified(self, free: FreeMemory, choice: Choice) -> Choice:
-        """With compute buffers from a dry run on the devices themselves, choosing again if they overflow."""
+    def _can_measure(self, choice: Choice) -> bool:
         busy = {endpoint for worker in self._workers for endpoint in worker.record.layout.endpoints}
-        model = self._model
-        for corrections_left in reversed(range(_CORRECTIONS)):
-            if not choice.fits or busy & {target.endpoint for target in choice.targets}:
-                break
-            if not choice.targets and choice.parallel == DEFAULT_PARALLEL and choice.ctx == DEFAULT_CTX:
-                break  # the footprint's own dry run was this one
-            layout = self._layout(choice)
-            report = read_memory(dry_run(self._info, layout, [choice.ctx], self._version)["contexts"][0])
-            buffers = [*(offload.buffer for offload in layout.offloads), ""]
-            exact = tuple(
-                replace(m, compute=report.on(b, "").compute) for m, b in zip(choice.memory, buffers, strict=True)
-            )
-            excess = max(after.compute - before.compute for before, after in zip(choice.memory, exact, strict=True))
-            choice = replace(choice, memory=exact)
-            if choice.fits or not corrections_left:
-                break
-            model = replace(model, compute_base=model.compute_base + excess)
-            choice = self._fitter(free, model).choose(free.targets)
-        return choice
+        if not choice.fits or busy & {target.endpoint for target in choice.targets}:
+            return False
+        was_the_footprint = (choice.shape.ctx, choice.shape.parallel) == (DEFAULT_CTX, DEFAULT_PARALLEL)
+        return bool(choice.targets) or not was_the_footprint
 
-    def _explain(self, free: FreeMemory, choice: Choice, max_ctx: int) -> list[Finding]:
-        options, request = self._options, self._request
-        found = [*free.findings, *self._info.findings]
-        if not choice.fits:
-            return [self._refusal(choice, max_ctx), *found]
-        if free.targets and sum(choice.layers) < len(self._model.layers):
-            found.append(self._partial(free, choice))
-        if (choice.ctx, choice.parallel) != (request.ctx, request.parallel):
-            summary = (
-                f"To fit, the context is {choice.ctx:,} tokens with {choice.parallel} at once, not {request.ctx:,} "
-                f"with {request.parallel}."
-            )
-            found.append(finding("settings-reduced", summary))
-        if self._info.context and choice.ctx > self._info.context:
-            found.append(
-                finding("context-beyond-training", evidence=f"ctx={choice.ctx}, trained for {self._info.context}")
-            )
-        if options.get("threads", 0) > (cores := usable_cores()):
-            found.append(
-                finding(
-                    "cpu-threads-oversubscribed",
-                    f"{options['threads']} threads compete for {count(cores, 'core')}.",
-                )
-            )
-        if request.cpu_moe and not self._model.has_experts:
-            found.append(
-                finding(
-                    "option-not-applied",
-                    "`cpu_moe` does nothing: the model has no experts.",
-                    fix="Leave it out.",
-                )
-            )
-        return found
-
-    def _refusal(self, choice: Choice, max_ctx: int) -> Finding:
-        full = next(device for device in choice.memory if device.total > (device.free or 0))
-        cause = "system-ram-insufficient" if full.name == CPU else "vram-oom-context" if max_ctx else "vram-oom-weights"
-        summary = (
-            f"The model does not fit: it needs {format_size(full.total)} on {full.name}, where "
-            f"{format_size(max(0, full.free or 0))} is free."
-        )
-        sizes = (
-            f"weights {format_size(full.weights)}, KV cache {format_size(full.kv)}, compute {format_size(full.compute)}"
-        )
-        fix = f"Use `--ctx {max_ctx}` or less, or `--kv-type q8_0`." if max_ctx else ""
-        return error(cause, summary, "\n".join([sizes, *self._occupants(choice)]), fix).finding
-
-    def _occupants(self, choice: Choice) -> list[str]:
-        """What took the memory."""
-        used = {target.label for target in choice.targets or self._free.targets}
-        return [
-            f"{card.name}: {process.user} (pid {process.pid}) holds {format_size(process.memory)}"
-            for card in self._devices.gpus
-            for process in card.processes
-            if card.name in used and process.memory
-        ]
-
-    def _partial(self, free: FreeMemory, choice: Choice) -> Finding:
-        total, fitter = len(self._model.layers), self._fitter(free)
-        whole = fitter.spread(choice.targets or free.targets[:1], total, choice.ctx, choice.parallel)
-        needed = sum(device.total for device in whole.memory[:-1])
-        available = sum(target.free for target in whole.targets)
-        fixes = []
-        if whole.fits:
-            fixes.append("leave out `--gpu-layers`")
-        elif fitting := fitter.largest_ctx(whole.targets, total, choice.parallel, choice.ctx):
-            fixes.append(f"use `--ctx {fitting}`")
-        if not whole.fits:
-            if self._model.has_experts and not self._request.cpu_moe:
-                fixes.append("try `--cpu-moe`")
-            if "kv_type" not in self._options and needed - sum(m.kv for m in whole.memory) * 0.46 <= available:
-                fixes.append("use `--kv-type q8_0`")
-            fixes += [
-                f"find {format_size(max(needed - available, 1))} more GPU memory",
-                "take a smaller quantisation",
-            ]
-        strict = self._options.get("strict")
-        summary = (
-            f"Only {sum(choice.layers)} of {total} layers {'would be' if strict else 'are'} offloaded; the rest "
-            "run on the much slower CPU."
-        )
-        evidence = [
-            f"all layers need {format_size(needed)}; {format_size(available)} is free",
-            *self._occupants(choice),
-        ]
-        return finding(
-            "partial-offload",
-            summary,
-            "\n".join(evidence),
-            f"To offload them all, {', or '.join(fixes)}.",
-            "error" if strict else None,
-        )
+    def _measure(self, choice: Choice) -> Choice:
+        """With compute buffers from a dry run on the devices themselves. Later choices learn from it too."""
+        layout = self._layout(choice)
+        contexts = dry_run(self._info, layout, [layout.ctx, layout.ctx + _FURTHER_TOKENS], self._version)["contexts"]
+        report, further = map(read_memory, contexts)
+        buffers = [*(offload.buffer for offload in layout.offloads), ""]
+        memory = [replace(m, compute=report.on(b, "").compute) for m, b in zip(choice.memory, buffers, strict=True)]
+        growth = max(further.on(buffer, "").compute - report.on(buffer, "").compute for buffer in buffers)
+        excess = max(after.compute - before.compute for before, after in zip(choice.memory, memory, strict=True))
+        self._model = self._model.corrected(layout.ctx, excess, growth / _FURTHER_TOKENS)
+        return replace(choice, memory=tuple(memory))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...core.findings import Finding, LLMError, error, invalid
@@ -28,18 +29,42 @@ class FreeMemory:
     targets: list[Target]
     ram: int
     findings: list[Finding] = field(default_factory=list)
+    counted: dict[tuple[str, int], int] = field(default_factory=dict)  # what the driver sees, by device id and pid
 
-    def given(self, workers: Sequence[Worker], leaving: Sequence[Worker]) -> FreeMemory:
-        """Less what loading workers have yet to allocate, plus what the leaving ones will free."""
+    def given(
+        self, workers: Sequence[Worker], leaving: Sequence[Worker], shrinking: Mapping[Worker, int] | None = None
+    ) -> FreeMemory:
+        """Less what loading workers have yet to allocate, plus what the leaving and the shrinking ones will free."""
+        change = Counter[str]()
+        for worker in workers:
+            own = self._change(worker, worker in leaving, (shrinking or {}).get(worker))
+            change.update(own)
+            change[CPU] += sum(own[card.id] for card in worker.record.layout.cards if card.shares_ram)
+        ram = max(0, self.ram + change[CPU])
+        targets = []
+        for target in self.targets:
+            # A server's memory is not read again while it is in use, so its figure has no worker's share in it.
+            free = target.free if target.endpoint else max(0, target.free + change[target.id])
+            targets.append(replace(target, free=min(free, ram) if target.shares_ram else free))
+        return replace(self, targets=targets, ram=ram)
 
-        def change(device: str) -> int:
-            reserved = sum(
-                w.record.planned.get(device, 0) for w in workers if w.record.state == "loading" and w not in leaving
-            )
-            return sum(w.frees(device) for w in leaving if w.record.state != "loading") - reserved
+    def _change(self, worker: Worker, leaves: bool, shrinks_to: int | None) -> Counter[str]:
+        record, change = worker.record, Counter[str]()
+        loading = record.state == "loading"
+        for device, planned in record.planned.items():
+            counted = self.counted.get((device, record.pid), 0)
+            if leaves:
+                change[device] = counted if loading else counted or worker.frees(device)
+            elif loading:
+                margin = 0 if device == CPU else GPU_MARGIN
+                change[device] = -max(0, planned + margin - counted)
+        if shrinks_to and not leaves:
+            change.update(record.freed_by(shrinks_to))
+        return change
 
-        targets = [t if t.endpoint else replace(t, free=max(0, t.free + change(t.id))) for t in self.targets]
-        return replace(self, targets=targets, ram=max(0, self.ram + change(CPU)))
+    def capped(self, caps: Mapping[str, int]) -> FreeMemory:
+        targets = [replace(target, free=min(target.free, caps.get(target.id, target.free))) for target in self.targets]
+        return replace(self, targets=targets)
 
 
 def find_free_memory(devices: Devices, options: Options, workers: Sequence[Worker]) -> FreeMemory:
@@ -54,7 +79,8 @@ def find_free_memory(devices: Devices, options: Options, workers: Sequence[Worke
     automatic = gpu is None and "rpc" not in options and layers != 0
     cards = choose_cards(devices, gpu) if isinstance(gpu, list) else [d for d in devices.gpus if d.usable and automatic]
     targets = [*map(_local, cards), *(t for entry in options.get("rpc", []) for t in _remote(entry, workers))]
-    room = FreeMemory(targets, (cpu.free or 0) - RAM_MARGIN)
+    counted = {(card.uuid, process.pid): process.memory or 0 for card in cards for process in card.processes}
+    memory = FreeMemory(targets, (cpu.free or 0) - RAM_MARGIN, counted=counted)
     if automatic and not targets:
         if layers or options.get("strict") or "tensor_split" in options:
             raise LLMError(replace(devices.why_no_gpu(), severity="error"))
@@ -62,19 +88,27 @@ def find_free_memory(devices: Devices, options: Options, workers: Sequence[Worke
             replace(f, severity="warning", summary=f"The model runs on the CPU. {f.summary}")
             for f in devices.findings[:1]
         ]
-        return replace(room, findings=on_cpu)
+        return replace(memory, findings=on_cpu)
     if "tensor_split" in options and len(options["tensor_split"]) != len(targets):
         names = ", ".join(target.label for target in targets)
         raise invalid(
             f"`tensor_split` has {len(options['tensor_split'])} shares, for {names}.",
             "Give one share for each.",
         )
-    return room
+    return memory
 
 
 def _local(card: Device) -> Target:
     free = max(0, (card.free or 0) - GPU_MARGIN)
-    return Target(card.uuid or card.engine_name, card.name, free, card.index, card.uuid, card.engine_name)
+    return Target(
+        card.uuid or card.engine_name,
+        card.name,
+        free,
+        card.index,
+        card.uuid,
+        card.engine_name,
+        shares_ram=card.shares_ram,
+    )
 
 
 def _remote(entry: str, workers: Sequence[Worker]) -> list[Target]:

@@ -37,7 +37,10 @@ def badge(model: FoundModel, devices: Devices) -> str:
         return "broken"
     on_gpus = sum(max(0, (card.free or 0) - GPU_MARGIN) for card in devices.gpus if card.usable)
     needed, ram = model.size * 1.15, devices[-1].free or 0
-    return "fits" if needed <= (on_gpus or ram) else "partly fits" if needed <= on_gpus + ram else "too large"
+    one_pool = any(card.shares_ram for card in devices.gpus if card.usable)
+    if needed > (ram if one_pool else on_gpus + ram):
+        return "too large"
+    return "partly fits" if on_gpus and needed > on_gpus else "fits"
 
 
 class Picker(widgets.VBox):  # type: ignore[misc]

@@ -41,7 +41,7 @@ class BuiltPrompt:
 
 class Prompts:
     def __init__(self, vocab: Vocab, template: str | None, renderers: Renderers | None, ctx: int) -> None:
-        self._vocab, self._ctx = vocab, ctx
+        self._vocab, self.ctx = vocab, ctx
         self.template = template or ""
         self.findings: list[Finding] = []
         self._stop: list[str] = []
@@ -78,7 +78,7 @@ class Prompts:
             built = self._trimmed(prompt.messages, prompt.trimming, options)
         else:
             built = self._whole(prompt, options, bounded=True)
-        if len(built.tokens) + reserved > self._ctx:
+        if len(built.tokens) + reserved > self.ctx:
             raise self._overflow(f"{len(built.tokens):,}", len(built.tokens))
         if not built.tokens:
             raise invalid("The prompt is empty.", "Give some text.")
@@ -117,13 +117,13 @@ class Prompts:
         return BuiltPrompt(self._vocab.encode_prompt(text), text, self._stop, findings=list(self.findings))
 
     def _refuse_huge(self, text: str) -> None:
-        sample = max(_LONG_TEXT, 12 * self._ctx)
-        if len(text) > sample and (tokens := len(self._vocab.encode(text[:sample]))) > self._ctx:
+        sample = max(_LONG_TEXT, 12 * self.ctx)
+        if len(text) > sample and (tokens := len(self._vocab.encode(text[:sample]))) > self.ctx:
             raise self._overflow(f"about {tokens * len(text) // sample:,}", tokens * len(text) // sample)
 
     def _overflow(self, amount: str, tokens: int) -> LLMError:
-        summary = f"The prompt has {amount} tokens, and the context holds {self._ctx:,}, the answer included."
-        return error("context-overflow", summary, f"prompt={tokens} ctx={self._ctx}")
+        summary = f"The prompt has {amount} tokens, and the context holds {self.ctx:,}, the answer included."
+        return error("context-overflow", summary, f"prompt={tokens} ctx={self.ctx}")
 
     def _trimmed(self, messages: Sequence[ChatMessage], trimming: Trimming, options: GenerationOptions) -> BuiltPrompt:
         """Without the oldest turns, if they would leave too little for the answer."""
@@ -134,7 +134,7 @@ class Prompts:
         def without(turns: int) -> BuiltPrompt:
             return self._chat(Chat((*pinned, *rest[starts[turns] :])), options, bounded=turns == most)
 
-        limit = self._ctx - min(options.max_tokens or _USUAL_ANSWER, self._ctx // 4)
+        limit = self.ctx - min(options.max_tokens or _USUAL_ANSWER, self.ctx // 4)
         dropped, built = 0, without(0)
         if len(built.tokens) > limit:
             # Dropping a turn invalidates the cache, so drop enough that the next few turns fit too.
@@ -145,6 +145,6 @@ class Prompts:
         built.skipped_turns = trimming.skipped_turns + dropped
         if built.skipped_turns:
             oldest = count(built.skipped_turns, "turn")
-            summary = f"The oldest {oldest} had to be left out to fit the context of {self._ctx:,} tokens."
+            summary = f"The oldest {oldest} had to be left out to fit the context of {self.ctx:,} tokens."
             built.findings.append(finding("history-trimmed", summary))
         return built

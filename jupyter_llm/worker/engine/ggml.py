@@ -67,13 +67,16 @@ def _ggml(name: str) -> Callable[..., Any]:
 
 
 class EngineLog:
-    """Sends the engine's words to stderr, and keeps them while a model loads."""
+    """Sends the engine's words to stderr, and keeps them while memory is being allocated."""
 
     def __init__(self) -> None:
         self._kept: list[bytes] | None = []
+        self.muted = False
         self.callback = lib.llama_log_callback(self._receive)
 
     def _receive(self, level: int, text: bytes, _: object) -> None:
+        if self.muted:
+            return
         if self._kept is not None:
             self._kept.append(text)
         elif level < _WARN:
@@ -82,6 +85,7 @@ class EngineLog:
             os.write(2, text)
 
     def take(self) -> str:
+        """What has been kept. It goes on keeping, or starts to again."""
         text, self._kept = b"".join(self._kept or []).decode(errors="replace"), []
         return text
 
@@ -89,17 +93,27 @@ class EngineLog:
         self._kept = None
 
 
-@functools.cache
-def start() -> EngineLog:
-    log = EngineLog()
-    lib.llama_log_set(log.callback, None)
+_LOG = EngineLog()
+
+
+def start(*, needs_cards: bool) -> EngineLog:
+    """Call it once, before anything else.
+
+    A GPU build complains when it finds no card, even if we hid them all. Where none is needed, that is kept out of the
+    log, or it would be taken for the cause of whatever fails later.
+    """
+    lib.llama_log_set(_LOG.callback, None)
+    _LOG.muted = not needs_cards
     lib.llama_backend_init()
-    return log
+    _ggml("dev_count")()  # backends look for their devices when first asked
+    _LOG.muted = False
+    return _LOG
 
 
 def _describe(device: int, measure: bool) -> dict[str, Any]:
     name = _ggml("dev_name")(device).decode()
     description = {"name": name, "description": _ggml("dev_description")(device).decode(errors="replace")}
+    description["integrated"] = _ggml("dev_type")(device) == _INTEGRATED_GPU
     if not measure and name.startswith("CUDA"):  # asking takes memory on a card that may be someone else's
         return description
     _ggml("dev_get_props")(device, ctypes.byref(found := _Properties()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from ...core.findings import Finding, error, finding
 from ...core.units import MIB, format_size
@@ -13,6 +14,7 @@ from ...protocol.placement import CPU, DeviceMemory, Placement
 from ...protocol.record import Layout, Record
 
 _FROM_THE_LOG = ("missing-pretokenizer",)
+_KEPT_IN_RAM = re.compile(r"^tensor blk\.(?P<layer>\d+)\..* buffer type overridden to ", re.MULTILINE)
 
 
 def measure(log: str, layout: Layout, device_names: list[str], weights_size: int) -> Placement:
@@ -23,8 +25,10 @@ def measure(log: str, layout: Layout, device_names: list[str], weights_size: int
     devices.append(DeviceMemory(CPU, min(host.weights, weights_size), host.kv, host.compute))
     # The engine's "offloaded N/N" only repeats what it was asked, so count layers on devices that hold weights.
     holding = {name for name, memory in zip(device_names, devices, strict=False) if memory.weights}
-    offloaded = sum(name in holding for name in report.layer_devices.values())
-    return Placement(offloaded, len(report.layer_devices), tuple(devices), layout.ctx, layout.parallel)
+    offloaded = {layer for layer, name in report.layer_devices.items() if name in holding}
+    split = offloaded & {int(match["layer"]) for match in _KEPT_IN_RAM.finditer(log)}
+    total = len(report.layer_devices)
+    return Placement(len(offloaded), total, tuple(devices), layout.ctx, layout.parallel, cpu_expert_layers=len(split))
 
 
 def prove(placement: Placement, record: Record, log: str) -> list[Finding]:

@@ -11,7 +11,7 @@ import llama_cpp as lib
 import numpy as np
 import numpy.typing as npt
 
-from ...protocol.record import Layout
+from ...protocol.record import EXPERT_TENSORS, Layout
 from . import ggml
 from .step import AnySpan, Span, Step
 
@@ -19,7 +19,6 @@ Logits = npt.NDArray[np.float32]
 
 BATCH = 512
 _EMBEDDING_BATCH, EMBEDDED_AT_ONCE = 2048, 16
-_EXPERTS = rb"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 _GGML_TYPES = {
     "f32": 0,
     "f16": 1,
@@ -55,12 +54,19 @@ def max_outputs(parallel: int) -> int:
     return parallel + 32
 
 
+def _experts_in_ram(layout: Layout) -> bytes:
+    """A pattern for the tensors that stay behind when their layer is offloaded."""
+    if not layout.expert_layers_in_ram:
+        return b"^$"
+    layers = "|".join(map(str, layout.expert_layers_in_ram))
+    return rf"blk\.({layers}){EXPERT_TENSORS}".encode()
+
+
 def _native(path: str) -> bytes:
     return path.encode() if os.name == "nt" else os.fsencode(path)
 
 
 def load_vocabulary(path: str) -> Any:
-    ggml.start()
     params = lib.llama_model_default_params()
     params.vocab_only = True
     if not (model := lib.llama_model_load_from_file(_native(path), params)):
@@ -69,7 +75,7 @@ def load_vocabulary(path: str) -> Any:
 
 
 def quantise(source: str, target: str, file_type: int, threads: int) -> None:
-    ggml.start()
+    ggml.start(needs_cards=False)
     params = lib.llama_model_quantize_default_params()
     params.ftype, params.nthread = file_type, threads
     if lib.llama_model_quantize(_native(source), _native(target), ctypes.byref(params)):
@@ -87,15 +93,12 @@ class Engine:
         progress: Callable[[float], None] | None = None,
     ) -> None:
         """Loads the weights; `open` then makes the context. A dry run allocates neither."""
-        ggml.start()
         handles = [ggml.open_device(offload) for offload in layout.offloads]
         self.device_names = [ggml.device_name(handle) for handle in handles]
         # The engine keeps pointers to these.
         self._devices = (ctypes.c_void_p * (len(handles) + 1))(*handles)
         self._split = (ctypes.c_float * lib.llama_max_devices())(*(offload.layers for offload in layout.offloads))
-        self._overrides = (_BufferOverride * 2)(
-            _BufferOverride(_EXPERTS if layout.cpu_moe else b"^$", ggml.host_buffer_type())
-        )
+        self._overrides = (_BufferOverride * 2)(_BufferOverride(_experts_in_ram(layout), ggml.host_buffer_type()))
         self._progress = lib.llama_progress_callback(lambda done, _: bool(progress and progress(done)) or True)
 
         params = lib.llama_model_default_params()
@@ -120,6 +123,7 @@ class Engine:
         if not self.model:
             raise EngineError
         self.context: Any = None
+        self._batch: Any = None
         self.vocabulary_size = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(self.model))
         self.weights_size = lib.llama_model_size(self.model)
         self.window = lib.llama_model_n_swa(self.model)
@@ -129,6 +133,7 @@ class Engine:
 
     def open(self, layout: Layout, threads: int = 1) -> None:
         if self.context:
+            lib.llama_batch_ext_free(self._batch)
             lib.llama_free(self.context)
         params = lib.llama_context_default_params()
         params.n_ctx, params.n_seq_max = layout.ctx, layout.parallel + 1
@@ -150,7 +155,7 @@ class Engine:
             raise EngineError
         self.batch_size = lib.llama_n_batch(self.context)
         self._memory: Any = lib.llama_get_memory(self.context)
-        self._batch: Any = lib.llama_batch_ext_init(self.context)
+        self._batch = lib.llama_batch_ext_init(self.context)
 
     def close(self) -> None:
         lib.llama_free(self.context)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import queue
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...core.findings import as_finding, finding
 from ...protocol.events import Failed, Refused
@@ -30,7 +30,7 @@ class Loop:
         self._engine, self._parallel = engine, parallel
         self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)
         self._scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
-        self._inbox: queue.SimpleQueue[SequenceTask | Embedding | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[SequenceTask | Embedding | Callable[[], None] | None] = queue.SimpleQueue()
         self._sequences: list[SequenceTask] = []
         self._embeddings: list[Embedding] = []
         self._pace = Pace(engine.batch_size)
@@ -45,6 +45,18 @@ class Loop:
 
     def submit(self, task: SequenceTask | Embedding) -> None:
         self._inbox.put(task)
+
+    def call(self, action: Callable[[], None]) -> None:
+        """Run it on the loop's thread, between two steps."""
+        self._inbox.put(action)
+
+    def shrink(self, ctx: int) -> bool:
+        """Get ready for a new and smaller pool, unless that would cramp or change an answer in progress."""
+        if any(task.exact or len(task.tokens) > ctx // 2 for task in self._sequences):
+            return False
+        self._scheduler.forget()
+        self._cache.capacity = ctx
+        return True
 
     def stop(self) -> None:
         self._inbox.put(None)
@@ -68,9 +80,18 @@ class Loop:
                 return
             if isinstance(task, Embedding):
                 self._embeddings.append(task)
+            elif isinstance(task, SequenceTask):
+                self._add(task)
             else:
-                self._sequences.append(task)
-                self._scheduler.add(task)
+                task()
+
+    def _add(self, task: SequenceTask) -> None:
+        if len(task.tokens) > self._cache.capacity:  # the pool shrank while this was being prepared
+            summary = f"The prompt has {len(task.tokens):,} tokens, and the context now holds {self._cache.capacity:,}."
+            task.finish(Failed(finding("context-overflow", summary)))
+            return
+        self._sequences.append(task)
+        self._scheduler.add(task)
 
     def _honour_tickets(self) -> None:
         for task in (*self._sequences, *self._embeddings):

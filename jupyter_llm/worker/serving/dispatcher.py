@@ -19,10 +19,12 @@ from ...protocol.events import (
     Refused,
     Released,
     Report,
+    Shrunk,
     Stopping,
     WorkerState,
 )
-from ...protocol.requests import Cancel, Drain, Generate, Hold, ModelRequest, Release, Request, Status
+from ...protocol.record import Record
+from ...protocol.requests import Cancel, Drain, Generate, Hold, ModelRequest, Release, Request, Shrink, Status
 from ..tasks.task import Ticket
 from .admission import Admission
 from .lifetime import Lifetime
@@ -37,12 +39,14 @@ _GOODBYE_SECONDS = 1.0
 class Dispatcher:
     """Its one lock guards all of its state, and that of its peers. Nothing slow happens under it."""
 
-    def __init__(self, keep_alive: float | None, publish: Callable[[WorkerState], None]) -> None:
-        self._publish = publish
+    def __init__(self, record: Record, publish: Callable[[WorkerState], None]) -> None:
+        self._record, self._publish = record, publish
+        self._promised_ctx = record.layout.ctx  # lower while it is shrinking
+        self._when_loaded: list[Callable[[], None]] = []
         self._lock = threading.RLock()
         self._peers: set[Peer] = set()
         self._admission = Admission()
-        self._lifetime = Lifetime(time.monotonic(), keep_alive)
+        self._lifetime = Lifetime(time.monotonic(), record.named.get("keep_alive"))
         self._closing_reason = ""
         self.service: Service | None = None
         self.first_holder = threading.Event()
@@ -62,6 +66,8 @@ class Dispatcher:
             if not self._closing_reason:
                 self._publish("ready")
                 self.broadcast(service.ready)
+            for action in self._when_loaded:
+                service.loop.call(action)
 
     def receive(self, peer: Peer, number: int, request: Request) -> None:
         with self._lock:
@@ -74,6 +80,8 @@ class Dispatcher:
                 case Drain():
                     self._drain_on_request(request)
                     peer.send(number, Drained(bool(self._closing_reason)))
+                case Shrink():
+                    self._on_the_loop(functools.partial(self._shrink, peer, number, request))
                 case Status():
                     peer.send(number, self._report())
                 case Cancel():
@@ -83,10 +91,10 @@ class Dispatcher:
                     self._take(peer, number, request)
 
     def _hold(self, peer: Peer, request: Hold) -> None:
-        if self._closing_reason:
+        if self._closing_reason or (request.ctx or 0) > self._promised_ctx:
             peer.hang_up()
             return
-        peer.holder = request.holder
+        peer.holder, peer.named_ctx = request.holder, request.ctx or 0
         self._lifetime.used_at = time.monotonic()
         if request.keep_alive is not None:
             self._lifetime.keep_alive = request.keep_alive
@@ -109,6 +117,30 @@ class Dispatcher:
         if request.stop:
             self.broadcast(Stopping())  # before any row is handed back
         self._drain(request.reason)
+
+    def _on_the_loop(self, action: Callable[[], None]) -> None:
+        if self.service:
+            self.service.loop.call(action)
+        else:
+            self._when_loaded.append(action)
+
+    def _least_ctx(self) -> int:
+        growth = self._record.growth
+        if not growth:
+            return self._record.layout.ctx
+        return max([growth.base_ctx, *(peer.named_ctx for peer in self._holders())])
+
+    def _shrink(self, peer: Peer, number: int, request: Shrink) -> None:
+        assert self.service
+        with self._lock:
+            self._promised_ctx = self._least_ctx()
+        shrunk = self.service.shrink(self._promised_ctx, request.for_model)
+        with self._lock:
+            self._promised_ctx = self._record.layout.ctx
+            if shrunk:
+                self._publish(self._record.state)
+                self.broadcast(self.service.ready)
+            peer.send(number, Shrunk(shrunk))
 
     def _take(self, peer: Peer, number: int, request: ModelRequest) -> None:
         if self._closing_reason or not self.service:
@@ -197,6 +229,7 @@ class Dispatcher:
             idle_seconds=idle_seconds,
             expires_in=None if expires_in == math.inf else expires_in,
             tokens_per_second=speed,
+            least_ctx=self._least_ctx(),
         )
 
     def say_goodbye(self, failure: Finding | None) -> None:

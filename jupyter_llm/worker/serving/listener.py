@@ -24,6 +24,7 @@ class Peer:
         self._outbox: queue.SimpleQueue[tuple[int, Event] | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, daemon=True)
         self.holder: Holder | None = None
+        self.named_ctx = 0
         self.tickets: dict[int, Ticket] = {}
 
     def send(self, number: int, event: Event) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...core.findings import error, invalid
+from ...core.findings import error, finding, invalid
 from ...core.storage import digest
 from ...protocol.events import Ready, Tokenized, Vocabulary
+from ...protocol.placement import Placement
 from ...protocol.record import Record
 from ...protocol.requests import (
     Embed,
@@ -35,24 +36,43 @@ from ..tasks.task import SequenceTask, Ticket
 
 class Service:
     def __init__(self, record: Record, progress: Callable[[float], None]) -> None:
-        log, layout = ggml.start(), record.layout
+        layout = record.layout
+        self._record, self._log = record, ggml.start(needs_cards=bool(layout.cards))
         engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
+        self._weights_log = self._log.take()
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
-        engine.open(layout, record.threads)
-        loading = log.take()
-        placement = measure(loading, layout, engine.device_names, engine.weights_size)
-        findings = prove(placement, record, loading)
+        placement = self._open(engine)
+        findings = prove(placement, record, self._weights_log)
         vocab = Vocab(engine.model)
         engine.warm_up(max(0, vocab.bos))
-        log.quieten()
         prompts = Prompts(vocab, engine.template, renderers, layout.ctx)
         if not layout.embeds:
             findings += prompts.findings
         self._embeds = layout.embeds
         self._vocabulary_id = digest(record.files)
-        self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), layout.ctx)
+        self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab))
         self.ready = Ready(placement, tuple(findings))
         self.loop = Loop(engine, layout.ctx, layout.parallel)
+
+    def _open(self, engine: Engine) -> Placement:
+        """Make the context, and measure."""
+        self._log.take()
+        engine.open(self._record.layout, self._record.threads)
+        log = self._weights_log + self._log.take()
+        self._log.quieten()
+        return measure(log, self._record.layout, engine.device_names, engine.weights_size)
+
+    def shrink(self, ctx: int, for_model: str) -> bool:
+        """On the loop's thread. The weights stay, and running answers compute their cache again."""
+        before = self._model.ctx
+        if ctx >= before or not self.loop.shrink(ctx):
+            return False
+        self._model.prompts.ctx = ctx
+        self._record.shrink_to(ctx)
+        summary = f"The context shrank from {before:,} to {ctx:,} tokens, to make room for {for_model}."
+        notice = finding("settings-reduced", summary, fix="To keep a context, name it with `--ctx`.", severity="info")
+        self.ready = Ready(self._open(self._model.engine), (*self.ready.findings, notice))
+        return True
 
     def prepare(self, request: ModelRequest, ticket: Ticket) -> None:
         """Runs off the engine's thread, as templates and tokenizing take time."""

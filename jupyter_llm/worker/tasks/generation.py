@@ -36,7 +36,11 @@ class LoadedModel:
     vocab: Vocab
     prompts: Prompts
     grammars: Grammars
-    ctx: int
+
+    @property
+    def ctx(self) -> int:
+        """It can shrink while an answer is being written."""
+        return self.prompts.ctx
 
 
 class Generation(SequenceTask):

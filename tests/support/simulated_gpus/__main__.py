@@ -1,0 +1,3 @@
+from tests.support.simulated_gpus import build
+
+print(build())
