@@ -86,10 +86,26 @@ CAUSES: dict[str, Cause] = {
         "Reinstall the engine (`jupyter llm setup`; for Ollama, its installer), and check that its "
         "library folder holds the GPU backend and is readable.",
     ),
+    "build-no-compiler": Cause(
+        "error",
+        "Building the engine needs a C and C++ compiler, and none that works was found.",
+        "Install one (`build-essential`, Xcode's command line tools, or Visual Studio's Build Tools), "
+        "or use `jupyter llm setup --prebuilt`.",
+    ),
+    "build-cuda-toolkit": Cause(
+        "error",
+        "Building the engine for CUDA needs a toolkit that suits the cards, the driver and the C++ compiler.",
+        "Install such a toolkit and set `CUDA_HOME` to it, or use `jupyter llm setup --prebuilt`.",
+    ),
+    "no-prebuilt-engine": Cause(
+        "error",
+        "No prebuilt engine for this machine could be fetched.",
+        "Check the network, set `JUPYTER_LLM_WHEEL_INDEX` to a mirror, or use `jupyter llm setup --source`.",
+    ),
     "setup-failed": Cause(
         "error",
-        "The installer failed, and the engine was left as it was.",
-        "See its output. `--prebuilt` needs no compiler; `--source` needs no wheel.",
+        "Set-up failed, and the engine was left as it was.",
+        "Try the other kind of build: `--prebuilt` needs no compiler, and `--source` needs no wheel.",
     ),
     "rpc-unavailable": Cause(
         "error",

@@ -216,6 +216,19 @@ TELL_TALES = [
         r"|Shared library with base name \S+ not found",
     ),
     Rule(
+        "build-no-compiler",
+        "compiler",
+        r"CMAKE_(?:C|CXX)_COMPILER not set|No CMAKE_(?:C|CXX)_COMPILER could be found"
+        r"|Could not find (?:the )?compiler (?:set|specified) in (?:the )?environment variable (?:CC|CXX)\b",
+    ),
+    Rule(
+        "build-cuda-toolkit",
+        "cuda nvcc unsupported",
+        r"CUDA Toolkit not found|No CUDA toolset found|No CMAKE_CUDA_COMPILER could be found"
+        r"|Could not find \W?nvcc|Unsupported gpu architecture.{0,20}"
+        r"|unsupported (?:GNU|Microsoft Visual Studio) version",
+    ),
+    Rule(
         "engine-too-old-for-model",
         "unknown wrong invalid supported newer",
         r"unknown model architecture|wrong number of tensors|invalid ggml type|unknown pre-tokenizer type"
