@@ -7,7 +7,6 @@ import importlib.metadata
 import json
 import os
 import secrets
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -23,9 +22,10 @@ from .core.process import describe_exit
 from .core.storage import sniff_encoding
 from .diagnosis.report import of_stream
 from .manager import status
-from .manager.devices import installer
 from .manager.devices.inventory import inventory
 from .manager.devices.rpc_server import rpc_server
+from .manager.setup.flags import add_setup_flags
+from .manager.setup.install import install, plan_setup
 from .protocol.requests import MAX_PROMPT_CHARACTERS
 from .views.blocks import Callout, printable
 from .views.progress import progress_bar
@@ -140,19 +140,16 @@ def _doctor(arguments: argparse.Namespace) -> int:
 
 
 def _setup(arguments: argparse.Namespace) -> int:
-    """Print the command that installs the right engine build for this machine; with --yes, run it."""
-    recipe = installer.choose(installer.this_machine(), arguments.backend, source=arguments.source, rpc=arguments.rpc)
-    print(f"{recipe.explanation}\n\n    {recipe.shell_line()}\n", flush=True)
+    """Show which engine builds suit this machine; with --yes, switch to the first that proves to work."""
+    plan = plan_setup(arguments.backend, source=arguments.source, rpc=arguments.rpc)
+    print(plan, flush=True)
     if not arguments.yes:
-        print("Add --yes to run it.")
+        print("Add --yes to install it.")
         return 0
-    if subprocess.call(recipe.command, env={**os.environ, **recipe.environment}):
-        raise error("setup-failed")
-    devices = inventory(fresh=True)
-    print(devices)
-    if not devices.survey.works or (recipe.backend != "cpu" and not any(card.usable for card in devices.gpus)):
-        raise LLMError(devices.why_no_gpu())
-    print("Done. The next load uses it; no kernel needs a restart.")
+    with progress_bar() as progress:
+        installation = install(plan, progress)
+    print(installation)
+    print(inventory(fresh=True))
     return 0
 
 
@@ -233,18 +230,7 @@ def commands() -> dict[str, tuple[Parser, Command]]:
     doctor.add_argument(
         "--report", action="store_true", help="Print Markdown for a bug tracker, without personal details."
     )
-    setup = add(_setup)
-    setup.add_argument(
-        "--backend",
-        type=str.lower,
-        choices=installer.BACKENDS,
-        metavar="NAME",
-        help=f"One of {', '.join(installer.BACKENDS)}. Default: detected.",
-    )
-    setup.add_argument("--source", action="store_true", default=None, help="Compile it here.")
-    setup.add_argument("--prebuilt", action="store_false", default=None, dest="source", help="Use a prebuilt wheel.")
-    setup.add_argument("--rpc", action="store_true", help="Make sure that it has the RPC backend.")
-    setup.add_argument("--yes", action="store_true", help="Run the command.")
+    add_setup_flags(add(_setup))
     _address(serve := add(_serve), 11435)
     tokens = serve.add_mutually_exclusive_group()
     tokens.add_argument(

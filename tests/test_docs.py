@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from docs.generate import pages
-from jupyter_llm.manager.devices.installer import ENGINE, ENGINE_VERSION
+from jupyter_llm.core.engines import ENGINE, ENGINE_VERSION
 
 ROOT = Path(__file__).parents[1]
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from . import engines
 from .findings import Finding, LLMError
 
 # `-m` would put the working folder first on the path, where a user's `random.py` shadows the library's.
@@ -33,7 +34,11 @@ def spawn(command: list[str], env: Mapping[str, str] | None = None, **streams: A
     """Start a child out of reach of Jupyter's Stop, which signals the kernel's whole process group."""
     # NumPy's BLAS is never needed in a child, and its idle threads would compete with the engine's.
     # On an abort the engine would run a debugger, whose output buries the cause.
-    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1", **(env or {})}
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
+    engine = engines.current()
+    if engine:
+        environment |= engine.variables()
+    environment |= env or {}
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
         return subprocess.Popen(command, env=environment, creationflags=flags, **streams)

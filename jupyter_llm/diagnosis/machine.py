@@ -22,6 +22,7 @@ from ..core.units import GIB, count, format_size
 from ..files import hub
 from ..hardware import host, nvidia
 from ..manager import status
+from ..manager.devices.engine_build import library_folder
 from ..manager.devices.inventory import inventory, visibility
 
 Facts = dict[str, str]
@@ -52,6 +53,8 @@ def _software() -> Facts:
         f"{platform.system()} {platform.release()} {platform.machine()}, Python {platform.python_version()}"
     )
     facts["Versions"] = ", ".join(f"{name} {_version(name)}" for name in ("jupyter-llm", "llama-cpp-python"))
+    with contextlib.suppress(LLMError):  # a missing engine is a finding of its own
+        facts["Engine libraries"] = str(library_folder())
     return facts
 
 

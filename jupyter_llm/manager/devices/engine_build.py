@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...core import engines
 from ...core.findings import Finding, error, finding
 from ...core.process import run_job
 from ...core.storage import digest, read_memo, write_memo
@@ -20,13 +21,24 @@ PROBE_SECONDS = 30.0
 _GPU_BACKEND = re.compile(r"cuda|hip|rocm|metal|mtl|vulkan|sycl|musa|opencl|cann", re.IGNORECASE)
 
 
-def libraries() -> list[Path]:
-    importlib.invalidate_caches()  # `jupyter llm setup` may have run since this process started
+def _own_library_folder() -> Path:
+    engine = engines.current()
+    if engine:
+        return engine.library_folder
+    importlib.invalidate_caches()  # it may have been installed since this process started
     spec = importlib.util.find_spec("llama_cpp")
     if not spec or not spec.origin:
         raise error("shared-library-load-failed", "llama-cpp-python is not installed.", fix="Run `jupyter llm setup`.")
-    folder = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(spec.origin).parent / "lib")
-    return sorted(path for path in folder.glob("*") if path.is_file())
+    return Path(spec.origin).parent / "lib"
+
+
+def library_folder() -> Path:
+    own = _own_library_folder()
+    return Path(os.environ.get("LLAMA_CPP_LIB_PATH") or own)
+
+
+def libraries() -> list[Path]:
+    return sorted(path for path in library_folder().glob("*") if path.is_file())
 
 
 def build_id() -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ...core import options
 from ...core.findings import invalid
 from ...core.flags import Parser
+from ...manager.setup.flags import add_setup_flags
 
 PARSERS: dict[str, Callable[[], Parser]] = {}
 _SOURCE = "A GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `%%llm_models`."
@@ -168,6 +169,12 @@ def _doctor(parser: Parser) -> None:
         "--report", action="store_true", help="Print Markdown for a bug tracker, without personal details."
     )
     _out(parser, "the report")
+
+
+@_magic("%llm_setup")
+def _setup(parser: Parser) -> None:
+    """Show which engine builds suit this machine; with --yes, switch to the first that proves to work."""
+    add_setup_flags(parser)
 
 
 @_magic("%llm_models")

@@ -229,6 +229,22 @@ class LLMMagics(Magics):
             return print(report.markdown())
         return self._show(report, arguments)
 
+    @_magic("%llm_setup")
+    def _setup(self, arguments: argparse.Namespace, cell: str) -> None:
+        from ...manager.devices.inventory import inventory
+        from ...manager.setup.install import install, plan_setup
+        from ..display.output import working
+
+        plan = plan_setup(arguments.backend, source=arguments.source, rpc=arguments.rpc)
+        self._show(plan, arguments)
+        if not arguments.yes:
+            self._show(Card(Note("Add `--yes` to install it.")), arguments)
+            return
+        with working(self.shell) as (progress, output):
+            installation = install(plan, progress)
+        self._show(installation, arguments, output)
+        self._show(inventory(fresh=True), arguments)
+
     @_magic("%llm_models")
     def _models(self, arguments: argparse.Namespace, cell: str) -> None:
         from ...client.lookup import models

@@ -1,0 +1,1 @@
+"""Choosing, installing and proving the engine build for this machine."""
