@@ -10,8 +10,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import platform
-import re
 import shutil
 import subprocess
 import sys
@@ -25,16 +23,15 @@ ENVIRONMENT = {
     "VIRTUAL_ENV": str(VENV),
     "PATH": f"{SCRIPTS}{os.pathsep}{os.environ.get('PATH', '')}",
 }
-ENGINE, CMAKE_ARGS = "llama-cpp-python", "-DGGML_RPC=ON -DLLAVA_BUILD=OFF"
+ENGINE = "llama-cpp-python"
+UV_INSTALL = ("uv", "pip", "install", "--compile-bytecode", "--constraint", "constraints.txt")
 
 
-def call(
-    program: str, *arguments: str, cwd: Path = ROOT, check: bool = True, variables: dict[str, str] | None = None
-) -> int:
+def call(program: str, *arguments: str, cwd: Path = ROOT, check: bool = True) -> int:
     found = shutil.which(program, path=ENVIRONMENT["PATH"])
     if not found:
         sys.exit(f"run.py: there is no program called {program}.")
-    child = subprocess.Popen([found, *arguments], cwd=cwd, env={**ENVIRONMENT, **(variables or {})})
+    child = subprocess.Popen([found, *arguments], cwd=cwd, env=ENVIRONMENT)
     while child.returncode is None:
         try:
             child.wait()
@@ -53,36 +50,39 @@ def install_installer() -> None:
     call("python", "-m", "pip", "install", "--quiet", "uv")
 
 
-def install_engine(version: str) -> None:
-    if any(VENV.glob(f"[Ll]ib/**/site-packages/llama_cpp_python-{version}*.dist-info")):
-        return  # perhaps a GPU build from `jupyter llm setup`
-    # The wheel is kept here because uv's cache can miss behind a mirror. It suits only this kind of processor.
-    cpu = Path("/proc/cpuinfo")
-    features = re.findall(r"^(?:flags|Features).*", cpu.read_text() if cpu.exists() else "", re.MULTILINE)[:1]
-    key = hashlib.sha256(repr([version, CMAKE_ARGS, platform.machine(), features]).encode()).hexdigest()[:16]
-    wheels = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jupyter-llm", "engine", key)
-    wanted = ["--no-deps", f"{ENGINE}=={version}"]
-    if not any(wheels.glob("*.whl")):
-        print("run.py: compiling the engine, once. It takes about ten minutes on two cores.", flush=True)
-        build = ["-m", "pip", "wheel", "--no-cache-dir", "--no-binary", ENGINE, "--wheel-dir", str(wheels)]
-        call("python", *build, *wanted, variables={"CMAKE_ARGS": CMAKE_ARGS})
-    call("uv", "pip", "install", "--no-index", "--find-links", str(wheels), *wanted)
+def fingerprint(*inputs: object) -> str:
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
-def set_up(group: str) -> None:
-    pins = (ROOT / "constraints.txt").read_text()
-    sources = [ROOT / "pyproject.toml", *sorted(ROOT.glob("labextension/s[rt]*/*"))]
-    inputs = [pins, str(ROOT), shutil.which("npm"), [source.read_bytes() for source in sources]]
-    state = hashlib.sha256(repr(inputs).encode()).hexdigest()
+def is_done(stamp: Path, state: str) -> bool:
+    return stamp.exists() and stamp.read_text() == state
+
+
+def install_project(group: str) -> None:
+    """Everything but the engine, which the package then chooses for this machine."""
+    sources = [ROOT / "constraints.txt", ROOT / "pyproject.toml", *sorted(ROOT.glob("labextension/s[rt]*/*"))]
+    state = fingerprint(str(ROOT), shutil.which("npm"), [source.read_bytes() for source in sources])
     stamp = VENV / f"installed-{group}"
-    if stamp.exists() and stamp.read_text() == state:
+    if is_done(stamp, state):
         return
     install_installer()
-    install_engine(next(line for line in pins.splitlines() if line.startswith(ENGINE)).partition("==")[2])
     if not shutil.which("npm"):
         print("run.py: for the JupyterLab sidebar, install Node.js 20 or newer and run this again.", flush=True)
+    without_engine = VENV / "without-engine.txt"
+    without_engine.write_text(f"{ENGINE}; sys_platform == 'never'\n")
     project = ["--reinstall-package", "jupyter-llm", "--editable", ".", "--group", group]
-    call("uv", "pip", "install", "--compile-bytecode", "--constraint", "constraints.txt", *project)
+    call(*UV_INSTALL, "--overrides", str(without_engine.relative_to(ROOT)), *project)
+    stamp.write_text(state)
+
+
+def install_engine() -> None:
+    sources = [ROOT / "constraints.txt", ROOT / "jupyter_llm/manager/setup/recipes.py"]
+    state = fingerprint([source.read_bytes() for source in sources])
+    stamp = VENV / "installed-engine"
+    if is_done(stamp, state):
+        return
+    call("python", "-m", "jupyter_llm.manager.setup.checkout")
+    call(*UV_INSTALL, "--quiet", ENGINE)  # it is there by now: this adds what it depends on
     stamp.write_text(state)
 
 
@@ -92,7 +92,8 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
         sys.exit(__doc__)
     command, *rest = sys.argv[1:]
-    set_up("lab" if command in ("lab", "jupyter") else "dev")
+    install_project("lab" if command in ("lab", "jupyter") else "dev")
+    install_engine()
     # Where Python may not cache bytecode, every worker would compile the package again.
     call("python", "-m", "compileall", "-qq", "jupyter_llm", check=False)
     if command == "lab":
