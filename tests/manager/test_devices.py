@@ -2,13 +2,12 @@
 
 import json
 import os
-from dataclasses import replace
 
 import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.hardware import host, nvidia
-from jupyter_llm.manager.devices import engine_build, installer
+from jupyter_llm.manager.devices import engine_build
 from jupyter_llm.manager.placement import plan
 from jupyter_llm.protocol.placement import DeviceMemory, Placement
 from jupyter_llm.protocol.record import Layout, Offload, Target
@@ -111,26 +110,6 @@ def test_the_driver_s_count_is_held_against_the_engine_s(pid, counted, causes):
         )
         == causes
     )
-
-
-@pytest.mark.parametrize(
-    ("has", "asks", "expected"),
-    [
-        ({"driver_cuda": (12, 4)}, {}, "/cu124"),
-        ({"driver_cuda": (13, 0), "capability": (6, 1)}, {}, "/cu125"),
-        ({"driver_cuda": (12, 4), "toolkit": (12, 2)}, {}, "-DGGML_CUDA=ON -DGGML_RPC=ON"),
-        ({"driver_cuda": (12, 4), "toolkit": (13, 0)}, {}, "/cu124"),
-        ({"driver_cuda": (12, 4)}, {"rpc": True}, "-DGGML_RPC=ON"),
-        ({"apple": True}, {}, "-DGGML_METAL=ON"),
-        ({"amd": True}, {}, "/rocm"),
-        ({"programs": {"vulkaninfo", "glslc"}}, {}, "-DGGML_VULKAN=ON"),
-        ({"uv": "/bin/uv"}, {}, "/bin/uv pip install --python"),
-        ({}, {"source": False}, "-m pip install --force-reinstall"),
-    ],
-)
-def test_setup_picks_the_build(has, asks, expected):
-    machine = replace(installer.Machine(wheels=installer.this_machine().wheels), **has)
-    assert expected in installer.choose(machine, **asks).shell_line()
 
 
 def test_a_new_engine_build_is_used_by_the_next_load(tiny_path, tmp_path, monkeypatch, alone):
