@@ -41,7 +41,8 @@ def answer_type(options: Options) -> AnswerType | None:
     kinds = [kind for kind in CONSTRAINTS if kind in options]
     if not kinds:
         return None
-    clash = [*kinds[1:], *(name for name in ("stop", "tools") if options.get(name))]
+    excluded = ["stop"] if kinds[0] == "schema" else ["stop", "tools"]
+    clash = [*kinds[1:], *(name for name in excluded if options.get(name))]
     if clash:
         raise invalid(f"`{kinds[0]}` cannot be combined with `{clash[0]}`.", "Leave out one of them.")
     if kinds == ["choices"] and "logprobs" in options:

@@ -42,7 +42,7 @@ class Conversation(Viewable):
         self,
         text: str,
         *,
-        think: bool | None = None,
+        think: bool | str | None = None,
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,

@@ -341,6 +341,16 @@ CAUSES: dict[str, Cause] = {
         "The answer was cut short, so it has no value.",
         "Raise `max_tokens` or `ctx`, or bound the schema's strings, numbers and lists.",
     ),
+    "tool-format-fallback": Cause(
+        "info",
+        "The model's template has no syntax for tools that can be used, so they were described in a common one.",
+        "For reliable calls, use a model that was trained on tools.",
+    ),
+    "tool-call-malformed": Cause(
+        "warning",
+        "The model began a tool call that could not be read, so it was not run and is shown as text.",
+        "Ask again, perhaps with a lower temperature.",
+    ),
     "tool-limit-reached": Cause(
         "warning", "The model used up its tool calls, and had to answer without more.", "Ask for less at once."
     ),

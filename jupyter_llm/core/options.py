@@ -25,6 +25,7 @@ DEFAULT_CTX = 8192
 DEFAULT_PARALLEL = 16
 DEFAULT_KEEP_ALIVE = 15 * 60.0
 MAX_CONSTRAINT = 200_000
+EFFORTS = ("low", "medium", "high")
 KV_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 
@@ -50,6 +51,7 @@ class Option:
     metavar: str = ""  # none for a switch
     repeatable: bool = False
     negatable: bool = False  # it also has a --no- flag
+    levels: tuple[str, ...] = ()  # words that may follow the flag of a switch
     python_help: str = ""  # where a keyword takes something else than its flag does
 
     @property
@@ -94,6 +96,15 @@ def switch(value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("True or False")
     return value
+
+
+def _think(value: Any) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    effort = str(value).strip().lower()
+    if effort not in EFFORTS:
+        raise ValueError(f"True, False, or one of {', '.join(EFFORTS)}")
+    return effort
 
 
 def text(value: Any) -> str:
@@ -303,7 +314,14 @@ ROW = (
     declare(
         Option("system", text, "The system message.", "TEXT"),
         Option(
-            "think", switch, "Whether a reasoning model thinks first. Default: as its template does.", negatable=True
+            "think",
+            _think,
+            "Whether a reasoning model thinks first, or how hard: `--think low`, `medium` or `high`. "
+            "Default: as its template does, but not in a map or with `choices`.",
+            negatable=True,
+            python_help='Whether a reasoning model thinks first, or how hard: `"low"`, `"medium"` or `"high"`. '
+            "Default: as its template does, but not in a map or with `choices`.",
+            levels=EFFORTS,
         ),
     )
     | COMPLETE

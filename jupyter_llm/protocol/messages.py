@@ -37,6 +37,7 @@ class ChatMessage(Typed, frozen=True):
     tool_calls: tuple[FunctionCall, ...] = ()
     tool_call_id: str | None = None  # the call that a tool's result answers
     name: str | None = None  # of the speaker, or of the tool
+    thinking: str = ""  # that led to its calls
 
     @property
     def text(self) -> str:

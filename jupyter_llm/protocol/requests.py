@@ -32,10 +32,12 @@ class Chat(Tagged, frozen=True):
     messages: tuple[ChatMessage, ...]
     closed: bool = False  # it ends with an answer, so no new one is opened
     trimming: Trimming | None = None
+    continues: bool = False  # the answer goes on from its last message, which is the assistant's
 
 
 Prompt: TypeAlias = RawText | TokenIds | Chat
 ToolChoice = Literal["auto", "required", "none"]
+Think: TypeAlias = bool | Literal["low", "medium", "high"]
 
 
 class GenerationOptions(Typed, frozen=True):
@@ -56,7 +58,7 @@ class GenerationOptions(Typed, frozen=True):
     regex: str | None = None
     logprobs: int | None = None
     exact: bool | None = None
-    think: bool | None = None
+    think: Think | None = None
     tools: list[Tool] | None = None
     tool_choice: ToolChoice | None = None
 

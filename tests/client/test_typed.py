@@ -9,12 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 import jupyter_llm as llm
-from jupyter_llm.client.model import backend_of
-from jupyter_llm.client.requests.stream import call
 from jupyter_llm.client.tools import MAX_ROUNDS, Toolbox
-from jupyter_llm.protocol.events import Answer
 from jupyter_llm.protocol.messages import FunctionCall
-from tests.support.helpers import fails, ids, watch_requests
+from tests.support.helpers import fails, ids, prompt_of, watch_requests
 from tests.support.tiny import CHATML, write_model
 
 
@@ -88,17 +85,9 @@ def test_thinking(tmp_path):
     chat = model.conversation()
     reply = chat.chat("a", schema=Vote, **wild)
     assert reply.thinking and isinstance(reply.data, Vote) and chat.messages[-1]["content"] == reply.text
-    assert model.chat("a", choices=["x", "y"], **wild).thinking
+    assert model.chat("a", choices=["x", "y"], think=True, **wild).thinking
     direct = model.chat("a", think=False, max_tokens=9, **wild)
     assert direct.text and not direct.thinking
-
-
-def prompt_of(model, request):
-    """The text that the model read, which it returns when asked to echo."""
-    answer = call(
-        backend_of(model).submit, replace(request, echo=True, options=replace(request.options, max_tokens=1)), Answer
-    )
-    return b"".join(token.piece for token in answer.prompt).decode().replace("▁", " ")
 
 
 def test_a_tool_is_called_and_its_result_fed_back(smol, monkeypatch):

@@ -4,13 +4,13 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.core.units import GIB
-from tests.support import simulated_gpus
+from tests.support.engine_source import engine_source
 from tests.support.helpers import ids
 from tests.support.simulated_gpus import hollow_model
 
 
 def hollow(shape, folder):
-    hollow_model.write(simulated_gpus.engine_source(), shape, folder / f"{shape}.gguf")
+    hollow_model.write(engine_source(), shape, folder / f"{shape}.gguf")
     return folder / f"{shape}.gguf"
 
 

@@ -9,10 +9,13 @@ import traceback
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 import jupyter_llm as llm
 from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.requests.stream import call
 from jupyter_llm.manager.registry import Registry
+from jupyter_llm.protocol.events import Answer
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -89,3 +92,11 @@ def watch_requests(model, monkeypatch, change=lambda request: request):
 def cli(*words, **settings):
     command = [sys.executable, "-m", "jupyter_llm", *map(str, words)]
     return subprocess.run(command, capture_output=True, **{"encoding": "utf-8", "input": "", **settings})
+
+
+def prompt_of(model, request):
+    """The text that the model read, which it returns when asked to echo."""
+    answer = call(
+        backend_of(model).submit, replace(request, echo=True, options=replace(request.options, max_tokens=1)), Answer
+    )
+    return b"".join(token.piece for token in answer.prompt).decode().replace("▁", " ")

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jupyter_llm.worker.chat.thinking import Splitter, style_of
+from jupyter_llm.worker.chat.thinking import style_of
 from jupyter_llm.worker.decoding.drafts import Drafter
 from jupyter_llm.worker.decoding.labels import Labels
+from jupyter_llm.worker.decoding.splitter import Splitter
 from jupyter_llm.worker.decoding.text import Until
 from jupyter_llm.worker.serving.lifetime import Lifetime
 
@@ -44,8 +45,10 @@ def test_stopping_does_not_depend_on_how_text_arrives(pieces, stops):
 )
 def test_thinking_is_split_off(template, prompt, text, thinking, answer, size):
     splitter = Splitter(style_of(template), prompt)
-    parts = [splitter.feed(text[at : at + size]) for at in range(0, len(text), size)] + [splitter.flush()]
-    assert tuple(map("".join, zip(*parts, strict=True))) == (thinking, answer)
+    for at in range(0, len(text), size):
+        splitter.feed(text[at : at + size])
+    splitter.end()
+    assert (splitter.thinking, splitter.text) == (thinking, answer)
 
 
 @given(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=3), min_size=1, max_size=6, unique_by=tuple))

@@ -83,7 +83,7 @@ def compare(
     text: str,
     *,
     system: str | None = None,
-    think: bool | None = None,
+    think: bool | str | None = None,
     temperature: float | None = None,
     top_k: int | None = None,
     top_p: float | None = None,

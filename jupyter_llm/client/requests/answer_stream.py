@@ -44,7 +44,7 @@ class AnswerStream(Stream):
 
     @property
     def text(self) -> str:
-        return self._text_from(0)
+        return "".join(event.text for event in self.events if isinstance(event, Text))
 
     @property
     def thinking(self) -> str:
@@ -53,9 +53,6 @@ class AnswerStream(Stream):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [event for event in self.events if isinstance(event, ToolCall)]
-
-    def _text_from(self, start: int) -> str:
-        return "".join(event.text for event in self.events[start:] if isinstance(event, Text))
 
     def _record(self, event: Update | Outcome | ToolCall) -> None:
         if isinstance(event, Cancelled):
@@ -68,8 +65,10 @@ class AnswerStream(Stream):
     def _end_round(self, answer: Answer) -> None:
         if answer.text or answer.thinking:
             self.events.append(Text(answer.text, answer.thinking))
-        if answer.findings:
-            self.events.append(Notice(answer.findings))
+        said = self.notices
+        new = tuple(found for found in answer.findings if found not in said)  # each round may repeat one
+        if new:
+            self.events.append(Notice(new))
         self.last_usage = answer.usage
         self._usage = Usage(
             self._usage.prompt_tokens + answer.usage.prompt_tokens,
@@ -110,7 +109,9 @@ class AnswerStream(Stream):
     def _run_tools(self, answer: Answer) -> list[ChatMessage]:
         """Returns the messages of this round."""
         assert self._toolbox
-        messages = [ChatMessage("assistant", (TextPart(self._text_from(self._round_start)),), answer.tool_calls)]
+        written = [event for event in self.events[self._round_start :] if isinstance(event, Text)]
+        text, thinking = "".join(piece.text for piece in written), "".join(piece.thinking for piece in written)
+        messages = [ChatMessage("assistant", (TextPart(text.strip()),), answer.tool_calls, thinking=thinking.strip())]
         for call in answer.tool_calls:
             if self._cancellation.requested:
                 break

@@ -15,12 +15,10 @@ from ...protocol.requests import MAX_PROMPT_CHARACTERS
 
 MAX_MESSAGES = 10_000
 _ROLES: dict[str, Role] = {role: role for role in typing.get_args(Role)} | {"developer": "system"}
-_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
-# Clients send these back with a history. Earlier thinking is left out of every prompt, and the rest is bookkeeping.
-_NOT_FOR_THE_MODEL = (
-    "thinking", "reasoning", "reasoning_content", "id", "status", "timestamp", "parsed", "annotations",
-    "cache_control", "provider_specific_fields",
-)  # fmt: skip
+_THINKING = ("thinking", "reasoning", "reasoning_content")
+_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name", *_THINKING)
+# Bookkeeping, which clients send back with a history.
+_NOT_FOR_THE_MODEL = ("id", "status", "timestamp", "parsed", "annotations", "cache_control", "provider_specific_fields")
 _MEDIA = ("images", "audio")
 _EXAMPLE = 'Write a message as {"role": "user", "content": "..."}.'
 
@@ -60,8 +58,15 @@ def _message(called: str, message: object) -> ChatMessage:
     content = message.get("content")
     if content is None and calls:
         content = ""
-    call_id, name = message.get("tool_call_id"), message.get("name") or message.get("tool_name")
-    return ChatMessage(_ROLES[role], _parts(called, content), calls, _optional_text(call_id), _optional_text(name))
+    thinking = next((message[field] for field in _THINKING if isinstance(message.get(field), str)), "")
+    return ChatMessage(
+        role=_ROLES[role],
+        content=_parts(called, content),
+        tool_calls=calls,
+        tool_call_id=_optional_text(message.get("tool_call_id")),
+        name=_optional_text(message.get("name") or message.get("tool_name")),
+        thinking=as_text(thinking) if calls else "",  # any other is left out of the prompt
+    )
 
 
 def _refuse_unknown_fields(called: str, message: Mapping[Any, Any]) -> None:

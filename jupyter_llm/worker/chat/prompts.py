@@ -5,16 +5,19 @@ from __future__ import annotations
 import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+
+import msgspec
 
 from ...core.findings import Finding, LLMError, error, finding, invalid
+from ...core.json_values import JsonObject
 from ...core.units import count
-from ...protocol.messages import ChatMessage
+from ...protocol.messages import ChatMessage, Tool
 from ...protocol.requests import Chat, GenerationOptions, Prompt, RawText, TokenIds, Trimming
 from ..engine.vocab import Vocab
+from ..scheduling.prefix_cache import common_prefix
+from .chat_format import ChatFormat, thinking_variables
 from .renderers import Renderers
-from .thinking import Style, style_of
-from .tools import as_plain_turns
+from .turns import as_plain_turns
 
 _CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -27,6 +30,8 @@ _PLAIN = (
 # Beyond this many characters, a prompt is judged by its start before time goes into all of it.
 _LONG_TEXT = 200_000
 _USUAL_ANSWER = 1024  # tokens that a trimmed chat leaves free, without `max_tokens`
+_END_OF_TEXT = "qendoftext"
+_Content = tuple[tuple[ChatMessage, ...], list[Tool]]
 _NO_OPTIONS = GenerationOptions()
 
 
@@ -36,38 +41,40 @@ class BuiltPrompt:
     text: str = ""
     stop: list[str] = field(default_factory=list)
     skipped_turns: int = 0
+    history_length: int = 0  # the tokens before the opening of the answer, which the next turn will share
     findings: list[Finding] = field(default_factory=list)
 
 
 class Prompts:
-    def __init__(self, vocab: Vocab, template: str | None, renderers: Renderers | None, ctx: int) -> None:
-        self._vocab, self.ctx = vocab, ctx
-        self.template = template or ""
+    def __init__(
+        self, vocab: Vocab, template: str | None, renderers: Renderers | None, ctx: int, *, marks_history: bool
+    ) -> None:
+        """`marks_history` is for a model whose cache cannot be rewound to where a turn's answer began."""
+        self._vocab, self.ctx, self.marks_history = vocab, ctx, marks_history
         self.findings: list[Finding] = []
         self._stop: list[str] = []
         self._variables = {"bos_token": vocab.text(vocab.bos), "eos_token": vocab.text(vocab.eos)}
-        problem = self._try(renderers) if renderers else "tokenizer.chat_template is absent"
-        if renderers and not problem:
-            self._renderers = renderers
-            return
+        problem = "tokenizer.chat_template is absent"
         if renderers:
-            renderers.close()
-        self.findings.append(finding("chat-template-fallback", evidence=problem))
-        self.template, self._stop = (_CHATML, []) if vocab.has_control("<|im_start|>") else (_PLAIN, ["\nUser:"])
-        self._renderers = Renderers(self.template)
+            self._renderers = renderers
+            problem = self._try()
+        if problem or not template:
+            if renderers:
+                renderers.close()
+            self.findings.append(finding("chat-template-fallback", evidence=problem))
+            template, self._stop = (_CHATML, []) if vocab.has_control("<|im_start|>") else (_PLAIN, ["\nUser:"])
+            self._renderers = Renderers(template)
+        self.format = ChatFormat(template, self._render, set(filter(None, map(vocab.text, vocab.endings))))
 
-    def _try(self, renderers: Renderers) -> str:
+    def _try(self) -> str:
         try:
-            text = renderers.render(
-                [{"role": "user", "content": "Ping"}], {**self._variables, "add_generation_prompt": True}
-            )
+            text = self._render([{"role": "user", "content": "Ping"}], {"add_generation_prompt": True})
         except LLMError as problem:
             return problem.finding.evidence or problem.finding.summary
         return "" if "Ping" in text else "the template leaves out the user's message"
 
-    @property
-    def thinking(self) -> Style | None:
-        return style_of(self.template)
+    def _render(self, turns: list[JsonObject], variables: JsonObject) -> str:
+        return self._renderers.render(turns, self._variables | variables)
 
     def close(self) -> None:
         self._renderers.close()
@@ -102,19 +109,56 @@ class Prompts:
                 return self._chat(prompt, options, bounded=bounded)
 
     def _chat(self, chat: Chat, options: GenerationOptions, *, bounded: bool) -> BuiltPrompt:
-        variables: dict[str, Any] = {**self._variables, "add_generation_prompt": not chat.closed}
-        if options.think is not None:
-            variables |= {"enable_thinking": options.think, "thinking": options.think}
-        if options.think is False:
-            variables["reasoning_effort"] = "low"
-        turns = as_plain_turns(chat.messages, options.tools or [])
-        text = self._renderers.render(self._vocab.shield(turns), variables)
-        style = self.thinking
-        if options.think is False and style and text.rstrip().endswith(style.opening):
-            text += style.closing + style.gap  # this template opens the thinking whatever it is told
+        findings, tools = list(self.findings), options.tools or []
+        messages, tools = self._shielded((chat.messages, tools))
+        variables = thinking_variables(options.think) | {"add_generation_prompt": not (chat.closed or chat.continues)}
+        if tools or any(message.tool_calls or message.role == "tool" for message in messages):
+            calls = self.format.calls
+            turns, listed = calls.turns(messages, tools)
+            variables["tools"] = listed or None
+            if tools and calls.note:
+                findings.append(calls.note)
+        else:
+            turns = as_plain_turns(messages, [])
+        if isinstance(options.think, str) and not self.format.takes_effort:
+            summary = f"This model's template takes no effort, so `think={options.think}` only allows thinking."
+            findings.append(finding("option-not-applied", summary, fix="Use `think=True`."))
+
+        text = self._continued(turns, variables) if chat.continues else self._render(turns, variables)
+        if options.think is False and variables["add_generation_prompt"]:
+            text += self._past_thinking(text, may_call=bool(tools) and options.tool_choice != "none")
         if bounded:
             self._refuse_huge(text)
-        return BuiltPrompt(self._vocab.encode_prompt(text), text, self._stop, findings=list(self.findings))
+        built = BuiltPrompt(self._vocab.encode_prompt(text), text, self._stop, findings=findings)
+        if self.marks_history and variables["add_generation_prompt"]:
+            history = self._render(turns, variables | {"add_generation_prompt": False})
+            built.history_length = common_prefix(self._vocab.encode_prompt(history), built.tokens)
+        return built
+
+    def _shielded(self, content: _Content) -> _Content:
+        """Before any markers of our own are put among them."""
+        shielded: _Content = msgspec.convert(self._vocab.shield(msgspec.to_builtins(content)), _Content)
+        return shielded
+
+    def _continued(self, turns: list[JsonObject], variables: JsonObject) -> str:
+        """Up to the end of the last message's text, whatever the template writes after that."""
+        *earlier, last = turns
+        if last["role"] != "assistant" or last.get("tool_calls"):
+            raise invalid("Only an assistant's text can be continued.", "End the messages with one.")
+        text = self._render([*earlier, last | {"content": last["content"] + _END_OF_TEXT}], variables)
+        if _END_OF_TEXT not in text:
+            raise error("chat-template-failed", "The template leaves out the message that was to be continued.")
+        return text.rpartition(_END_OF_TEXT)[0]
+
+    def _past_thinking(self, prompt: str, *, may_call: bool) -> str:
+        """Many templates open the thinking whatever they are told, or leave it to the model."""
+        style, ending = self.format.style, prompt.rstrip()
+        if not style or (style.lead and ending.endswith(style.lead.strip())):
+            return ""
+        added = style.closing + style.gap if ending.endswith(style.opening.strip()) else ""
+        if style.lead and not may_call:  # a call is a message of its own, in place of the text
+            added += style.lead if (ending + added).endswith(style.next_message) else style.next_message + style.lead
+        return added
 
     def _refuse_huge(self, text: str) -> None:
         sample = max(_LONG_TEXT, 12 * self.ctx)

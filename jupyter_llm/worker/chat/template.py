@@ -12,6 +12,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import jinja2
@@ -22,6 +23,8 @@ import jinja2.sandbox
 
 _MEMORY_LIMIT = 1 << 30
 _ADDED_CHARACTERS = 1_000_000
+_THINKING_FIELDS = ("reasoning_content", "thinking")
+Turns = list[dict[str, Any]]
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -40,11 +43,12 @@ def _raise_exception(message: str) -> NoReturn:
 
 def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
     # Jinja's own filter escapes HTML and sorts keys, which no model was trained on.
-    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **layout)
 
 
 def compile_template(source: str) -> jinja2.Template:
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+    # Some templates append to lists, which is harmless here: each rendering gets its own copy of the data.
+    environment = jinja2.sandbox.SandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
     )
     environment.filters["tojson"] = _to_json
@@ -55,26 +59,82 @@ def compile_template(source: str) -> jinja2.Template:
     return environment.from_string(source)
 
 
-def render(template: jinja2.Template, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
-    """If the template refuses or drops the system message, it goes at the start of the first user message."""
-    limit = 4 * sum(len(message["content"]) for message in messages) + _ADDED_CHARACTERS
+def render(template: jinja2.Template, messages: Turns, variables: dict[str, Any]) -> str:
+    """Where the template refuses or drops a message, the same chat is put to it in another form."""
+    limit = 4 * len(json.dumps([messages, variables])) + _ADDED_CHARACTERS
 
-    def attempt(turns: list[dict[str, Any]]) -> str:
-        text = template.render({"tools": None, "documents": None, **variables}, messages=turns)
+    def attempt(turns: Turns) -> str:
+        own_turns, own_variables = json.loads(json.dumps([turns, variables]))
+        text = template.render({"tools": None, "documents": None, **own_variables}, messages=own_turns)
         if len(text) > limit:
             raise jinja2.TemplateError(f"it wrote {len(text):,} characters")
         return text
 
-    if messages[0]["role"] != "system":
-        return attempt(messages)
-    system, rest = messages[0]["content"], messages[1:]
-    with contextlib.suppress(jinja2.TemplateError):
-        # Some templates edit the system message, so its absence is judged by its lack of effect.
-        if system.strip() in (text := attempt(messages)) or not rest or text != attempt(rest):
+    def leaves_out(turns: Turns, index: int, text: str) -> bool:
+        """Some templates edit a message, so its absence is judged by its lack of effect."""
+        if turns[index]["content"].strip() in text or len(turns) == 1:
+            return False
+        with contextlib.suppress(jinja2.TemplateError):
+            return text == attempt(turns[:index] + turns[index + 1 :])
+        return False
+
+    refusal, lossy = None, None
+    for turns in _forms(messages):
+        try:
+            text = attempt(turns)
+        except jinja2.TemplateError as problem:
+            refusal = refusal or problem
+            continue
+        if not any(leaves_out(turns, index, text) for index in _at_risk(turns)):
             return text
-    if rest and rest[0]["role"] == "user":
-        return attempt([{**rest[0], "content": f"{system}\n\n{rest[0]['content']}"}, *rest[1:]])
-    return attempt([{"role": "user", "content": system}, *rest])
+        lossy = lossy or text
+    if lossy is None and refusal:
+        raise refusal
+    return lossy or ""
+
+
+def _at_risk(turns: Turns) -> Iterator[int]:
+    """The messages that templates are known to drop."""
+    roles = [turn["role"] for turn in turns]
+    for index, role in enumerate(roles):
+        neighbours = roles[max(0, index - 1) : index] + roles[index + 1 : index + 2]
+        if role == "system" or (role == "user" and "user" in neighbours):
+            yield index
+
+
+def _forms(messages: Turns) -> Iterator[Turns]:
+    yield messages
+    for change in (_merged, _without_system, _without_thinking, _with_empty_thinking):
+        changed = change(_merged(messages))
+        if changed != messages:
+            yield changed
+
+
+def _merged(messages: Turns) -> Turns:
+    """One system message at the start, and no two user messages in a row."""
+    system = [turn["content"] for turn in messages if turn["role"] == "system"]
+    merged = [{"role": "system", "content": "\n\n".join(system)}] if system else []
+    for turn in messages:
+        if turn["role"] == "user" and merged and merged[-1]["role"] == "user":
+            merged[-1] = merged[-1] | {"content": f"{merged[-1]['content']}\n\n{turn['content']}"}
+        elif turn["role"] != "system":
+            merged.append(turn)
+    return merged
+
+
+def _without_system(messages: Turns) -> Turns:
+    """It goes at the start of the first user message."""
+    if messages[0]["role"] != "system":
+        return messages
+    return _merged([messages[0] | {"role": "user"}, *messages[1:]])
+
+
+def _without_thinking(messages: Turns) -> Turns:
+    return [{key: value for key, value in turn.items() if key not in _THINKING_FIELDS} for turn in messages]
+
+
+def _with_empty_thinking(messages: Turns) -> Turns:
+    return [{"reasoning_content": ""} | turn if turn["role"] == "assistant" else turn for turn in messages]
 
 
 def main() -> None:

@@ -1,86 +1,89 @@
-"""Splits a model's thinking from its answer, as the text streams."""
+"""How a family of models marks its thinking, and its answer.
+
+Many templates never render thinking, so unlike the syntax of calls this cannot be learnt from their output.
+"""
 
 from __future__ import annotations
 
-import enum
-from typing import NamedTuple
-
-from ..decoding.text import Until
+import re
+from dataclasses import dataclass
 
 
-class Style(NamedTuple):
-    sign: str  # what its chat template contains
+@dataclass(frozen=True)
+class Style:
     opening: str
     closing: str
     gap: str = ""  # what the model was trained to put between the closing and its answer
-    lead: str = ""  # what starts an answer that has no thinking before it
+    # In some families a turn is a series of messages, each of which is thinking, text or a call.
+    next_message: str = ""  # what starts each one
+    lead: str = ""  # what makes one text
+    text_end: str = ""
+    header_end: str = ""  # of a header that may say more than `opening` or `lead` does
+    turn_end: str = ""  # what comes after the last one, if it does not end the answer by itself
+
+    @property
+    def markers(self) -> list[str]:
+        every = (self.opening, self.closing, self.next_message, self.lead, self.text_end, self.turn_end)
+        return [marker.strip() for marker in every if marker]
 
 
-_USUAL = Style("</think>", "<think>", "</think>", "\n\n")
-_STYLES = (
-    Style(
-        "<|channel|>analysis",
-        "<|channel|>analysis<|message|>",
-        "<|end|><|start|>assistant<|channel|>final<|message|>",
-        lead="<|channel|>final<|message|>",
-    ),
-    Style("<|channel>thought", "<|channel>thought", "<channel|>"),
-    Style("[THINK]", "[THINK]", "[/THINK]"),
-    Style("<seed:think>", "<seed:think>", "</seed:think>"),
-    _USUAL,
-    _USUAL._replace(sign="<think>"),
+HARMONY = Style(
+    "<|channel|>analysis<|message|>",
+    "<|end|>",
+    next_message="<|start|>assistant",
+    lead="<|channel|>final<|message|>",
+    text_end="<|end|>",
+    header_end="<|message|>",
 )
+# By something that the template contains.
+_FAMILIES = {
+    "<|channel|>analysis": HARMONY,
+    "to=self": Style(  # Muse
+        " to=self<|message|>",
+        "<|eom|>",
+        next_message="<|start|>assistant",
+        lead=" to=user<|message|>",
+        text_end="<|eom|>",
+        header_end="<|message|>",
+    ),
+    "<|begin|>assistant": Style(  # Solar
+        "<|think|>", "<|end|>", next_message="<|begin|>assistant", lead="<|content|>", text_end="<|end|>"
+    ),
+    "<|content_thinking|>": Style(  # Inkling
+        "<|content_thinking|>",
+        "<|end_message|>",
+        next_message="<|message_model|>",
+        lead="<|content_text|>",
+        text_end="<|end_message|>",
+    ),
+    "<|end_of_msg|>": Style(  # Kimi K3
+        "<|open|>think<|sep|>",
+        "<|close|>think<|sep|>",
+        lead="<|open|>response<|sep|>",
+        text_end="<|close|>response<|sep|>",
+        turn_end="<|close|>message<|sep|>",
+    ),
+    "<|START_TEXT|>": Style("<|START_THINKING|>", "<|END_THINKING|>", lead="<|START_TEXT|>", text_end="<|END_TEXT|>"),
+    "<|START_THINKING|>": Style(
+        "<|START_THINKING|>", "<|END_THINKING|>", lead="<|START_RESPONSE|>", text_end="<|END_RESPONSE|>"
+    ),
+    "[BEGIN FINAL RESPONSE]": Style(  # Apriel
+        "Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n", text_end="[END FINAL RESPONSE]"
+    ),
+    "<|inner_prefix|>": Style("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
+    "<|channel>thought": Style("<|channel>thought", "<channel|>"),  # Gemma 4
+    "[THINK]": Style("[THINK]", "[/THINK]"),  # Mistral
+}
+# `<think>`, `<seed:think>`, `<think:opensource>` and their like.
+_TAG = re.compile(r"</?((?:\w+[:|])?(?:think|thinking|thought|reasoning)(?::\w+)?)>")
 
 
-def style_of(template: str) -> Style | None:
-    return next((style for style in _STYLES if style.sign in template), None)
-
-
-class Phase(enum.Enum):
-    UNDECIDED = enum.auto()  # until the first words show whether the model thinks
-    THINKING = enum.auto()
-    ANSWER = enum.auto()
-
-
-class Splitter:
-    def __init__(self, style: Style | None, prompt: str) -> None:
-        self.style = style or _USUAL
-        ending = prompt[-200:].rstrip()
-        self.phase = Phase.UNDECIDED
-        if not style or ending.endswith(style.closing):
-            self.phase = Phase.ANSWER
-        elif ending.endswith(style.opening):
-            self.phase = Phase.THINKING
-        self._until_closing = Until([self.style.closing])
-        self._held = ""
-        self._strip = False
-
-    def feed(self, text: str) -> tuple[str, str]:
-        """The parts of this text that are thinking, and answer."""
-        thought = ""
-        if self.phase is Phase.UNDECIDED:
-            self._held += text
-            start, opening, lead = self._held.lstrip(), self.style.opening, self.style.lead
-            if start.startswith(opening):
-                self.phase, text = Phase.THINKING, start[len(opening) :]
-            elif lead and start.startswith(lead):
-                self.phase, text = Phase.ANSWER, start[len(lead) :]
-            elif opening.startswith(start) or lead.startswith(start):
-                return "", ""
-            else:
-                self.phase, text = Phase.ANSWER, self._held
-        if self.phase is Phase.THINKING:
-            thought, text = self._until_closing.feed(text), self._until_closing.rest
-            if self._until_closing.found:
-                self.phase, self._strip = Phase.ANSWER, True
-        if self._strip:
-            text = text.lstrip()
-            self._strip = not text
-        return thought, text
-
-    def skip_to_answer(self) -> None:
-        """The rest is the answer, to the letter."""
-        self.phase, self._strip = Phase.ANSWER, False
-
-    def flush(self) -> tuple[str, str]:
-        return self._until_closing.flush(), self._held if self.phase is Phase.UNDECIDED else ""
+def style_of(template: str, sample: str = "") -> Style | None:
+    """`sample` is a rendered answer with thinking, as some templates put their markers together from parts."""
+    for sign, style in _FAMILIES.items():
+        if sign in template or sign in sample:
+            return style
+    tag = _TAG.search(sample) or _TAG.search(template)
+    if not tag:
+        return None
+    return Style(f"<{tag[1]}>", f"</{tag[1]}>", "\n\n" if tag[1] == "think" else "")

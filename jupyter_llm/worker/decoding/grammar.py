@@ -8,6 +8,7 @@ import threading
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from ...core.findings import error
 from ...core.json_values import JsonSchema
@@ -17,7 +18,11 @@ from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
 
 # With whitespace fixed, everything between two values is forced and costs no step of its own.
-_JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+def allow_only(logits: Logits, mask: npt.NDArray[np.uint8]) -> None:
+    np.putmask(logits, np.unpackbits(~mask, count=len(logits), bitorder="little").view(bool), -np.inf)
 
 
 class Grammar:
@@ -37,8 +42,7 @@ class Grammar:
             if self._matcher.try_consume_tokens([token]):
                 self._check()
                 return token
-        mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        np.putmask(logits, np.unpackbits(~mask, count=len(logits), bitorder="little").view(bool), -np.inf)
+        allow_only(logits, np.frombuffer(self._matcher.compute_bitmask(), np.uint8))
         token = sampler.sample(row, logits)
         self._matcher.consume_token(token)
         self._check()
@@ -73,9 +77,8 @@ class Grammars:
         self._tokenizer: Any = None
         self._compiled = functools.lru_cache(16)(lambda kind, source: _Compiled())
 
-    def for_schema(self, schema: JsonSchema, kind: str) -> Grammar:
-        """`kind` is what an error calls it."""
-        return self._start(kind, json.dumps(schema))
+    def for_schema(self, schema: JsonSchema) -> Grammar:
+        return self._start("schema", json.dumps(schema))
 
     def for_regex(self, pattern: str) -> Grammar:
         return self._start("regex", pattern)
@@ -100,7 +103,7 @@ class Grammars:
             if kind == "regex":
                 grammar = LLMatcher.grammar_from_regex(source)
             else:
-                grammar = LLMatcher.grammar_from_json_schema(source, defaults=_JSON_LAYOUT)
+                grammar = LLMatcher.grammar_from_json_schema(source, defaults=JSON_LAYOUT)
             matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
             if not matcher.is_error():
                 matcher.deep_copy().compute_bitmask()

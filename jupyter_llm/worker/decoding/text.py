@@ -10,22 +10,22 @@ class Until:
     """Passes text through until one of some markers appears."""
 
     def __init__(self, markers: Sequence[str]) -> None:
-        self._markers = markers
+        self.markers = markers
         self._held = ""
         self.found: str | None = None
         self.rest = ""  # what came after the marker
 
     def feed(self, text: str) -> str:
-        if not self._markers:
+        if not self.markers:
             return text
         text, self._held = self._held + text, ""
         # The marker that ends first wins, so the result does not depend on how the text was cut into tokens.
-        hits = [(at + len(marker), at, marker) for marker in self._markers if (at := text.find(marker)) >= 0]
+        hits = [(at + len(marker), at, marker) for marker in self.markers if (at := text.find(marker)) >= 0]
         if hits:
             end, start, self.found = min(hits)
             self.rest = text[end:]
             return text[:start]
-        keep = max(_overlap(text, marker) for marker in self._markers)
+        keep = max(_overlap(text, marker) for marker in self.markers)
         self._held = text[len(text) - keep :]
         return text[: len(text) - keep]
 

@@ -1,69 +1,54 @@
-"""An answer's tokens, sorted into thinking, text and a tool call."""
+"""An answer's tokens as text: whole characters, sorted by the splitter, and cut at a stop string."""
 
 from __future__ import annotations
 
 from ...protocol.events import Text
-from ..chat import tools
-from ..chat.thinking import Phase, Splitter
 from ..engine.vocab import Vocab
+from .splitter import Phase, Splitter
 from .text import Until, utf8_decoder
 
 
 class Transcript:
-    def __init__(
-        self, vocab: Vocab, splitter: Splitter, stops: list[str], *, may_call: bool, strip_space: bool
-    ) -> None:
-        self._vocab, self.splitter, self._strip_space = vocab, splitter, strip_space
+    def __init__(self, vocab: Vocab, splitter: Splitter, stops: list[str], *, strip_space: bool) -> None:
+        self._vocab, self._splitter, self._strip_space = vocab, splitter, strip_space
         self._decoder = utf8_decoder()
-        self._until_stop, self._until_call = Until(stops), Until([tools.OPENING] if may_call else [])
-        self._text = self._thinking = ""  # not yet taken
-        self.call = ""
+        self._until_stop = Until(stops)
+        self._text = ""  # not yet taken
 
     @property
     def stopped(self) -> bool:
         return self._until_stop.found is not None
 
-    @property
-    def calling(self) -> bool:
-        return self._until_call.found is not None
-
     def add(self, token: int) -> None:
-        piece = self._vocab.piece(token)
-        if token in self._vocab.control:  # silent, unless it is part of a marker
-            style = self.splitter.style
-            markers = (
-                tools.OPENING if self.splitter.phase is Phase.ANSWER else style.opening + style.closing + style.lead
-            )
-            piece = piece if piece in markers.encode() else b""
-        self.write(self._decoder.decode(piece))
+        if token in self._vocab.silent and not self._splitter.expects(self._vocab.text(token)):
+            return
+        self.write(self._decoder.decode(self._vocab.piece(token)))
 
     def write(self, text: str) -> None:
-        if self.calling:
-            self.call += text
-            return
         if self._strip_space and text:  # SentencePiece starts an answer with a space
             text, self._strip_space = text.removeprefix(" "), False
-        self._sort(*self.splitter.feed(text))
+        self._splitter.feed(text)
+        self._collect()
 
-    def _sort(self, thinking: str, text: str) -> None:
-        self._thinking += thinking
-        self._text += self._until_stop.feed(self._until_call.feed(text))
+    def _collect(self) -> None:
+        if not self.stopped:
+            self._text += self._until_stop.feed(self._splitter.text)
+        self._splitter.text = ""
 
-    def start_verbatim(self) -> None:
+    def start_verbatim(self, phase: Phase) -> None:
         """A constrained answer begins here: nothing may be added to it or taken from it."""
-        self.splitter.skip_to_answer()
+        self._splitter.start_verbatim(phase)
         self._text, self._strip_space, self._until_stop = "", False, Until([])
 
     def end(self, *, whole: bool) -> None:
         """Release what was held back. Unless the answer is `whole`, half a character is dropped."""
-        if not self.stopped and not self.calling:
-            self.write(self._decoder.decode(b"", final=whole))
-            self._sort(*self.splitter.flush())
-            self._text += self._until_stop.feed(self._until_call.flush())
+        self.write(self._decoder.decode(b"", final=whole))
+        self._splitter.end()
+        self._collect()
         self._text += self._until_stop.flush()
 
     def take(self) -> Text:
         """What has not been taken before."""
-        taken = Text(self._text, self._thinking)
-        self._text = self._thinking = ""
+        taken = Text(self._text, self._splitter.thinking)
+        self._text = self._splitter.thinking = ""
         return taken

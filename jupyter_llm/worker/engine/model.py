@@ -205,6 +205,12 @@ class Engine:
         lib.llama_synchronize(self.context)  # a GPU works on in the background, and the caller times this
         return rows
 
+    def metadata(self, key: str) -> str | None:
+        text = ctypes.create_string_buffer(256)
+        if lib.llama_model_meta_val_str(self.model, key.encode(), text, len(text)) < 0:
+            return None
+        return text.value.decode(errors="replace")
+
     def warm_up(self, token: int) -> None:
         """A GPU without kernels for this build, or a CPU without its instructions, fails only when it computes."""
         self.run(Step(chunks=[Span(0, 0, [token], 1)]))

@@ -7,17 +7,47 @@ from typing import Any
 
 import llama_cpp as lib
 
-from ...core.options import Sampling
+from ...core.findings import Finding, finding
+from ...core.options import SAMPLING, Sampling
 from ...protocol.requests import GenerationOptions
 from .model import Engine, Logits
 
 _PENALISED_TOKENS = 64
 _LEAST_TEMPERATURE = 1e-6
+_IN_THE_FILE = {
+    "temp": "temperature",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "penalty_repeat": "repeat_penalty",
+}
+_NOT_OFFERED = {"mirostat": "", "xtc_probability": "", "penalty_last_n": str(_PENALISED_TOKENS)}  # but for these values
 
 
-def sampling_of(options: GenerationOptions) -> Sampling:
+def recommended_sampling(engine: Engine) -> tuple[Sampling, list[Finding]]:
+    """The defaults, with those that the model's file names in their place."""
+    values, ignored = {}, []
+    for key, option in _IN_THE_FILE.items():
+        text = engine.metadata(f"general.sampling.{key}")
+        if text is None:
+            continue
+        try:
+            values[option] = SAMPLING[option].parse("0" if (key, text) == ("top_k", "-1") else text)
+        except ValueError:
+            ignored.append(f"{key}={text}")
+    for key, neutral in _NOT_OFFERED.items():
+        text = engine.metadata(f"general.sampling.{key}")
+        if text and text.rstrip("0").rstrip(".") not in ("", neutral):
+            ignored.append(f"{key}={text}")
+    if not ignored:
+        return Sampling(**values), []
+    summary = f"Of the sampling that the file recommends, this is not applied: {', '.join(ignored)}."
+    return Sampling(**values), [finding("option-not-applied", summary, fix="Name the sampling options that you want.")]
+
+
+def sampling_of(options: GenerationOptions, defaults: Sampling) -> Sampling:
     values = {field.name: getattr(options, field.name) for field in dataclasses.fields(Sampling)}
-    return Sampling(**{name: value for name, value in values.items() if value is not None})
+    return dataclasses.replace(defaults, **{name: value for name, value in values.items() if value is not None})
 
 
 class Sampler:

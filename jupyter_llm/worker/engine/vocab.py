@@ -1,4 +1,4 @@
-"""Text to tokens and back, keeping control-token text inside messages as text."""
+"""Text to tokens and back, keeping the text of special tokens inside messages as text."""
 
 from __future__ import annotations
 
@@ -11,31 +11,39 @@ import llama_cpp as lib
 
 # A Unicode non-character. Put inside a control token's text, it hides that from `encode_prompt`.
 _SHIELD, _LITERAL = "\ufdd0", "\ufdd1"
-_SHIELDED = re.compile(f"{_SHIELD}({_LITERAL})?")
+_BREAK = re.compile(f"{_SHIELD}(?!{_LITERAL})")
+_PIPED = re.compile(r"<[|｜].+>|<.+[|｜]>")
+_BRACKETED = re.compile(r"[<\[\]].+[>\[\]]")
 _SPECIAL = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
+def _is_structural(added: str, template: str) -> bool:
+    """Gemma's `<table>` is not, and should be tokenized as in training."""
+    return bool(_BRACKETED.fullmatch(added)) and (added in template or "think" in added or "tool" in added)
+
+
 class Vocab:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, template: str = "") -> None:
         self.handle: Any = lib.llama_model_get_vocab(model)
         self.size = lib.llama_vocab_n_tokens(self.handle)
         self.bos, self.eos = lib.llama_vocab_bos(self.handle), lib.llama_vocab_eos(self.handle)
         self.adds_bos = lib.llama_vocab_get_add_bos(self.handle)
         self.word_pieces = lib.llama_vocab_type(self.handle) == lib.LLAMA_VOCAB_TYPE_WPM
         self.piece = functools.cache(self._piece)
-        attributes = {
-            n: bits for n in range(self.size) if (bits := lib.llama_vocab_get_attr(self.handle, n)) & _SPECIAL
-        }
-        self.control = frozenset(attributes)
+        attributes = {n: lib.llama_vocab_get_attr(self.handle, n) for n in range(self.size)}
+        self.control = frozenset(n for n, bits in attributes.items() if bits & _SPECIAL)
         # The engine makes every token that ends an answer a control token, except perhaps the declared ones.
-        candidates = {*attributes, self.eos, lib.llama_vocab_eot(self.handle)}
+        candidates = {*self.control, self.eos, lib.llama_vocab_eot(self.handle)}
         self.endings = frozenset(n for n in candidates if n >= 0 and lib.llama_vocab_is_eog(self.handle, n))
-        self._by_text = {text: (n, bits) for n, bits in attributes.items() if len(text := self.text(n)) > 1}
+        # To the engine these are ordinary words, though some give a chat its structure, as all of gpt-oss's do.
+        added = {n: self.text(n) for n, bits in attributes.items() if bits & lib.LLAMA_TOKEN_ATTR_USER_DEFINED}
+        self.silent = self.control | {n for n, text in added.items() if _PIPED.fullmatch(text)}  # in an answer's text
+        structural = {n for n, text in added.items() if _is_structural(text, template)}
+        markers = {n: self.text(n) for n in self.silent | self.endings | structural}
+        self._by_text = {text: (n, attributes[n]) for n, text in markers.items() if len(text) > 1}
         alternatives = "|".join(map(re.escape, sorted(self._by_text, key=len, reverse=True))) or "(?!)"
-        self._controls, self._control_starts = (
-            re.compile(f"({alternatives})"),
-            re.compile(f"(?={alternatives})(.)", re.DOTALL),
-        )
+        self._controls = re.compile(f"({alternatives})")
+        self._control_starts = re.compile(f"(?={alternatives})(.)", re.DOTALL)
         count = ctypes.c_int32()
         suppressed = lib.llama_vocab_get_suppress_tokens(self.handle, ctypes.byref(count))
         self.suppressed = [suppressed[n] for n in range(count.value)]
@@ -64,7 +72,7 @@ class Vocab:
             return self._control_starts.sub(rf"\1{_SHIELD}", escaped) if self._controls.search(value) else escaped
         if isinstance(value, dict):
             return {self.shield(key): self.shield(item) for key, item in value.items()}
-        return [self.shield(item) for item in value] if isinstance(value, list) else value
+        return [self.shield(item) for item in value] if isinstance(value, list | tuple) else value
 
     def encode_prompt(self, rendered: str) -> list[int]:
         """The tokens of a template's output, with exactly one BOS if the model wants one."""
@@ -80,8 +88,23 @@ class Vocab:
                 part = part.lstrip()
             if index + 1 < len(parts) and self._by_text[parts[index + 1]][1] & lib.LLAMA_TOKEN_ATTR_LSTRIP:
                 part = part.rstrip()
-            tokens += self.encode(_SHIELDED.sub(lambda match: _SHIELD if match[1] else "", part))
+            tokens += self._encode_shielded(part)
         return self.with_bos(tokens)
+
+    def _encode_shielded(self, text: str) -> list[int]:
+        """The engine finds an added token in any text, so the two sides of a shield are encoded apart."""
+        first, *rest = (piece.replace(_SHIELD + _LITERAL, _SHIELD) for piece in _BREAK.split(text))
+        tokens = self.encode(first)
+        for piece in rest:
+            tokens += self.encode_continuation(piece)
+        return tokens
+
+    def encode_continuation(self, text: str, *, controls: bool = False) -> list[int]:
+        """Without the space that SentencePiece puts at the start of a text."""
+        start, tokens = self.encode("\n"), self.encode("\n" + text, controls=controls)
+        if start and tokens[: len(start)] == start:
+            return tokens[len(start) :]
+        return self.encode(text, controls=controls)
 
     def with_bos(self, tokens: list[int]) -> list[int]:
         start = 0

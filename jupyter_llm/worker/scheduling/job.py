@@ -24,6 +24,7 @@ class Job(Key):
     slot: Slot | None = None
     following: bool = False  # it is waiting for another job to compute their shared prefix
     snapshot_at: int = 0  # stop at this position for a step, so that the state can be snapshotted
+    history_length: int = 0  # a later turn will share this much, though perhaps no more
     arrival: int = 0
 
     @property

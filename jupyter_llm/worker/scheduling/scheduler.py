@@ -78,6 +78,8 @@ class Scheduler:
             if job.slot and job.snapshot_at and job.snapshot_at == job.computed:
                 self.cache.snapshot(job.slot)
                 job.snapshot_at = 0
+            if not job.snapshot_at and job.computed < job.history_length < len(job.tokens):
+                job.snapshot_at = job.history_length
 
     def _shed_load(self) -> None:
         """The pool is full. Guesses go first, then the youngest job is paused."""
@@ -144,6 +146,8 @@ class Scheduler:
             job.cached = match.reusable
         if match.longest - match.reusable >= _WORTH_SHARING:
             job.snapshot_at = match.longest  # that prefix has come up twice and could not be reused
+        elif job.computed < job.history_length < len(job.tokens):
+            job.snapshot_at = job.history_length
         self.waiting.remove(job)
         self.running.append(job)
 

@@ -22,10 +22,12 @@ from ...protocol.requests import (
 )
 from ..chat.prompts import Prompts
 from ..chat.renderers import Renderers
+from ..decoding.call_grammar import CallGrammars
 from ..decoding.grammar import Grammars
 from ..engine import ggml
 from ..engine.measure import measure, prove
 from ..engine.model import Engine
+from ..engine.sampler import recommended_sampling
 from ..engine.vocab import Vocab
 from ..scheduling.loop import Loop
 from ..tasks.analysis import Prediction, Scoring, describe
@@ -43,14 +45,18 @@ class Service:
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
         placement = self._open(engine)
         findings = prove(placement, record, self._weights_log)
-        vocab = Vocab(engine.model)
+        vocab = Vocab(engine.model, engine.template or "")
         engine.warm_up(max(0, vocab.bos))
-        prompts = Prompts(vocab, engine.template, renderers, layout.ctx)
+        prompts = Prompts(
+            vocab, engine.template, renderers, layout.ctx, marks_history=not engine.rewinds or bool(engine.window)
+        )
         if not layout.embeds:
             findings += prompts.findings
+        sampling, remarks = recommended_sampling(engine)
+        findings += remarks
         self._embeds = layout.embeds
         self._vocabulary_id = digest(record.files)
-        self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab))
+        self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
         self.ready = Ready(placement, tuple(findings))
         self.loop = Loop(engine, layout.ctx, layout.parallel)
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import time
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...core.findings import Finding, finding
+from ...core.options import Sampling
 from ...protocol.events import Answer, FinishReason, TokenInfo, Usage
 from ...protocol.messages import FunctionCall
 from ...protocol.requests import Chat, Generate
-from ..chat import tools
 from ..chat.prompts import Prompts
-from ..chat.thinking import Phase, Splitter
+from ..decoding.call_grammar import CallGrammar, CallGrammars
 from ..decoding.drafts import Drafter
 from ..decoding.grammar import Grammar, Grammars
 from ..decoding.labels import Labels
+from ..decoding.splitter import Phase, Splitter, Triggers
 from ..decoding.transcript import Transcript
 from ..engine.model import Engine, Logits
 from ..engine.sampler import Sampler, sampling_of
@@ -25,6 +26,7 @@ from ..engine.vocab import Vocab
 from ..scheduling.job import Chunk
 from ..scheduling.scheduler import Scheduler
 from .analysis import describe, log_softmax, rate
+from .calling import Calling
 from .task import SequenceTask, Ticket
 
 
@@ -36,6 +38,8 @@ class LoadedModel:
     vocab: Vocab
     prompts: Prompts
     grammars: Grammars
+    call_grammars: CallGrammars
+    sampling: Sampling  # its defaults
 
     @property
     def ctx(self) -> int:
@@ -44,28 +48,33 @@ class LoadedModel:
 
 
 class Generation(SequenceTask):
-    """It samples freely until its thinking is over. Then a grammar or a set of labels takes over, if it has one."""
+    """It samples freely until its thinking is over, or a call begins. Then a grammar or a set of labels takes over."""
 
     def __init__(self, ticket: Ticket, request: Generate, model: LoadedModel) -> None:
         options = request.options
-        self._request, self._model, self._vocab = request, model, model.vocab
-        self._sampling = sampling_of(options)
+        if options.think is None and (request.bulk or options.choices):  # rows and labels are wanted at once
+            options = replace(options, think=False)
+        self._request, self._options, self._model, self._vocab = request, options, model, model.vocab
+        self._sampling = sampling_of(options, model.sampling)
         self._max_tokens = options.max_tokens or model.ctx
-        self._may_call = bool(options.tools) and options.tool_choice != "none"
-        self._must_call = self._may_call and options.tool_choice == "required"
+        self._calling: Calling | None = None
+        if options.tools and options.tool_choice != "none":
+            self._calling = Calling(options, model.prompts.format, model.call_grammars)
         self._grammar = self._start_grammar()
         self._labels = self._start_labels()
-        self._typed = not self._may_call and bool(self._grammar or self._labels)
         self._shortcuts = request.shortcuts and options.logprobs is None  # a forced token has no logits
 
         reserved = max(map(len, self._labels.paths)) if self._labels else 1
         self._prompt = model.prompts.build(request.prompt, options, reserved=reserved)
         super().__init__(ticket, list(self._prompt.tokens), exact=bool(options.exact))
+        if not (self.bulk or self.exact):
+            self.history_length = self._prompt.history_length
 
-        is_chat = isinstance(request.prompt, Chat)
-        self._splitter = Splitter(model.prompts.thinking if is_chat else None, self._prompt.text)
+        opens_answer = isinstance(request.prompt, Chat) and not request.prompt.continues
+        style = model.prompts.format.style if opens_answer else None
+        self._splitter = Splitter(style, self._prompt.text, self._calling.triggers if self._calling else Triggers())
         stops = [*(options.stop or []), *self._prompt.stop]
-        self._transcript = Transcript(self._vocab, self._splitter, stops, may_call=self._may_call, strip_space=is_chat)
+        self._transcript = Transcript(self._vocab, self._splitter, stops, strip_space=opens_answer)
         self._sampler = Sampler(model.engine, self._sampling)
         self._drafter = Drafter()
         self._constrained_from: int | None = None  # the position at which the constraint took over
@@ -76,25 +85,29 @@ class Generation(SequenceTask):
         self._settle()
 
     def _start_grammar(self) -> Grammar | None:
-        options, grammars = self._request.options, self._model.grammars
-        if self._may_call:
-            return grammars.for_schema(tools.call_schema(options.tools or []), "set of tools")
-        if options.schema is not None:
-            return grammars.for_schema(options.schema, "schema")
-        if options.regex is not None:
-            return grammars.for_regex(options.regex)
+        if self._calling:
+            return None
+        if self._options.schema is not None:
+            return self._model.grammars.for_schema(self._options.schema)
+        if self._options.regex is not None:
+            return self._model.grammars.for_regex(self._options.regex)
         return None
 
     def _start_labels(self) -> Labels | None:
-        choices = self._request.options.choices
-        if self._grammar or not choices:
+        choices = self._options.choices
+        if self._grammar or self._calling or not choices:
             return None
         # A greedy row needs only the winner, not every label's probability.
         exhaustive = not self._request.bulk or self._sampling.temperature > 0
         return Labels(list(map(self._vocab.encode, choices)), self._vocab.endings, exhaustive=exhaustive)
 
+    @property
+    def _is_constrained_throughout(self) -> bool:
+        """But for its thinking."""
+        return bool(self._grammar or self._labels or (self._calling and self._calling.leaves_no_free_text))
+
     def propose(self, limit: int) -> None:
-        if self._shortcuts and self.answering and not (self.exact or self._grammar or self._labels):
+        if self._shortcuts and self.answering and not (self.exact or self._grammar or self._labels or self._calling):
             self.draft = self._drafter.propose(self.tokens, min(limit, self._tokens_left() - 1))
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
@@ -130,14 +143,14 @@ class Generation(SequenceTask):
         if self._vocab.suppressed:
             logits[self._vocab.suppressed] = -np.inf
         length = len(self.tokens)
-        if self._splitter.phase is Phase.UNDECIDED and (self._typed or self._must_call):
+        if self._splitter.may_start_thinking and self._is_constrained_throughout:
             self._decide_on_thinking(logits)
             self._settle()
             if self.done or len(self.tokens) > length:  # so these logits are out of date
                 return
 
-        alternatives = self._request.options.logprobs
-        in_answer = self._splitter.phase is not Phase.THINKING and not self._transcript.calling
+        alternatives = self._options.logprobs
+        in_answer = self._splitter.phase not in (Phase.THINKING, Phase.CALL)
         logprobs = None
         if alternatives is not None and in_answer:
             logprobs = log_softmax(logits)  # now, as a grammar will mask the logits
@@ -154,55 +167,72 @@ class Generation(SequenceTask):
             self._labels.observe(logits)
         elif constrained and self._grammar:
             self._append([self._grammar.pick(self._sampler, row, logits)])
+        elif constrained and self._calling and self._calling.grammar:
+            self._continue_calls(self._calling.grammar, row, logits)
         else:
             self._sample_freely(row, logits)
+
+    def _continue_calls(self, grammar: CallGrammar, row: int, logits: Logits) -> None:
+        token = grammar.pick(self._sampler, row, logits)
+        if token is not None:
+            self._append([token])
+        if token is None or grammar.complete:
+            self._end("stop")
 
     def _sample_freely(self, row: int, logits: Logits) -> None:
         token = self._sampler.sample(row, logits)
         if token not in self._vocab.endings:
             self._append([token])
         elif self._splitter.phase is Phase.THINKING:  # it would end with no answer at all
-            self._force(self._splitter.style.closing)
+            self._close_thinking()
         else:
             self._end("stop")
 
+    def _close_thinking(self) -> None:
+        self._force(self._splitter.style.closing)
+        if not (self._calling or self._is_constrained_throughout):
+            self._force(self._splitter.message_start + self._splitter.style.lead)
+
     def _decide_on_thinking(self, logits: Logits) -> None:
         """A constrained answer may think first, if that is what the model would do."""
-        style = self._splitter.style
+        opening = self._splitter.message_start + self._splitter.style.opening
         likeliest = self._vocab.text(int(logits.argmax())).strip()
-        if likeliest and style.opening.startswith(likeliest) and self._request.options.think is not False:
-            self._force(style.opening)
+        if likeliest and opening.lstrip().startswith(likeliest) and self._options.think is not False:
+            self._force(opening)
         else:
-            self._force(style.lead)
-            self._splitter.skip_to_answer()
+            self._start_constraint()
 
     def _settle(self) -> None:
         """Do all that needs no logits: hand over to the constraint, take what it forces, and end if that is due."""
-        if self._constrained_from is None and self._splitter.phase is Phase.ANSWER:
-            self._start_constraint_if_due()
+        if self._options.think is False and self._splitter.phase is Phase.THINKING:
+            self._close_thinking()
+        if self._constrained_from is None and self._is_constraint_due():
+            self._start_constraint()
         constrained = self._constrained_from is not None
         if constrained and self._labels:
             self._move_to_next_fork(self._labels)
-        elif (constrained and self._grammar and self._take_forced_tokens(self._grammar)) or self._transcript.stopped:
+        elif self._transcript.stopped or (constrained and self._grammar and self._take_forced_tokens(self._grammar)):
             self._end("stop")
         elif self._tokens_left() <= 0:
             self._end("length")
 
-    def _start_constraint_if_due(self) -> None:
-        transcript = self._transcript
-        if self._must_call and not transcript.calling:
-            transcript.start_verbatim()
-            self._force(tools.OPENING)
-        if transcript.calling:
-            if not self._vocab.text(self.tokens[-1]).endswith("\n"):
-                self._force("\n")
-            transcript.call = ""
-            self._constrained_from = len(self.tokens)
-        elif self._typed:
-            if self.generated:
-                self._force(self._splitter.style.gap)
-            transcript.start_verbatim()
-            self._constrained_from = len(self.tokens)
+    def _is_constraint_due(self) -> bool:
+        phase = self._splitter.phase
+        if phase is Phase.CALL:
+            return True
+        return self._is_constrained_throughout and phase is not Phase.THINKING and not self._splitter.may_start_thinking
+
+    def _start_constraint(self) -> None:
+        splitter = self._splitter
+        if self._calling and splitter.phase is Phase.CALL:  # by the model's own choice
+            self._calling.catch_up(splitter.call)
+        else:
+            if splitter.has_thought:
+                self._force(splitter.style.gap)
+            if splitter.phase is Phase.UNDECIDED:
+                self._force(splitter.message_start + ("" if self._calling else splitter.style.lead))
+            self._transcript.start_verbatim(Phase.CALL if self._calling else Phase.ANSWER)
+        self._constrained_from = len(self.tokens)
 
     def _take_forced_tokens(self, grammar: Grammar) -> bool:
         """Returns whether the answer is now complete."""
@@ -211,12 +241,12 @@ class Generation(SequenceTask):
         return grammar.complete
 
     def _move_to_next_fork(self, labels: Labels) -> None:
-        assert self._constrained_from is not None and self._request.options.choices
+        assert self._constrained_from is not None and self._options.choices
         fork = labels.next_fork()
         if fork is None:
             chosen = labels.choose(self._sampling.temperature, self._sampling.seed)
             self.generated += len(labels.paths[chosen])
-            self._transcript.write(self._request.options.choices[chosen])
+            self._transcript.write(self._options.choices[chosen])
             if not self.bulk:
                 self._probabilities = tuple(labels.probabilities)
             self._end("stop")
@@ -242,7 +272,7 @@ class Generation(SequenceTask):
 
     def _force(self, text: str) -> None:
         if text:
-            self._append(self._vocab.encode(text, controls=True))
+            self._append(self._vocab.encode_continuation(text, controls=True))
 
     def flush(self) -> None:
         if not self._request.stream:
@@ -256,13 +286,16 @@ class Generation(SequenceTask):
 
     def _end(self, reason: FinishReason) -> None:
         self._transcript.end(whole=reason == "stop")
-        rest, prompt = self._transcript.take(), self._prompt
+        prompt = self._prompt
         findings = list(prompt.findings)
         if reason == "length":
             findings.append(self._limit_met())
         calls: tuple[FunctionCall, ...] = ()
-        if reason == "stop" and self._transcript.calling:
-            calls = (FunctionCall(**json.loads(self._transcript.call)),)
+        rest = self._transcript.take()
+        if self._calling and self._splitter.call:
+            calls, text, remarks = self._calling.read(self._splitter.call, reason)
+            rest = replace(rest, text=rest.text + text)
+            findings += remarks
         answer = Answer(
             finish_reason=reason,
             text=rest.text,
@@ -274,7 +307,7 @@ class Generation(SequenceTask):
             skipped_turns=prompt.skipped_turns,
             tool_calls=calls,
             probabilities=self._probabilities,
-            logprobs=None if self._request.options.logprobs is None else tuple(self._logprobs),
+            logprobs=None if self._options.logprobs is None else tuple(self._logprobs),
             prompt=tuple(describe(self._vocab, token) for token in prompt.tokens) if self._request.echo else None,
             findings=tuple(findings),
         )

@@ -2,18 +2,17 @@
 
 import ctypes
 import functools
-import importlib.metadata
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import filelock
-import platformdirs
 import pynvml
 
 from jupyter_llm.core.storage import digest
 from jupyter_llm.manager.devices import engine_build
+from tests.support.engine_source import CACHE, VERSION, engine_source
 
 HERE = Path(__file__).parent
 # The slowest card comes first on the bus, and the fastest second, so CUDA's numbers are not the driver's.
@@ -24,22 +23,10 @@ def can_be_built():
     return sys.platform == "linux" and bool(shutil.which("nvcc"))
 
 
-def folder():
-    return platformdirs.user_cache_path("jupyter-llm-tests") / f"simulated-gpus-{engine_version()}"
-
-
-def engine_version():
-    return importlib.metadata.version("llama-cpp-python")
-
-
-def engine_source():
-    return folder() / f"llama_cpp_python-{engine_version()}/vendor/llama.cpp"
-
-
 @functools.cache
 def build():
     """The slow objects are kept, so for another build or copy of the same engine version it only links again."""
-    out, engine = folder(), engine_build.libraries()[0].parent
+    out, engine = CACHE / f"simulated-gpus-{VERSION}", engine_build.libraries()[0].parent
     sources = [
         path.read_text() for path in sorted(HERE.iterdir()) if path.suffix in ("", ".h", ".cpp") and path.is_file()
     ]
@@ -47,9 +34,8 @@ def build():
     out.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(out / "build.lock"):
         if not (libraries / "env").exists():
-            subprocess.run(
-                ["bash", HERE / "build", sys.executable, engine, out, libraries], check=True, stdout=sys.stderr
-            )
+            arguments = [sys.executable, engine, out, libraries, engine_source() / "ggml"]
+            subprocess.run(["bash", HERE / "build", *arguments], check=True, stdout=sys.stderr)
     return libraries
 
 

@@ -1,0 +1,116 @@
+"""Our messages as the dictionaries that chat templates read."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from ...core.json_values import JsonObject
+from ...protocol.messages import ChatMessage, FunctionCall, Tool
+
+# For a template with no tools of its own. It is the format of Qwen and Hermes, which other models can follow.
+_INSTRUCTION = """You can call these functions:
+<tools>
+%s
+</tools>
+When one would help, reply only with a call, in this form:
+<tool_call>
+{"name": "function_name", "arguments": {"parameter": "value"}}
+</tool_call>"""
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _turn(message: ChatMessage) -> JsonObject:
+    turn: JsonObject = {"role": message.role, "content": message.text}
+    if message.name:
+        turn["name"] = message.name
+    return turn
+
+
+def plain_call(call: FunctionCall) -> str:
+    return f"<tool_call>\n{_json({'name': call.name, 'arguments': call.arguments})}\n</tool_call>"
+
+
+def as_plain_turns(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[JsonObject]:
+    """With tools, calls and results written into the text, which any template accepts."""
+    turns: list[JsonObject] = []
+    for message in messages:
+        turn, parts = _turn(message), [message.text, *map(plain_call, message.tool_calls)]
+        if message.role == "tool":
+            turn, parts = {"role": "user"}, [f"<tool_response>\n{message.text}\n</tool_response>"]
+            if turns and turns[-1]["role"] == "user":
+                parts.insert(0, turns.pop()["content"])
+        turns.append(turn | {"content": "\n".join(filter(None, parts))})
+    if tools:
+        instruction = _INSTRUCTION % "\n".join(_json(msgspec.to_builtins(tool)) for tool in tools)
+        if turns[0]["role"] == "system":
+            instruction = f"{turns.pop(0)['content']}\n\n{instruction}"
+        turns.insert(0, {"role": "system", "content": instruction})
+    return turns
+
+
+def as_native_tools(tools: Sequence[Tool]) -> list[JsonObject]:
+    return [{"type": "function", "function": msgspec.to_builtins(tool)} for tool in tools]
+
+
+def as_native_turns(
+    messages: Sequence[ChatMessage], *, arguments_as_text: bool, one_at_a_time: bool = False, keep_ids: bool = False
+) -> list[JsonObject]:
+    """In OpenAI's shape. Each result follows its call's order and names it, as templates go by one or the other."""
+    ids = (f"call{number:05d}" for number in itertools.count())  # Mistral's templates insist on nine characters
+    last_question = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    turns: list[JsonObject] = []
+    for index, message, results in _with_results(messages):
+        turn = _turn(message)
+        if not message.tool_calls:
+            turns += [turn, *map(_turn, results)]
+            continue
+        if message.thinking and index > last_question:  # it is still working on that question
+            turn |= {"reasoning_content": message.thinking, "thinking": message.thinking}
+        calls, answers = [], []
+        for call, result in _paired(message.tool_calls, results):
+            call_id = call.id if keep_ids else next(ids)
+            arguments = _json(call.arguments) if arguments_as_text else call.arguments
+            calls.append({"id": call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
+            answers.append([_turn(each) | {"name": call.name, "tool_call_id": call_id} for each in result])
+        if not one_at_a_time:
+            turns += [turn | {"tool_calls": calls}, *itertools.chain(*answers)]
+            continue
+        for written, answer in zip(calls, answers, strict=True):
+            turns += [turn | {"tool_calls": [written]}, *answer]
+            turn = {"role": "assistant", "content": ""}
+    return turns
+
+
+def _with_results(messages: Sequence[ChatMessage]) -> list[tuple[int, ChatMessage, list[ChatMessage]]]:
+    """Each message, numbered, with the tools' results that follow it."""
+    groups: list[tuple[int, ChatMessage, list[ChatMessage]]] = []
+    for index, message in enumerate(messages):
+        if message.role == "tool" and groups:
+            groups[-1][2].append(message)
+        else:
+            groups.append((index, message, []))
+    return groups
+
+
+def _paired(
+    calls: Sequence[FunctionCall], results: list[ChatMessage]
+) -> Iterator[tuple[FunctionCall, list[ChatMessage]]]:
+    """By id where there are ids, and else in order. The last call gets any results that are left over."""
+    ids = [call.id for call in calls]
+    has_ids = None not in ids and len(set(ids)) == len(ids)
+    unclaimed = [result for result in results if not (has_ids and result.tool_call_id in ids)]
+    for number, call in enumerate(calls, 1):
+        own = [result for result in results if has_ids and result.tool_call_id == call.id]
+        if number == len(calls):
+            own += unclaimed
+        elif unclaimed and not own:
+            own.append(unclaimed.pop(0))
+        yield call, own
