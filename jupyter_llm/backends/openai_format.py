@@ -68,10 +68,15 @@ def as_body(request: Generate, model: str) -> JsonObject:
     body |= {name: getattr(options, name) for name in _named(options, *_STANDARD, *_EXTRA)}
     if isinstance(request.prompt, Chat):
         body["messages"] = list(map(_as_message, request.prompt.messages))
+        if request.prompt.continues:
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
     elif schema or options.logprobs is not None:
         raise _unavailable("`complete` with a constraint or `logprobs`")
     else:
         body["prompt"] = request.prompt.text
+        body["max_tokens"] = options.max_tokens  # left out, it would be 16; null lifts that on most servers
+    if options.repeat_penalty is not None:
+        body["repetition_penalty"] = options.repeat_penalty  # vLLM's name for it
     if schema:
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     if options.tools:
@@ -79,7 +84,9 @@ def as_body(request: Generate, model: str) -> JsonObject:
         body["tool_choice"] = options.tool_choice or "auto"
     if options.logprobs is not None:
         body |= {"logprobs": True, "top_logprobs": options.logprobs}
-    if options.think is not None:
+    if isinstance(options.think, str):
+        body["reasoning_effort"] = options.think
+    elif options.think is not None:
         body["chat_template_kwargs"] = {"enable_thinking": options.think}
     return body
 
@@ -107,6 +114,7 @@ class _PartialCall:
 class _ChunkReader:
     def __init__(self, request: Generate) -> None:
         self._options = request.options
+        self._prompt = request.prompt
         self._streams = request.stream
         self._holds_text_back = not request.stream or bool(self._options.choices or self._options.regex)
         self._text = ""
@@ -147,8 +155,9 @@ class _ChunkReader:
             raise _ignored("tool_choice")
         text, calls = self._text, []
         if whole:
-            text = _verified(text, options)
             calls = [FunctionCall(c.name, json.loads(c.arguments or "{}"), c.id) for c in self._calls.values()]
+        if whole and not calls:  # a schema is for the final answer, not for a turn that calls tools
+            text = _verified(text, options)
         return Answer(
             finish_reason="stop" if whole else "length",
             text=text if self._holds_text_back else "",
@@ -159,11 +168,28 @@ class _ChunkReader:
             findings=tuple(self._remarks(whole)),
         )
 
+    def _beyond_the_api(self) -> list[str]:
+        names = _named(self._options, *_EXTRA)
+        if isinstance(self._options.think, bool):
+            names.append("think")
+        if isinstance(self._prompt, Chat) and self._prompt.continues:
+            names.append("continue_final_message")
+        return names
+
+    def _schema_may_have_barred_tools(self) -> bool:
+        options = self._options
+        if not options.tools or not options.schema or options.tool_choice == "none" or self._calls:
+            return False
+        return isinstance(self._prompt, Chat) and self._prompt.messages[-1].role != "tool"
+
     def _remarks(self, whole: bool) -> Iterator[Finding]:
-        unsure = " or ".join(f"`{name}`" for name in _named(self._options, *_EXTRA, "think"))
+        unsure = " or ".join(f"`{name}`" for name in self._beyond_the_api())
         if unsure:
             summary = f"OpenAI's API has no {unsure}, so the server may have ignored what was sent."
             yield finding("option-not-applied", summary, fix="See the server's documentation.")
+        if self._schema_may_have_barred_tools():
+            summary = "No tool was called. Some servers enforce a schema from the first token, which bars every call."
+            yield finding("option-not-applied", summary, fix='Pass `tool_choice="required"`, or leave out `schema`.')
         if whole:
             return
         if self._usage.completion_tokens == self._options.max_tokens:

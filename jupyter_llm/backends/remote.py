@@ -91,8 +91,28 @@ class RemoteBackend:
                 handler(Failed(as_finding(problem)))
 
     def _generate(self, request: Generate, body: JsonObject, cancellation: Cancellation) -> _Events:
-        route = "/chat/completions" if isinstance(request.prompt, Chat) else "/completions"
+        route = "/chat/completions"
+        if not isinstance(request.prompt, Chat):
+            route = "/completions"
+            if request.options.max_tokens is None:
+                body = body | {"max_tokens": self._tokens_left(body, cancellation)}
         yield from openai_format.as_events(self._endpoint.stream(route, body, cancellation), request)
+
+    def _tokens_left(self, body: JsonObject, cancellation: Cancellation) -> int | None:
+        """What a completion's prompt leaves of the context, on a server that lists its context as vLLM does.
+
+        vLLM may take a null `max_tokens` for its default of 16, and refuses one that does not fit. So a completion of
+        one token counts the prompt first, which also puts it in the server's prefix cache.
+        """
+        served = self._endpoint.call("/models", None, cancellation)["data"] or []
+        context = next((entry.get("max_model_len") for entry in served if entry["id"] == self._model), None)
+        if not isinstance(context, int):
+            return None
+        chunks = self._endpoint.stream("/completions", body | {"max_tokens": 1}, cancellation)
+        counts = [int(chunk["usage"]["prompt_tokens"]) for chunk in chunks if chunk.get("usage")]
+        if not counts:
+            return None
+        return max(1, context - counts[-1])
 
     def _embed(self, request: Embed, cancellation: Cancellation) -> _Events:
         rows = self._endpoint.call("/embeddings", {"model": self._model, "input": request.texts}, cancellation)["data"]

@@ -157,6 +157,12 @@ def split_endpoint(entry: str) -> tuple[str, int | None]:
     return f"{host}:{int(match[2])}", parse_size(budget) if budget else None
 
 
+def _think(value: Any) -> bool | str:
+    if not isinstance(value, bool) and value not in ("low", "medium", "high"):
+        raise ValueError("True, False, low, medium or high")
+    return value if isinstance(value, bool) else str(value)
+
+
 def _gpu_layers(value: Any) -> int:
     return -1 if str(value).strip().lower() == "all" else whole(-1, 100_000)(value)
 
@@ -303,7 +309,7 @@ ROW = (
     declare(
         Option("system", text, "The system message.", "TEXT"),
         Option(
-            "think", switch, "Whether a reasoning model thinks first. Default: as its template does.", negatable=True
+            "think", _think, "Whether a reasoning model thinks first. Default: as its template does.", negatable=True
         ),
     )
     | COMPLETE

@@ -32,6 +32,7 @@ class Chat(Tagged, frozen=True):
     messages: tuple[ChatMessage, ...]
     closed: bool = False  # it ends with an answer, so no new one is opened
     trimming: Trimming | None = None
+    continues: bool = False  # the trailing assistant message is continued, instead of a new one opened
 
 
 Prompt: TypeAlias = RawText | TokenIds | Chat
@@ -56,7 +57,7 @@ class GenerationOptions(Typed, frozen=True):
     regex: str | None = None
     logprobs: int | None = None
     exact: bool | None = None
-    think: bool | None = None
+    think: bool | Literal["low", "medium", "high"] | None = None
     tools: list[Tool] | None = None
     tool_choice: ToolChoice | None = None
 

@@ -22,10 +22,12 @@ from ...protocol.events import Answer, Text
 from ...protocol.messages import ChatMessage, FunctionCall
 from ...protocol.placement import CPU
 from . import model_pool, requests
+from .generation import MINUS_ONE, Generation, can_be_continued
 from .route import RefusalError, Route
 
 # Clients test this for features, so it is the release whose API is followed.
 API_VERSION = "0.12.11"
+_OUR_NAMES = {"num_predict": "max_tokens"}
 _NEVER = 100 * 365 * 86400
 
 
@@ -54,7 +56,7 @@ class _ModelBody(requests.ModelBody, kw_only=True):
     keep_alive: Any = None
     name: str | None = None  # what /api/show once called `model`
     input: Any = None
-    truncate: Any = None
+    truncate: bool | None = None
 
 
 class _Body(requests.GenerationBody, kw_only=True):
@@ -65,6 +67,16 @@ class _Body(requests.GenerationBody, kw_only=True):
     raw: bool | None = None
     format: Any = None
     think: Any = None
+
+
+def _translate(key: str, value: Any) -> Options | None:
+    """None for an option that is not applied."""
+    if key in ("num_gpu", "num_thread"):
+        return None
+    ours = _OUR_NAMES.get(key, key)
+    if ours in MINUS_ONE and value in (-1, -2):  # for `num_predict`, -2 is "until the context is full"
+        return {ours: -1}
+    return modelfile.translate(key, value)
 
 
 class OllamaRoute(Route):
@@ -79,15 +91,13 @@ class OllamaRoute(Route):
 
     def read_options(self, body: _Body | _ModelBody) -> tuple[Options, Options]:
         """The load options and the sampling options. Where a model goes is for its owner to say, not a client."""
-        named, ignored = declared.validate(declared.LOAD, {"keep_alive": body.keep_alive}), []
+        named = declared.validate(declared.LOAD, {"keep_alive": body.keep_alive})
         for key, value in (body.options or {}).items():
-            ours = None if key in ("num_gpu", "num_thread") else modelfile.translate(key, value)
+            ours = _translate(key, value)
             if ours is not None:
                 named |= ours
             elif value is not None:
-                ignored.append(key)
-        if ignored:
-            self.set_header("X-Ignored-Options", json.dumps(ignored)[:500])
+                self.name_as_ignored(key)
         if named.get("keep_alive") == 0:  # this client letting go must not hurry the worker's other holders
             del named["keep_alive"]
             self._let_go = True
@@ -110,7 +120,10 @@ class Chat(OllamaRoute):
         if written.thinking:
             message["thinking"] = written.thinking
         if calls:
-            message["tool_calls"] = [{"function": {"name": call.name, "arguments": call.arguments}} for call in calls]
+            message["tool_calls"] = [
+                {"function": {"index": index, "name": call.name, "arguments": call.arguments}}
+                for index, call in enumerate(calls)
+            ]
         return {"message": message}
 
     def _part(self, body: _Body, written: Text, calls: Sequence[FunctionCall] = ()) -> JsonObject:
@@ -124,17 +137,21 @@ class Chat(OllamaRoute):
         if prompt is None:
             await self._only_load_or_unload(body, load)
             return
+        offered, options = body.offered_tools, sampling | _own_options(body)
+        generation = Generation.checked(sent, prompt, options, offered, continues=can_be_continued(prompt))
+        self.name_as_ignored(*generation.ignored)
         model = await self.gateway.pool.get(body.model_name, load)
         load_seconds = time.monotonic() - started
         stream = body.stream is not False
-        request = requests.generation(model, prompt, sampling | _own_options(body), body, stream=stream)
+        request = generation.request_for(model, stream=stream)
         if stream:
             answer = await self.stream_answer(model, request, lambda written: self.push(self._part(body, written)))
+            answer = offered.within_limit(answer)
             if answer.tool_calls:  # clients read none from the last part
                 await self.push(self._part(body, Text(), answer.tool_calls))
             await self.push(self._part(body, Text()) | _ending(answer, started, load_seconds))
         else:
-            answer = await self.answer(model, request)
+            answer = offered.within_limit(await self.answer(model, request))
             whole = self._part(body, Text(answer.text, answer.thinking), answer.tool_calls)
             self.write(whole | _ending(answer, started, load_seconds))
         await self.release_if_asked(body)
@@ -150,9 +167,17 @@ class Chat(OllamaRoute):
 def _own_options(body: _Body) -> Options:
     return {
         "schema": {"type": "object"} if body.format == "json" else body.format or None,
-        "think": None if body.think is None else bool(body.think),
+        "think": _think(body.think),
         "logprobs": body.alternatives,
     }
+
+
+def _think(sent: object) -> bool | str | None:
+    if sent is None:
+        return None
+    if isinstance(sent, str) and sent:
+        return requests.think_from_effort(sent)
+    return bool(sent)
 
 
 def _ending(answer: Answer, started: float, load_seconds: float) -> JsonObject:
@@ -200,7 +225,7 @@ class Embed(OllamaRoute):
         started = time.monotonic()
         requests.refuse(sent, "dimensions")
         body = requests.read(sent, _ModelBody)
-        request = requests.embedding(body.input, truncate=body.truncate is True)
+        request = requests.embedding(body.input, truncate=body.truncate is not False)
         load, _ = self.read_options(body)
         result = await self.embed(await self.gateway.pool.get(body.model_name, load), request)
         self.write(

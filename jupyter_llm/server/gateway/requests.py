@@ -1,26 +1,33 @@
-"""What the bodies of both APIs share, and the requests that they become."""
+"""What the bodies of both APIs share."""
 
 from __future__ import annotations
 
 import struct
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from ...client.constraints import closed
-from ...client.model import Model, backend_of
-from ...client.requests.generation import chat_for, settings_for
 from ...client.requests.messages import as_messages, as_text
-from ...core import options as declared
 from ...core.findings import error, invalid
 from ...core.json_values import JsonObject, JsonSchema
-from ...core.options import Options
-from ...protocol.events import Embedded, TokenInfo
+from ...core.units import brief
+from ...protocol.events import Answer, Embedded, TokenInfo
 from ...protocol.messages import ChatMessage, Tool
-from ...protocol.requests import Embed, Generate, RawText
+from ...protocol.requests import Embed, ToolChoice
 
 MAX_TEXTS = 2048
 MAX_TOOLS = 128
+_EFFORTS: dict[str, bool | str] = {
+    "none": False,
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "high",
+    "max": "high",
+}
 B = TypeVar("B", bound=msgspec.Struct)
 
 
@@ -32,6 +39,19 @@ class Function(msgspec.Struct):
 
 class FunctionEntry(msgspec.Struct):
     function: Function
+
+
+@dataclass(frozen=True)
+class OfferedTools:
+    tools: list[Tool]
+    choice: ToolChoice
+    parallel: bool
+
+    def within_limit(self, answer: Answer) -> Answer:
+        """A client that takes one call at a time gets the first; the model can make the others next turn."""
+        if self.parallel:
+            return answer
+        return msgspec.structs.replace(answer, tool_calls=answer.tool_calls[:1])
 
 
 class ModelBody(msgspec.Struct, kw_only=True):
@@ -53,6 +73,7 @@ class GenerationBody(ModelBody, kw_only=True):
     messages: list[JsonObject] | None = None
     tools: list[FunctionEntry] | None = None
     tool_choice: Literal["auto", "none", "required", ""] | FunctionEntry | None = None
+    parallel_tool_calls: bool | None = None
     stream: bool | None = None
     logprobs: Any = None
     top_logprobs: Any = None
@@ -64,14 +85,22 @@ class GenerationBody(ModelBody, kw_only=True):
             return None
         return self.top_logprobs or 0
 
+    @property
+    def offered_tools(self) -> OfferedTools:
+        functions = [entry.function for entry in self.tools or []]
+        choice, parallel = self.tool_choice, self.parallel_tool_calls
+        if isinstance(choice, FunctionEntry):
+            return offer(functions, "required", only=[choice.function.name], parallel=parallel)
+        return offer(functions, choice or "auto", parallel=parallel)
 
-def read(body: JsonObject, shape: type[B]) -> B:
+
+def read(body: JsonObject, shape: type[B], called: str = "The body") -> B:
     # Some languages write an empty object and an empty list alike.
     filled = {name: value for name, value in body.items() if value not in ([], {})}
     try:
         return msgspec.convert(filled, shape, strict=False)
     except (msgspec.ValidationError, UnicodeError) as problem:
-        raise invalid(f"The body is malformed: {problem}.", "Follow the API's published shape.") from None
+        raise invalid(f"{called} is malformed: {problem}.", "Follow the API's published shape.") from None
 
 
 def refuse(body: JsonObject, *fields: str) -> None:
@@ -86,48 +115,56 @@ def read_messages(sent: list[JsonObject] | None) -> list[ChatMessage]:
     return as_messages([{**message, "content": message.get("content") or ""} for message in sent or []])
 
 
-def _offered_tools(body: GenerationBody) -> tuple[list[Tool], bool]:
-    """With whether one must be called."""
-    functions = [entry.function for entry in body.tools or []]
-    choice = body.tool_choice
-    if isinstance(choice, FunctionEntry):
-        functions = [function for function in functions if function.name == choice.function.name]
-    required = choice == "required" or isinstance(choice, FunctionEntry)
-    if (required and not functions) or len(functions) > MAX_TOOLS:
-        summary = f"There may be up to {MAX_TOOLS} `tools`, and `tool_choice` must be one of them."
-        raise invalid(summary, "Follow the API's published shape.")
+def offer(
+    functions: list[Function], choice: ToolChoice, *, only: list[str] | None = None, parallel: bool | None
+) -> OfferedTools:
+    if len(functions) > MAX_TOOLS:
+        raise invalid(f"There are {len(functions):,} `tools`; the limit is {MAX_TOOLS}.", "Offer fewer.")
+    if only is not None:
+        unknown = set(only) - {function.name for function in functions}
+        if unknown:
+            summary = f"`tool_choice` names {brief(min(unknown))}, which is not among the `tools`."
+            raise invalid(summary, "Name one of them.")
+        functions = [function for function in functions if function.name in only]
+    if choice == "required" and not functions:
+        raise invalid("`tool_choice` requires a call, and there are no `tools`.", "Offer some, or leave it out.")
     if choice == "none":
-        return [], False
+        functions = []
     no_parameters = {"type": "object", "properties": {}}
     tools = [
         Tool(as_text(f.name), f.description or "", closed(no_parameters | (f.parameters or {}))) for f in functions
     ]
-    return tools, required
+    return OfferedTools(tools, choice, parallel is not False)
 
 
-def generation(
-    model: Model, prompt: list[ChatMessage] | str, given: Options, body: GenerationBody, *, stream: bool
-) -> Generate:
-    named = declared.validate(declared.ROW, given)
-    if "schema" in named:  # clients send their usual stop strings whatever the format, and JSON must be whole
-        named.pop("stop", None)
-    source = backend_of(model).source
-    options = settings_for(source, named).options
-    tools, required = _offered_tools(body)
-    if tools and "schema" in named:
-        raise invalid("`schema` cannot be combined with `tools`.", "Leave out one of them.")
-    if tools:
-        options = msgspec.structs.replace(options, tools=tools, tool_choice="required" if required else "auto")
-    if isinstance(prompt, str):
-        return Generate(RawText(as_text(prompt)), options, stream=stream)
-    return Generate(chat_for(source, prompt), options, stream=stream)
+def think_from_effort(effort: object) -> bool | str:
+    """The nearest value of our `think` option."""
+    if not isinstance(effort, str) or effort.lower() not in _EFFORTS:
+        raise invalid(f"The reasoning effort cannot be {brief(effort)}.", f"Give one of {', '.join(_EFFORTS)}.")
+    return _EFFORTS[effort.lower()]
+
+
+def _is_token_ids(sent: object) -> bool:
+    """One text's, or several texts'."""
+    while isinstance(sent, list) and sent:
+        sent = sent[0]
+        if type(sent) is int:
+            return True
+    return False
 
 
 def embedding(sent: object, *, truncate: bool) -> Embed:
+    if _is_token_ids(sent):
+        summary = "`input` holds token ids, which come from another tokenizer and would mean other words to this model."
+        fix = "Send text. With LangChain, use `OpenAIEmbeddings(check_embedding_ctx_length=False)`."
+        raise invalid(summary, fix)
     texts = [sent] if isinstance(sent, str) else sent
     is_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
     if not isinstance(texts, list) or not is_texts or not 0 < len(texts) <= MAX_TEXTS:
-        raise invalid(f"`input` must be text, or a list of 1 to {MAX_TEXTS:,} texts.", "Send text, not token ids.")
+        raise invalid(
+            f"`input` must be text, or a list of 1 to {MAX_TEXTS:,} texts.",
+            "Send texts, in several requests if need be.",
+        )
     return Embed(list(map(as_text, texts)), truncate)
 
 

@@ -11,7 +11,7 @@ import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 from tornado import httputil, iostream, web
@@ -20,15 +20,21 @@ from ...client.model import Model, backend_of
 from ...client.requests.answer_stream import AnswerStream
 from ...client.requests.stream import Stream
 from ...core.cancellation import Cancellation
-from ...core.findings import LLMError, error, invalid
+from ...core.findings import Finding, LLMError, error, invalid
 from ...core.json_values import MAX_DEPTH, JsonObject, too_deep
 from ...core.units import MIB, format_size
-from ...protocol.events import Answer, Cancelled, Embedded, Text
-from ...protocol.requests import Embed, Generate
+from ...protocol.events import Answer, Cancelled, Embedded, Result, Text, Tokenized
+from ...protocol.requests import Embed, Generate, ModelRequest, RawText, Tokenize
 from .model_pool import ModelPool
 
+R = TypeVar("R", bound=Result)
 MAX_BODY = 16 * MIB
 MAX_REQUESTS = 256
+# A header must stay short, whatever the client sent.
+_MAX_IGNORED, _MAX_IGNORED_NAME, _MAX_TRUNCATED = 20, 60, 100
+_OPENAI_CODES = {"no-model-loaded": "model_not_found", "context-overflow": "context_length_exceeded"}
+# LiteLLM, and so its fallbacks, know an overflow by the words of OpenAI's message rather than by its code.
+_OVERFLOW = "This model's maximum context length is exceeded."
 _BUSY = (
     "queue-full",
     "model-unloaded",
@@ -75,6 +81,13 @@ class RefusalError(Exception):
         self.status, self.code, self.message = status, code, message
 
 
+def _refusal_for(found: Finding) -> RefusalError:
+    message = str(found)
+    if found.id == "context-overflow":
+        message = f"{_OVERFLOW} {message}"
+    return RefusalError(_STATUSES.get(found.id, 500), _OPENAI_CODES.get(found.id, found.id), message)
+
+
 @web.stream_request_body
 class Route(web.RequestHandler):
     """Subclasses write `respond`. The body is read only after the guards, so a stranger cannot fill memory."""
@@ -86,6 +99,7 @@ class Route(web.RequestHandler):
         self.gateway, self._route = gateway, route
         self._body, self.is_streaming = bytearray(), False
         self._departure = Cancellation()
+        self._ignored: list[str] = []
 
     def error_body(self, refusal: RefusalError) -> JsonObject:
         kind = "invalid_request_error" if refusal.status < 500 else "server_error"
@@ -93,6 +107,15 @@ class Route(web.RequestHandler):
 
     def frame(self, message: JsonObject) -> str:
         return f"data: {json.dumps(message)}\n\n"
+
+    def error_frames(self, refusal: RefusalError) -> str:
+        """The end of a stream that has failed."""
+        return self.frame(self.error_body(refusal))
+
+    def name_as_ignored(self, *fields: str) -> None:
+        self._ignored += [name[:_MAX_IGNORED_NAME] for name in fields]
+        if self._ignored:
+            self.set_header("X-Ignored-Options", json.dumps(self._ignored[:_MAX_IGNORED]))
 
     async def respond(self, sent: JsonObject) -> None:
         raise NotImplementedError
@@ -111,6 +134,7 @@ class Route(web.RequestHandler):
         if origin:
             self.set_header("Access-Control-Allow-Origin", origin)
             self.set_header("Access-Control-Allow-Headers", "Authorization, *")
+            self.set_header("Access-Control-Expose-Headers", "X-Ignored-Options, X-Truncated-Inputs")
             self.set_header("Vary", "Origin")
         presented = token.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
         if (
@@ -141,11 +165,7 @@ class Route(web.RequestHandler):
         except RefusalError as refusal:
             self._refuse(refusal)
         except LLMError as problem:
-            found = problem.finding
-            code = {"no-model-loaded": "model_not_found", "context-overflow": "context_length_exceeded"}.get(
-                found.id, found.id
-            )
-            self._refuse(RefusalError(_STATUSES.get(found.id, 500), code, str(found)))
+            self._refuse(_refusal_for(problem.finding))
         except iostream.StreamClosedError:
             self.set_status(499, "Client Closed Request")
 
@@ -179,7 +199,7 @@ class Route(web.RequestHandler):
 
     def _refuse(self, refusal: RefusalError) -> None:
         if self.is_streaming:
-            self.finish(self.frame(self.error_body(refusal)))
+            self.finish(self.error_frames(refusal))
             return
         self.set_status(refusal.status)
         if refusal.status == 503:
@@ -228,11 +248,27 @@ class Route(web.RequestHandler):
         return replace(answer, text="".join(p.text for p in pieces), thinking="".join(p.thinking for p in pieces))
 
     async def embed(self, model: Model, request: Embed) -> Embedded:
+        result = await self._call(model, request, Embedded)
+        if result.truncated:
+            numbers = sorted(result.truncated.sizes)
+            report = {"limit": result.truncated.limit, "count": len(numbers), "indices": numbers[:_MAX_TRUNCATED]}
+            self.set_header("X-Truncated-Inputs", json.dumps(report))
+        return result
+
+    async def count_tokens(self, model: Model, text: str) -> int:
+        """Without those that the tokenizer puts around it."""
+        if not text:
+            return 0
+        result = await self._call(model, Tokenize(RawText(text)), Tokenized)
+        controls = {token.id for token in result.distinct if token.control}
+        return sum(token not in controls for token in result.ids)
+
+    async def _call(self, model: Model, request: ModelRequest, expected: type[R]) -> R:
         stream = Stream(backend_of(model).submit, request)
         with self._running(stream):
             if isinstance(await stream.wait_async(), Cancelled):
                 raise iostream.StreamClosedError
-        return stream.result(Embedded)
+        return stream.result(expected)
 
     @contextlib.contextmanager
     def _running(self, stream: Stream) -> Iterator[None]:
@@ -242,13 +278,13 @@ class Route(web.RequestHandler):
             stream.start()
             yield
 
-    async def push(self, message: JsonObject) -> None:
+    async def push(self, *messages: JsonObject) -> None:
         """Headers wait for the first piece, so that a prompt that is too long is still a 400."""
         if not self.is_streaming:
             self.is_streaming = True
             self.set_header("Content-Type", self.STREAM_TYPE)
             self.set_header("Cache-Control", "no-cache")
-        self.write(self.frame(message))
+        self.write("".join(map(self.frame, messages)))
         await self.flush()
 
 

@@ -1,9 +1,7 @@
-"""OpenAI's API."""
+"""`/v1/completions` and `/v1/chat/completions`."""
 
 from __future__ import annotations
 
-import asyncio
-import base64
 import itertools
 import os
 import time
@@ -11,15 +9,18 @@ from typing import Any, Literal
 
 import msgspec
 
-from ...backends.openai_format import as_tool_calls
-from ...core import options as declared
-from ...core.findings import error, invalid
-from ...core.json_values import JsonObject, JsonSchema
-from ...core.options import Options
-from ...protocol.events import Answer, Text, Usage
-from ...protocol.messages import ChatMessage
-from . import model_pool, requests
-from .route import Route
+from ....backends.openai_format import as_tool_calls
+from ....core.findings import error, invalid
+from ....core.json_values import JsonObject, JsonSchema
+from ....core.options import Options
+from ....protocol.events import Answer, Text, Usage
+from ....protocol.messages import ChatMessage
+from .. import requests
+from ..generation import Generation, can_be_continued
+from ..route import Route
+from . import fields
+
+_COMPLETION_TOKENS = 16  # OpenAI's default, which an explicit null lifts
 
 
 class _NamedSchema(msgspec.Struct):
@@ -29,11 +30,12 @@ class _NamedSchema(msgspec.Struct):
 class _Format(msgspec.Struct):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: _NamedSchema | None = None
+    schema: JsonSchema | None = None  # llama-server takes one with `json_object`
 
     @property
-    def schema(self) -> JsonSchema | None:
+    def constraint(self) -> JsonSchema | None:
         if self.type == "json_object":
-            return {"type": "object"}
+            return self.schema or {"type": "object"}
         if self.type == "text":
             return None
         if not self.json_schema:
@@ -48,35 +50,14 @@ class _StreamOptions(msgspec.Struct):
 
 class _Body(requests.GenerationBody, kw_only=True):
     prompt: Any = None
-    max_completion_tokens: Any = None
     response_format: _Format | None = None
     stream_options: _StreamOptions | None = None
-    reasoning_effort: str | None = None
-    chat_template_kwargs: JsonObject | None = None
-
-
-class _EmbeddingsBody(requests.ModelBody, kw_only=True):
-    input: Any = None
-    encoding_format: str | None = None
-
-
-class Models(Route):
-    METHOD = "GET"
-
-    async def respond(self, sent: JsonObject) -> None:
-        def entry(name: str) -> JsonObject:
-            return {"id": name, "object": "model", "created": 0, "owned_by": "jupyter-llm"}
-
-        if self.path_args:
-            source = await asyncio.to_thread(model_pool.look_up, self.path_args[0])
-            self.write(entry(source.name))
-        else:
-            self.write({"object": "list", "data": list(map(entry, await asyncio.to_thread(model_pool.listed)))})
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
 
 
 class Completions(Route):
     OBJECT = CHUNK = "text_completion"
-    DEFAULTS: Options = {"max_tokens": 16}  # noqa: RUF012
     UNSUPPORTED: tuple[str, ...] = ("logit_bias", "functions", "audio", "suffix", "echo")
 
     def prompt(self, body: _Body) -> list[ChatMessage] | str:
@@ -86,8 +67,8 @@ class Completions(Route):
         fix = "Send each prompt, as text, in a request of its own."
         raise error("unsupported", "`prompt` must be one string.", fix=fix)
 
-    def own_options(self, body: _Body) -> Options:
-        return {"logprobs": body.logprobs}
+    def own_options(self, sent: JsonObject, body: _Body) -> Options:
+        return {"logprobs": body.logprobs, "max_tokens": sent.get("max_tokens", _COMPLETION_TOKENS)}
 
     def choice(self, event: Text | Answer, *, streaming: bool) -> JsonObject:
         if isinstance(event, Text) or event.logprobs is None:
@@ -107,18 +88,27 @@ class Completions(Route):
             reason = "tool_calls" if event.tool_calls else event.finish_reason
         return [{"index": 0, **self.choice(event, streaming=streaming), "finish_reason": reason}]
 
+    def _generation(self, sent: JsonObject, body: _Body) -> Generation:
+        options = self.own_options(sent, body) | fields.sampling(sent)
+        if body.response_format:
+            options["schema"] = body.response_format.constraint
+        prompt = self.prompt(body)
+        generation = Generation.checked(sent, prompt, options, body.offered_tools, continues=_continues(body, prompt))
+        self.name_as_ignored(*generation.ignored, *fields.not_applied(sent))
+        if body.add_generation_prompt is False and not generation.continues:
+            self.name_as_ignored("add_generation_prompt")
+        return generation
+
     async def respond(self, sent: JsonObject) -> None:
         requests.refuse(sent, *self.UNSUPPORTED)
         requests.refuse({name: sent.get(name) not in (None, 1) for name in ("n", "best_of")}, "n", "best_of")
         body = requests.read(sent, _Body)
-        options = self.DEFAULTS | {name: sent[name] for name in declared.SAMPLING if name in sent}
-        options |= self.own_options(body)
-        prompt = self.prompt(body)
+        generation = self._generation(sent, body)
         model = await self.gateway.pool.get(body.model_name, {})
-        request = requests.generation(model, prompt, options, body, stream=bool(body.stream))
+        request = generation.request_for(model, stream=bool(body.stream))
         head = {"id": f"cmpl-{os.urandom(12).hex()}", "created": int(time.time()), "model": body.model}
         if not body.stream:
-            answer = await self.answer(model, request)
+            answer = generation.offered.within_limit(await self.answer(model, request))
             choices = self._choices(answer, streaming=False)
             self.write({**head, "object": self.OBJECT, "choices": choices, "usage": _usage(answer.usage)})
             return
@@ -126,7 +116,7 @@ class Completions(Route):
         async def push(event: Text | Answer) -> None:
             await self.push({**head, "object": self.CHUNK, "choices": self._choices(event, streaming=True)})
 
-        answer = await self.stream_answer(model, request, push)
+        answer = generation.offered.within_limit(await self.stream_answer(model, request, push))
         await push(answer)
         if body.stream_options and body.stream_options.include_usage:
             await self.push({**head, "object": self.CHUNK, "choices": [], "usage": _usage(answer.usage)})
@@ -135,23 +125,13 @@ class Completions(Route):
 
 class ChatCompletions(Completions):
     OBJECT, CHUNK = "chat.completion", "chat.completion.chunk"
-    DEFAULTS: Options = {}  # noqa: RUF012
     UNSUPPORTED = ("logit_bias", "functions", "audio")
 
     def prompt(self, body: _Body) -> list[ChatMessage] | str:
         return requests.read_messages(body.messages)
 
-    def own_options(self, body: _Body) -> Options:
-        options: Options = {"logprobs": body.alternatives}
-        if body.max_completion_tokens is not None:
-            options["max_tokens"] = body.max_completion_tokens
-        if body.response_format:
-            options["schema"] = body.response_format.schema
-        if body.reasoning_effort:
-            options["think"] = body.reasoning_effort != "none"
-        if body.chat_template_kwargs and "enable_thinking" in body.chat_template_kwargs:
-            options["think"] = body.chat_template_kwargs["enable_thinking"]
-        return options
+    def own_options(self, sent: JsonObject, body: _Body) -> Options:
+        return {"logprobs": body.alternatives, "think": fields.think(sent)}
 
     def choice(self, event: Text | Answer, *, streaming: bool) -> JsonObject:
         message: JsonObject = {"content": event.text}
@@ -170,6 +150,18 @@ class ChatCompletions(Completions):
         return {"delta" if streaming else "message": message, "logprobs": logprobs}
 
 
+def _continues(body: _Body, prompt: list[ChatMessage] | str) -> bool:
+    if not body.continue_final_message:
+        return False
+    if body.add_generation_prompt:
+        summary = "`continue_final_message` and `add_generation_prompt` cannot both be true."
+        raise invalid(summary, "Leave out `add_generation_prompt`.")
+    if not can_be_continued(prompt):
+        summary = "`continue_final_message` needs a chat that ends with an assistant's text."
+        raise invalid(summary, "Add the start of the answer as the last message, or leave it out.")
+    return True
+
+
 def _usage(usage: Usage) -> JsonObject:
     return {
         "prompt_tokens": usage.prompt_tokens,
@@ -177,26 +169,3 @@ def _usage(usage: Usage) -> JsonObject:
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
     }
-
-
-class Embeddings(Route):
-    async def respond(self, sent: JsonObject) -> None:
-        requests.refuse(sent, "dimensions")
-        body = requests.read(sent, _EmbeddingsBody)
-        request = requests.embedding(body.input, truncate=False)
-        result = await self.embed(await self.gateway.pool.get(body.model_name, {}), request)
-        data = []
-        for index, vector in enumerate(requests.packed_vectors(result, len(request.texts))):
-            values = base64.b64encode(vector).decode() if body.encoding_format == "base64" else requests.floats(vector)
-            data.append({"object": "embedding", "index": index, "embedding": values})
-        usage = {"prompt_tokens": result.tokens, "total_tokens": result.tokens}
-        self.write({"object": "list", "data": data, "model": body.model, "usage": usage})
-
-
-ROUTES = {
-    "/v1/models": Models,
-    "/v1/models/(.+)": Models,
-    "/v1/completions": Completions,
-    "/v1/chat/completions": ChatCompletions,
-    "/v1/embeddings": Embeddings,
-}

@@ -1,0 +1,23 @@
+"""`/v1/models`."""
+
+from __future__ import annotations
+
+import asyncio
+
+from ....core.json_values import JsonObject
+from .. import model_pool
+from ..route import Route
+
+
+class Models(Route):
+    METHOD = "GET"
+
+    async def respond(self, sent: JsonObject) -> None:
+        def entry(name: str) -> JsonObject:
+            return {"id": name, "object": "model", "created": 0, "owned_by": "jupyter-llm"}
+
+        if self.path_args:
+            source = await asyncio.to_thread(model_pool.look_up, self.path_args[0])
+            self.write(entry(source.name))
+        else:
+            self.write({"object": "list", "data": list(map(entry, await asyncio.to_thread(model_pool.listed)))})
