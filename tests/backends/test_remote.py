@@ -11,9 +11,13 @@ import pandas as pd
 import pytest
 
 import jupyter_llm as llm
+from jupyter_llm.backends import openai_format
+from jupyter_llm.protocol.messages import Tool, text_message
+from jupyter_llm.protocol.requests import Chat, Generate, GenerationOptions
 from tests.support.gateway import gateway
 from tests.support.helpers import eventually, fails, ids
 from tests.support.kernel import Kernel
+from tests.support.tiny import write_model
 
 SCHEMA = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
 
@@ -35,6 +39,12 @@ def test_it_answers_as_the_local_model_does(remote, tiny):
     assert (reply.usage.completion_tokens, ids(reply.findings)) == (9, ["max-tokens-reached"])
     assert remote.complete("a", **options).text == tiny.complete("a", **options).text
     assert "remote, unverified" in str(remote) and remote.placement.gpu_layers is None
+
+
+def test_a_completion_is_not_cut_at_the_server_s_default(tmp_path):
+    with gateway(write_model(tmp_path / "short.gguf", context=256)) as server:
+        usage = llm.connect(server.url, "short", server.token).complete("a").usage
+    assert usage.prompt_tokens + usage.completion_tokens == 256
 
 
 def test_typed_answers_maps_tools_and_embeddings(remote, server):
@@ -136,6 +146,76 @@ def test_a_misbehaving_server(flaky):
     with fails("invalid-argument") as caught:
         llm.connect("http://me:top-secret@127.0.0.1:1")
     assert "top-secret" not in str(caught.value)
+
+
+class LikeVllm(Flaky):
+    """Its rules for a completion's length are vLLM's. A token is a character, and it never stops by itself."""
+
+    CONTEXT = 50
+
+    def do_GET(self):
+        self.answer(200, json.dumps({"data": [{"id": "m", **self.server.listed}]}))
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.bodies.append(body)
+        prompt, written = len(body.get("prompt", "")), body.get("max_tokens") or 16
+        if prompt + written > self.CONTEXT:
+            return self.answer(400, f"This model's maximum context length is {self.CONTEXT} tokens.")
+        chunks = [
+            {"choices": [{"text": "x" * written, "finish_reason": "length"}]},
+            {"choices": [], "usage": {"prompt_tokens": prompt, "completion_tokens": written}},
+        ]
+        return self.answer(200, "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks))
+
+
+@pytest.fixture
+def vllm():
+    server = ThreadingHTTPServer(("127.0.0.1", 0), LikeVllm)
+    server.bodies, server.listed = [], {"max_model_len": LikeVllm.CONTEXT}
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield server, llm.connect(f"127.0.0.1:{server.server_port}")
+    server.shutdown()
+
+
+def test_a_completion_on_vllm_may_fill_the_context(vllm):
+    server, model = vllm
+    assert len(model.complete("abc", max_tokens=5).text) == 5 and len(server.bodies) == 1
+    assert len(model.complete("abc").text) == LikeVllm.CONTEXT - 3
+    with fails("context-overflow"):
+        list(model.complete("a" * LikeVllm.CONTEXT))
+
+
+def test_a_server_that_lists_no_context_gets_a_null_limit(vllm):
+    server, model = vllm
+    server.listed = {}
+    list(model.complete("abc"))
+    assert [body["max_tokens"] for body in server.bodies] == [None]
+
+
+def test_vllm_s_names_for_options(vllm):
+    server, model = vllm
+    list(model.chat("a", repeat_penalty=1.2, think="low"))
+    (body,) = server.bodies
+    assert (body["repetition_penalty"], body["repeat_penalty"], body["reasoning_effort"]) == (1.2, 1.2, "low")
+    started = Chat((text_message("user", "a"), text_message("assistant", "b")), continues=True)
+    body = openai_format.as_body(Generate(started, GenerationOptions()), "m")
+    assert (body["continue_final_message"], body["add_generation_prompt"]) == (True, False)
+
+
+def test_with_tools_a_schema_is_for_the_final_answer():
+    options = GenerationOptions(schema=SCHEMA, tools=[Tool("lamp", "", SCHEMA)])
+    request = Generate(Chat((text_message("user", "a"),)), options, stream=False)
+
+    def answer_to(delta):
+        return next(openai_format.as_events([{"choices": [{"delta": delta, "finish_reason": "stop"}]}], request))
+
+    calls = [{"index": index, "function": {"name": "lamp", "arguments": "{}"}} for index in range(2)]
+    calling = answer_to({"content": "Both.", "tool_calls": calls})
+    assert (calling.text, len(calling.tool_calls), calling.findings) == ("Both.", 2, ())
+    assert ids(answer_to({"content": '{"on": true}'}).findings) == ["option-not-applied"]
+    with fails("constraint-failed"):
+        answer_to({"content": "Both."})
 
 
 @pytest.mark.skipif(not shutil.which("ollama") and not os.environ.get("CI"), reason="needs Ollama on PATH")

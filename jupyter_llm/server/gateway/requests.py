@@ -21,6 +21,8 @@ MAX_TEXTS = 2048
 MAX_TOOLS = 128
 _EFFORTS: dict[str, bool | str] = {
     "none": False,
+    "auto": True,
+    "default": True,
     "minimal": "low",
     "low": "low",
     "medium": "medium",

@@ -1,0 +1,177 @@
+"""The fields that clients bring from other servers: each is honoured, named as ignored, or refused."""
+
+import json
+import re
+
+import pytest
+
+from jupyter_llm.protocol.messages import text_message
+from jupyter_llm.server.gateway.generation import can_be_continued
+from jupyter_llm.server.gateway.openai import fields
+from tests.support.gateway import gateway, post, write_ollama_store
+
+HI = [{"role": "user", "content": "a"}]
+STARTED = [*HI, {"role": "assistant", "content": "b"}]
+EMBEDDER = "all-MiniLM-L6-v2-F16"
+SCHEMA = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+TOOLS = [{"type": "function", "function": {"name": "lamp", "parameters": SCHEMA}}]
+SWITCH = r'\{"on": (true|false)\}'
+ROUTES = {
+    "/v1/chat/completions": ({"messages": HI}, lambda body: body["choices"][0]["message"]["content"]),
+    "/v1/completions": ({"prompt": "a"}, lambda body: body["choices"][0]["text"]),
+    "/v1/responses": ({"input": "a"}, lambda body: body["output"][0]["content"][0]["text"]),
+    "/api/chat": ({"messages": HI, "stream": False}, lambda body: body["message"]["content"]),
+}
+
+
+@pytest.fixture(scope="module")
+def server(tiny_path, embedder_path, tmp_path_factory):
+    store = write_ollama_store(tmp_path_factory.mktemp("store"), "capped", tiny_path, num_predict=3, seed=1)
+    with gateway(tiny_path, ollama_store=store) as running:
+        yield running
+
+
+def ask(server, route="/v1/chat/completions", **body):
+    prompt, text_of = ROUTES[route]
+    response = post(server, route, {"model": "tiny", **prompt, **body})
+    if response.status == 200:
+        response.text = text_of(response.body)
+    return response
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("constraint", "pattern"),
+    [
+        ({"guided_choice": ["yes, sir", "no"]}, "yes, sir|no"),
+        ({"guided_regex": "[0-9]{3}"}, "[0-9]{3}"),
+        ({"guided_json": json.dumps(SCHEMA)}, SWITCH),
+        ({"json_schema": SCHEMA}, SWITCH),
+        ({"structured_outputs": {"choice": ["yes", "no"], "regex": None}}, "yes|no"),
+        ({"structured_outputs": {"regex": "[0-9]{3}"}}, "[0-9]{3}"),
+        ({"structured_outputs": {"json": SCHEMA}}, SWITCH),
+    ],
+)
+def test_constraints_are_honoured(server, route, constraint, pattern):
+    response = ask(server, route, **constraint)
+    assert re.fullmatch(pattern, response.text) and response.ignored == []
+
+
+def test_other_ways_to_constrain(server):
+    rated = ask(server, guided_choice=["a b (c)", "x|y-z"], logprobs=True)
+    assert rated.text in ("a b (c)", "x|y-z") and rated.body["choices"][0]["logprobs"]["content"]
+    assert ask(server, structured_outputs={"json_object": True}, max_tokens=2).text.startswith("{")
+    form = {"type": "json_object", "schema": SCHEMA}
+    assert re.fullmatch(SWITCH, ask(server, "/v1/completions", response_format=form).text)
+
+
+@pytest.mark.parametrize(
+    ("body", "names"),
+    [
+        ({"grammar": 'root ::= "a"'}, ["grammar"]),
+        ({"guided_grammar": 'root ::= "a"'}, ["guided_grammar"]),
+        ({"structured_outputs": {"grammar": 'root ::= "a"'}}, ["structured_outputs.grammar"]),
+        ({"guided_regex": "a", "stop": "a", "min_tokens": 4}, ["stop", "min_tokens"]),
+        ({"chat_template_kwargs": {"é\r\nX-Other: 1": 1}}, ["chat_template_kwargs.é\r\nX-Other: 1"]),
+        ({"add_generation_prompt": False}, ["add_generation_prompt"]),
+        ({"grammar": "", "min_tokens": 0, "user": "ada"}, []),
+    ],
+)
+def test_what_is_not_applied_is_named(server, body, names):
+    response = ask(server, max_tokens=1, **body)
+    assert (response.status, response.ignored) == (200, names)
+
+
+def test_the_header_stays_short_json(server):
+    options = {"num_predict": 1} | {f"{number}{'x' * 500}": 1 for number in range(500)}
+    assert list(map(len, ask(server, "/api/chat", options=options).ignored)) == [60] * 20
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({"guided_choice": ["a"], "guided_regex": "a"}, "cannot be combined"),
+        ({"guided_choice": ["a"], "response_format": {"type": "json_object"}}, "JSON format"),
+        ({"guided_json": SCHEMA, "response_format": {"type": "json_object", "schema": {"type": "null"}}}, "different"),
+        ({"guided_choice": ["a"], "tools": TOOLS}, "`tools`"),
+        ({"guided_choice": "a,b"}, "list of texts"),
+        ({"guided_regex": "("}, "cannot be enforced"),
+        ({"structured_outputs": "a"}, "not an object"),
+        ({"max_tokens": -5}, "`max_tokens`"),
+        ({"continue_final_message": True}, "assistant's text"),
+        ({"messages": STARTED, "continue_final_message": True, "add_generation_prompt": True}, "both"),
+    ],
+)
+def test_mistakes(server, body, words):
+    response = ask(server, **body)
+    assert response.status == 400 and words in response.body["error"]["message"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_minus_one_lifts_a_limit_and_a_seed(server, route):
+    def letters(**options):
+        if route == "/api/chat":
+            options = {"options": {name.replace("max_tokens", "num_predict"): value for name, value in options.items()}}
+        return ask(server, route, model="capped", guided_regex="[a-z]{30}", keep_alive=-1, **options).text
+
+    wild = {"max_tokens": -1, "top_k": -1, "temperature": 9}
+    assert len(letters(**wild)) == 30 > len(letters())
+    assert letters(**wild) == letters(**wild)
+    assert letters(**wild, seed=-1) != letters(**wild, seed=-1)
+
+
+def test_vllm_s_name_for_the_repeat_penalty(server):
+    texts = [
+        ask(server, temperature=0, max_tokens=60, **penalty).text
+        for penalty in ({}, {"repeat_penalty": 0.1}, {"repetition_penalty": 0.1})
+    ]
+    assert texts[0] != texts[1] == texts[2]
+
+
+@pytest.mark.parametrize(
+    ("sent", "think"),
+    [
+        ({}, None),
+        ({"reasoning_effort": "none"}, False),
+        ({"reasoning_effort": "minimal"}, "low"),
+        ({"reasoning": {"effort": "xhigh"}}, "high"),
+        ({"chat_template_kwargs": {"reasoning_effort": "medium"}}, "medium"),
+        ({"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": True}}, "low"),
+        ({"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": False}}, False),
+    ],
+)
+def test_efforts(sent, think):
+    assert fields.think(sent) == think
+
+
+def test_ollama_s_think_levels(server):
+    statuses = [ask(server, "/api/chat", think=think, options={"num_predict": 1}).status for think in ("low", "lots")]
+    assert statuses == [200, 400]
+
+
+def test_only_an_assistant_s_text_is_continued():
+    question, start = text_message("user", "a"), text_message("assistant", "b")
+    assert can_be_continued([question, start]) and not can_be_continued([start, question])
+
+
+def test_ollama_cuts_long_texts_and_says_so(server):
+    body = {"model": EMBEDDER, "input": ["short", "word " * 2000]}
+    cut = post(server, "/api/embed", body)
+    report = json.loads(cut.headers["X-Truncated-Inputs"])
+    assert (len(cut.body["embeddings"]), report["count"], report["indices"]) == (2, 1, [1])
+    assert cut.body["prompt_eval_count"] == 3 + report["limit"]
+    assert "X-Truncated-Inputs" not in post(server, "/api/embed", body | {"input": "short"}).headers
+    assert post(server, "/api/embed", body | {"truncate": False}).status == 400
+
+
+def test_openai_s_route_cuts_only_when_asked(server):
+    body = {"model": EMBEDDER, "input": "word " * 2000}
+    assert post(server, "/v1/embeddings", body).body["error"]["code"] == "context_length_exceeded"
+    for asked in ({"truncate": True}, {"truncate_prompt_tokens": -1}):
+        assert "X-Truncated-Inputs" in post(server, "/v1/embeddings", body | asked).headers
+
+
+@pytest.mark.parametrize("ids", [[1, 2], [[1, 2], [3]]])
+def test_token_ids_name_langchain_s_setting(server, ids):
+    response = post(server, "/v1/embeddings", {"model": EMBEDDER, "input": ids})
+    assert response.status == 400 and "check_embedding_ctx_length=False" in response.body["error"]["message"]
