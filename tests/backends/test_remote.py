@@ -247,6 +247,7 @@ def test_a_real_ollama(smol_path, tmp_path):
             model = llm.connect(address, "smol")
             assert "Paris" in model.chat("What is the capital of France?", temperature=0, max_tokens=10).text
             assert set(model.map(["Is ice cold?", "Is fire cold?"], choices=["yes", "no"])) <= {"yes", "no"}
+            assert "Paris" in model.complete("The capital of France is", temperature=0, stop=".").text
             assert model.embed(["a", "b"]).shape == (2, 576)
         finally:
             server.terminate()

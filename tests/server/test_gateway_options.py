@@ -6,7 +6,8 @@ import re
 import pytest
 
 from jupyter_llm.protocol.messages import text_message
-from jupyter_llm.server.gateway.generation import can_be_continued
+from jupyter_llm.server.gateway import requests
+from jupyter_llm.server.gateway.generation import Generation, can_be_continued
 from jupyter_llm.server.gateway.openai import fields
 from tests.support.gateway import gateway, post, write_ollama_store
 
@@ -152,6 +153,20 @@ def test_ollama_s_think_levels(server):
 def test_only_an_assistant_s_text_is_continued():
     question, start = text_message("user", "a"), text_message("assistant", "b")
     assert can_be_continued([question, start]) and not can_be_continued([start, question])
+
+
+def test_the_worker_gets_tools_with_a_schema_a_level_and_a_message_to_continue(tiny):
+    offered = requests.offer([requests.Function("lamp")], "auto", parallel=None)
+    options = {"schema": SCHEMA, "think": "low"}
+    generation = Generation.checked({}, requests.read_messages(STARTED), options, offered, continues=True)
+    request = generation.request_for(tiny, stream=False)
+    assert (request.options.tools[0].name, request.options.schema["required"]) == ("lamp", ["on"])
+    assert (request.options.think, request.prompt.continues) == ("low", True)
+
+
+def test_an_address_without_v1_says_so(server):
+    response = post(server, "/chat/completions", {})
+    assert response.status == 404 and "with /v1" in response.body["error"]["message"]
 
 
 def test_ollama_cuts_long_texts_and_says_so(server):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -32,7 +32,7 @@ class Generation:
     lifted: Options  # these lift a Modelfile's setting too, which leaving them out would not
     offered: OfferedTools
     continues: bool
-    ignored: list[str] = field(default_factory=list)
+    ignored: list[str]
 
     @classmethod
     def checked(

@@ -292,4 +292,7 @@ class Unknown(Route):
     METHOD = ""
 
     async def respond(self, sent: JsonObject) -> None:
-        raise RefusalError(404, "unknown_url", "This server has no such route.")
+        message = "This server has no such route."
+        if not self.request.path.startswith(("/v1/", "/api/")):
+            message += " For an OpenAI client, end the server's address with /v1."
+        raise RefusalError(404, "unknown_url", message)
