@@ -7,6 +7,7 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from .client.conversation import Conversation
+    from .client.disk import pull, remove
     from .client.loading import SessionManager, connect, load, plan, ps
     from .client.lookup import devices, doctor, inspect, models
     from .client.microscope.comparison import compare
@@ -18,6 +19,7 @@ if _typing.TYPE_CHECKING:
 _HOMES = {
     "client.microscope.comparison": ["compare"],
     "client.conversation": ["Conversation"],
+    "client.disk": ["pull", "remove"],
     "client.lookup": ["devices", "doctor", "inspect", "models"],
     "client.model": ["Model"],
     "client.reply": ["Reply"],
@@ -40,6 +42,8 @@ __all__ = [
     "models",
     "plan",
     "ps",
+    "pull",
+    "remove",
 ]
 
 

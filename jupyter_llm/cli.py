@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .client import lookup
+from .client import disk, lookup
 from .client.session import DEFAULT
 from .core import options
 from .core.findings import Finding, LLMError, error, invalid, suggest
@@ -106,6 +106,18 @@ def _ps(arguments: argparse.Namespace) -> int:
 def _models(arguments: argparse.Namespace) -> int:
     """List the models already on this machine."""
     return _report(lookup.models(), arguments)
+
+
+def _pull(arguments: argparse.Namespace) -> int:
+    """Download a model, and convert it if need be, without loading it."""
+    with progress_bar() as progress:
+        pulled = disk.pull_model(arguments.source, arguments.options, progress)
+    return _report(pulled, arguments)
+
+
+def _rm(arguments: argparse.Namespace) -> int:
+    """Delete a model from jupyter-llm's cache or the hub's, and say what was freed."""
+    return _report(disk.remove(arguments.name), arguments)
 
 
 def _devices(arguments: argparse.Namespace) -> int:
@@ -216,6 +228,10 @@ def commands() -> dict[str, tuple[Parser, Command]]:
     chat.add_argument("source", nargs="?", default=options.DEFAULT_MODEL, metavar="MODEL", help=_SOURCE)
     chat.add_argument("prompt", nargs="*", metavar="PROMPT", help="The question.")
     add(_models, reports=True)
+    add(_pull, reports=True).declare(disk.PULL).add_argument("source", metavar="MODEL", help=_SOURCE)
+    add(_rm, reports=True).add_argument(
+        "name", metavar="MODEL", help="A name from `jupyter llm models`, or `owner/repo[:QUANT]`."
+    )
     add(_ps, reports=True)
     stop = add(_stop)
     stop.add_argument("model", nargs="?", metavar="MODEL", help="A name or pid from `jupyter llm ps`.")

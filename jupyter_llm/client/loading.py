@@ -70,6 +70,8 @@ def plan(
 ) -> Plan:
     """Where `load` would put a model, without loading its weights. If it would refuse, `findings` says why.
 
+    Of a GGUF on the hub, only the header is fetched.
+
     Parameters
     ----------
     source
@@ -183,6 +185,8 @@ class SessionManager:
         name: str | None = None,
     ) -> Plan:
         """Where `load` would put a model, without loading its weights. If it would refuse, `findings` says why.
+
+        Of a GGUF on the hub, only the header is fetched.
 
         Parameters
         ----------

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from ..core.findings import Finding, LLMError, invalid
 from ..core.signatures import public_call
@@ -45,6 +46,8 @@ def devices() -> Devices:
 def inspect(source: Model | SourceName) -> ModelInfo:
     """A model's architecture, size, quantisation, context, template, parts and tensors.
 
+    Of a GGUF on the hub, only the header is fetched.
+
     Parameters
     ----------
     source
@@ -57,7 +60,8 @@ def inspect(source: Model | SourceName) -> ModelInfo:
     """
     if not isinstance(source, Model):
         with progress_bar() as progress:
-            return check(resolve(source, progress=progress).path)
+            found = resolve(source, progress=progress, headers_only=True)
+        return replace(found.describe(), _notes=tuple(found.findings))
     if not source.path:
         raise invalid(f"{source.name} is served elsewhere, so it has no file here.", "Name a local model.")
     return check(source.path)
@@ -88,9 +92,9 @@ def doctor(model: Model | SourceName | None = None, log: str | os.PathLike[str] 
 
 def _check_model(source: SourceName) -> list[Finding]:
     with progress_bar() as progress:
-        found = resolve(source, progress=progress)
-    known = [*found.findings, *check(found.path).findings]
+        found = resolve(source, progress=progress, headers_only=True)
+    known = [*found.findings, *found.describe().findings]
     try:
-        return [*known, *DEFAULT.plan(source, {}).findings]
+        return list(dict.fromkeys([*known, *DEFAULT.plan(found, {}).findings]))
     except LLMError as problem:
         return [*known, problem.finding]

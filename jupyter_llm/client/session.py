@@ -50,8 +50,10 @@ class Session:
         backend = RemoteBackend.connect(url, named.get("model"), api_key, named.get("parallel", DEFAULT_PARALLEL))
         return self._remember(Model(named.get("name", backend.source.name), backend))
 
-    def plan(self, source: SourceName, options: Options, progress: Progress = silent, *, quick: bool = False) -> Plan:
-        recipe, holder = self._prepare(source, options, progress)
+    def plan(
+        self, source: SourceName | Source, options: Options, progress: Progress = silent, *, quick: bool = False
+    ) -> Plan:
+        recipe, holder = self._prepare(source, options, progress, headers_only=True)
         return Acquisition(recipe.source, recipe.options, holder, progress).plan(quick=quick)
 
     def ps(self) -> status.Statuses:
@@ -115,13 +117,15 @@ class Session:
             self._latest[model.name] = model
         return model
 
-    def _prepare(self, source: SourceName | Source, options: Options, progress: Progress) -> tuple[LocalRecipe, Holder]:
+    def _prepare(
+        self, source: SourceName | Source, options: Options, progress: Progress, *, headers_only: bool = False
+    ) -> tuple[LocalRecipe, Holder]:
         named = declared.validate(declared.LOAD, options)
         quant, reference = named.pop("quant", None), None
         if isinstance(source, Source):
             found = source
         else:
-            found = resolve(source, quant, progress)
+            found = resolve(source, quant, progress, headers_only=headers_only)
             if isinstance(source, str) and not os.path.lexists(os.path.expanduser(source.strip())):
                 reference = source
         holder = self._holder(named.pop("name", found.name))

@@ -142,6 +142,19 @@ CAUSES: dict[str, Cause] = {
     # Finding the model
     "model-path-unopenable": Cause("error", "The model file cannot be opened.", "Check the path and its permissions."),
     "model-ambiguous": Cause("error", "The name fits several models.", "Name one of them."),
+    "quant-chosen": Cause(
+        "info", "One of several quantisations was chosen for you.", "For another, name it with `--quant`."
+    ),
+    "model-in-use": Cause(
+        "error",
+        "The model's files are in use, so they were not removed.",
+        "Unload it (`%llm_unload`, or `jupyter llm stop NAME` for all its holders), then remove it.",
+    ),
+    "model-not-removable": Cause(
+        "error",
+        "The model is in neither jupyter-llm's cache nor the hub's, so it was not removed.",
+        "Delete it yourself, or with the program that put it there.",
+    ),
     "hub-not-found": Cause(
         "error",
         "The hub has no such repository or file.",
@@ -179,6 +192,12 @@ CAUSES: dict[str, Cause] = {
     ),
     "truncated-file": Cause("error", "The file is shorter than its header says.", "Delete it and download it again."),
     "not-a-model": Cause("error", "The file is a companion to a model, not a model.", "Load the base model's GGUF."),
+    "ollama-only-model": Cause(
+        "error",
+        "The file is from Ollama's library, in a layout that only Ollama reads.",
+        "Load a GGUF of the same model from the hub (https://huggingface.co/models?library=gguf), "
+        "as `owner/repo:QUANT`. Or let Ollama serve it: `%llm_connect http://localhost:11434/v1`.",
+    ),
     "invalid-metadata": Cause(
         "error", "The file's metadata cannot describe a model.", "Download or convert the model again."
     ),

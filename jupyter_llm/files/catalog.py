@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,16 @@ from ..core.storage import digest, read_memo, write_memo
 from ..core.units import format_size, shorten
 from ..views.blocks import Block, Callout, Note, Table
 from ..views.viewable import Listing
-from . import hub, names, ollama
+from . import names, ollama
 from .check import check
 from .convert import cache
+from .disk import usage
+from .hub import store as hub_store
 from .source import Source
 
 _MAX_FOLDERS = 5000  # for each place, so that a home folder as the working folder stays quick
-_MEMO = "catalog-1"
+_MEMO = "catalog-2"
+HUB_CACHE = "Hugging Face cache"
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class FoundModel:
-    """A model that `load` accepts by `name`. If it is broken, `finding` says how."""
+    """A model that `load` accepts by `name`. If it is broken, `finding` says how.
+
+    `disk` adds to `size` the `extras`: cached files that it was made from, which other conversions may share.
+    """
 
     name: str
     path: Path
@@ -46,16 +52,33 @@ class FoundModel:
     context: int = 0
     embeds: bool = False
     finding: Finding | None = None
+    extras: dict[str, int] = field(default_factory=dict, hash=False)  # bytes by purpose
+
+    @property
+    def disk(self) -> int:
+        return self.size + sum(self.extras.values())
 
     @property
     def broken(self) -> bool:
         return self.finding is not None
 
 
+def _disk_detail(model: FoundModel) -> str:
+    extras = [f"{format_size(size)} {purpose}" for purpose, size in model.extras.items()]
+    if not extras:
+        return format_size(model.disk)
+    return f"{format_size(model.disk)}, with {' and '.join(extras)}"
+
+
 class FoundModels(Listing[FoundModel]):
+    def __init__(self, models: Iterable[FoundModel] = (), disk_notes: Iterable[str] = ()) -> None:
+        super().__init__(models)
+        self._disk_notes = list(disk_notes)
+
     def _blocks(self) -> Iterable[Block]:
         if not self:
             yield Note("No models found. `%llm_load` fetches a small one; `JUPYTER_LLM_MODELS` adds folders.")
+            yield from map(Note, self._disk_notes)
             return
         rows = [
             (
@@ -64,10 +87,12 @@ class FoundModels(Listing[FoundModel]):
                 m.quant,
                 f"broken: {m.finding.id}" if m.finding else m.architecture,
                 m.origin,
+                _disk_detail(m),
             )
             for m in self
         ]
-        yield Table(["Model", "Size", "Quantisation", "Architecture", "Found in"], rows)
+        yield Table(["Model", "Size", "Quantisation", "Architecture", "Found in", "On disk"], rows)
+        yield from map(Note, self._disk_notes)
         yield from (Callout(m.finding) for m in [m for m in self if m.broken][:5] if m.finding)
 
 
@@ -92,20 +117,15 @@ def _walk(root: Path, depth: int) -> Iterator[Path]:
 
 
 def _folder_entries(root: Path, origin: str, depth: int) -> Iterator[Entry]:
-    for model in names.models_among(map(str, _walk(root, depth))):
-        yield Entry(names.stem(os.path.basename(model)), Path(model), origin)
+    for model in names.models_among(path.relative_to(root).as_posix() for path in _walk(root, depth)):
+        yield Entry(names.stem(os.path.basename(model)), root / model, origin)
 
 
 def _hub_entries() -> Iterator[Entry]:
-    try:
-        folders = sorted(name for name in os.listdir(hub.cache_root()) if name.startswith("models--"))
-    except OSError:
-        return
-    for folder in folders:
-        repo = folder.removeprefix("models--").replace("--", "/", 1)
-        cached = hub.cached_models(repo)
+    for repo in hub_store.cached_repos():
+        cached = hub_store.cached_models(repo)
         for path, selector in zip(cached.values(), names.selectors(list(cached)), strict=True):
-            yield Entry(f"{repo}:{selector}", path, "Hugging Face cache")
+            yield Entry(f"{repo}:{selector}", path, HUB_CACHE)
 
 
 def _ollama_entries() -> Iterator[Entry]:
@@ -145,17 +165,22 @@ def entries() -> list[Entry]:
 
 
 def find(name: str) -> Entry | None:
-    known, folded = entries(), name.casefold()
+    known = entries()
     exact = [entry for entry in known if entry.name == name]
+    return next(iter(exact + resembling(known, name)), None)
+
+
+def resembling(known: list[Entry], name: str) -> list[Entry]:
+    """The models that have this name but for its case or tag, or else have a file of this name."""
+    folded = name.casefold()
     loose = [e for e in known if folded in (e.name.casefold(), e.name.casefold().removesuffix(":latest"))]
-    by_file = [e for e in known if folded in (e.path.name.casefold(), names.stem(e.path.name).casefold())]
-    return next(iter(exact + loose + by_file), None)
+    return loose or [e for e in known if folded in (e.path.name.casefold(), names.stem(e.path.name).casefold())]
 
 
 def describe(listed: Iterable[Entry]) -> FoundModels:
     """Headers are read once; after that a model costs only a look at its files' sizes and times."""
     remembered = read_memo(_MEMO) or {}
-    found, fresh = FoundModels(), {}
+    found, fresh, cached = [], {}, []
     for entry in listed:
         try:
             identity = Source.of(entry.path).identity()
@@ -166,10 +191,25 @@ def describe(listed: Iterable[Entry]) -> FoundModels:
         problem = facts["finding"] and Finding(**facts["finding"])
         if not problem or problem.id != "model-path-unopenable":  # permissions change without a trace
             fresh[key] = facts
-        found.append(FoundModel(entry.name, entry.path, entry.origin, **{**facts, "finding": problem}))
+        extras = {}
+        files = usage.cached_files(entry.path)
+        if files:
+            extras = {purpose: size for purpose, size in files.sizes().items() if purpose != usage.MODEL}
+            cached += [path for paths in files.by_purpose().values() for path in paths]
+        found.append(FoundModel(entry.name, entry.path, entry.origin, **{**facts, "finding": problem}, extras=extras))
     if fresh.keys() - remembered.keys():
         write_memo(_MEMO, dict(list((remembered | fresh).items())[-5000:]))
-    return found
+    return FoundModels(found, _disk_notes(cached))
+
+
+def _disk_notes(cached: list[Path]) -> Iterator[str]:
+    if cached:
+        total = format_size(usage.size_of(cached))
+        yield f"The cached models take {total} in all, counting shared files once. `%llm_remove NAME` frees space."
+    for repo in hub_store.cached_repos():
+        size = usage.size_of(hub_store.partial_downloads(repo))
+        if size:
+            yield f"An unfinished download from {repo} takes {format_size(size)}. Pulling it again resumes it."
 
 
 def _describe(path: Path, size: int) -> dict[str, Any]:

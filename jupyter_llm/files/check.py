@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,14 @@ _COMPANIONS = {
     "clip": "a vision or audio projector",
     "imatrix": "an importance matrix",
     "controlvector": "a control vector",
+    "eagle3": "a draft head",
+    "dflash": "a draft head",
+    "gemma4-assistant": "a draft head",
 }
+# Ollama's own names for architectures that the engine calls something else, or does not have.
+_OLLAMA_ARCHITECTURES = ("gptoss", "qwen25vl", "deepseekocr", "glmocr", "glm4moelite", "mllama")
+_PROJECTOR_TENSORS = ("v.", "a.", "mm.")  # Ollama keeps these in the model's file; the engine wants them apart
+STAND_IN_PREFIX = ".stand-in-"  # of a folder whose files are headers over holes
 
 
 def layer_of(tensor: Tensor) -> int | None:
@@ -43,6 +50,7 @@ class ModelInfo(Viewable):
     size: int
     metadata: dict[str, Any] = field(repr=False)
     tensors: tuple[Tensor, ...] = field(repr=False)
+    _notes: tuple[Finding, ...] = field(default=(), repr=False, compare=False)  # on how its file was chosen
 
     @property
     def architecture(self) -> str:
@@ -85,7 +93,7 @@ class ModelInfo(Viewable):
     @property
     def findings(self) -> list[Finding]:
         """Flaws that do not stop it from loading."""
-        found = []
+        found = list(self._notes)
         if self.metadata.get("tokenizer.ggml.model") == "gpt2" and not self.metadata.get("tokenizer.ggml.pre"):
             found.append(finding("missing-pretokenizer", evidence="tokenizer.ggml.pre is absent"))
         if not self.template and not self.embeds:
@@ -118,10 +126,21 @@ class ModelInfo(Viewable):
 
 def check(path: Path) -> ModelInfo:
     """The model that this file is, or is a part of. Raises the finding that would stop it from loading."""
-    headers = _read_parts(path)
+    if Path(os.path.realpath(path)).parent.name.startswith(STAND_IN_PREFIX):
+        summary = f"{path} is a stand-in that was made for planning, and holds no weights."
+        raise error("not-a-model", summary, fix="Load the model by its repository's name.")
+    return check_headers(_read_parts(path))
+
+
+def check_headers(headers: Sequence[Header]) -> ModelInfo:
+    """The model that has these parts, wherever they are."""
+    _check_split(headers)
+    for header in headers:
+        _check_length(header)
     tensors = tuple(tensor for header in headers for tensor in header.tensors)
     info = ModelInfo(tuple(h.path for h in headers), sum(h.file_size for h in headers), headers[0].metadata, tensors)
     _check_kind(info)
+    _check_layout(info)
     _check_counts(info)
     _check_tensors(info)
     return info
@@ -148,12 +167,20 @@ def _read_parts(path: Path) -> list[Header]:
             f"The model has {declared} parts; missing: {listed}.",
             f"looked in {path.parent}",
         )
-    headers = [first, *map(_read_whole, parts[1:])]
+    return [first, *map(_read_whole, parts[1:])]
+
+
+def _check_split(headers: Sequence[Header]) -> None:
+    declared = headers[0].metadata.get("split.count")
+    if type(declared) is not int or declared <= 1:
+        return
+    if declared != len(headers):
+        summary = f"{headers[0].path.name} is one of {declared} parts, and its name does not lead to the others."
+        raise error("split-part-missing", summary)
     for number, header in enumerate(headers):
         if (header.metadata.get("split.no"), header.metadata.get("split.count")) != (number, declared):
             summary = f"{header.path.name} is not part {number + 1} of {declared}, whatever its name says."
             raise error("split-part-missing", summary, fix="Download that part again.")
-    return headers
 
 
 def _own(info: ModelInfo, key: str) -> Any:
@@ -167,11 +194,15 @@ def _largest(info: ModelInfo, key: str) -> int:
     return max((number for number in counts if type(number) is int and number > 0), default=0)
 
 
-def _read_whole(path: Path) -> Header:
-    header = read_header(path)
+def _check_length(header: Header) -> None:
     if header.data_end > header.file_size:
         evidence = f"{header.file_size:,} of {header.data_end:,} bytes ({header.file_size / header.data_end:.0%})"
-        raise error("truncated-file", f"{path.name} is shorter than its header says.", evidence)
+        raise error("truncated-file", f"{header.path.name} is shorter than its header says.", evidence)
+
+
+def _read_whole(path: Path) -> Header:
+    header = read_header(path)
+    _check_length(header)
     end = max(header.data_end, header.data_start)
     if "split.count" in header.metadata and header.file_size > end + header.alignment:
         with path.open("rb") as file:
@@ -190,6 +221,22 @@ def _check_kind(info: ModelInfo) -> None:
                 f"{info.parts[0].name} is {kind}, not a model.",
                 f"{key} = {info.metadata[key]}",
             )
+    drafting = _largest(info, "nextn_predict_layers")
+    layers = {layer for layer in map(layer_of, info.tensors) if layer is not None}
+    if drafting and layers and min(layers) >= info.layers - drafting:
+        evidence = f"of {info.layers} blocks it has only the last {len(layers)}, which are for drafting"
+        raise error("not-a-model", f"{info.parts[0].name} is a draft head, not a model.", evidence)
+
+
+def _check_layout(info: ModelInfo) -> None:
+    embedded = [tensor.name for tensor in info.tensors if tensor.name.startswith(_PROJECTOR_TENSORS)]
+    if info.architecture in _OLLAMA_ARCHITECTURES:
+        evidence = f"general.architecture = {info.architecture}"
+    elif embedded and (_own(info, "vision.block_count") or _own(info, "audio.block_count")):
+        evidence = f"it holds its projector's tensors too, such as {shorten(embedded[0], 80)}"
+    else:
+        return
+    raise error("ollama-only-model", evidence=evidence)
 
 
 def _check_counts(info: ModelInfo) -> None:

@@ -12,7 +12,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO
+from typing import Any, Protocol
 
 from ..core.findings import LLMError, error
 from ..core.units import MIB, format_size
@@ -83,9 +83,15 @@ class Header:
         return max((self.data_start + tensor.offset + tensor.size for tensor in self.tensors), default=0)
 
 
+class Readable(Protocol):
+    def seek(self, position: int, /) -> int: ...
+
+    def read(self, size: int, /) -> bytes: ...
+
+
 class _Scanner:
     # Reads through a window, not a memory map: a map of a file that shrinks kills the process.
-    def __init__(self, file: BinaryIO, path: Path, size: int) -> None:
+    def __init__(self, file: Readable, path: Path, size: int) -> None:
         self._file, self._path, self._size = file, path, size
         self._window, self._window_start = b"", 0
         self._strings_left, self._kept_left, self._arrays_left = MAX_STRINGS, MAX_KEPT, 4 * MAX_KEYS
@@ -202,7 +208,7 @@ def _dangling(path: Path) -> bool:
     return os.path.islink(path) and not os.path.exists(path)
 
 
-def scan(file: BinaryIO, path: Path, size: int) -> Header:
+def scan(file: Readable, path: Path, size: int) -> Header:
     if not (start := file.read(256)).startswith(MAGIC):
         raise _foreign(path, start)
     scanner = _Scanner(file, path, size)

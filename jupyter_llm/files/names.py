@@ -1,4 +1,4 @@
-"""What GGUF file names say: the parts of a split, and the quantisation."""
+"""What GGUF file names say: the parts of a split, the quantisation, and whether a file is a model at all."""
 
 from __future__ import annotations
 
@@ -6,13 +6,19 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from ..core.findings import error, suggest
+from ..core.findings import Finding, LLMError, error, finding, suggest
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _QUANT = re.compile(
     r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?))(?![a-z0-9])",
     re.IGNORECASE,
 )
+_DRAFT_KINDS = "mtp|eagle3|dflash|dspark"
+_DRAFT_HEAD = re.compile(rf"(?:^|/)(?:(?:{_DRAFT_KINDS})/|(?:{_DRAFT_KINDS})-[^/]*$)", re.IGNORECASE)
+# In lower case only, as the engine has it: `toy-MTP-Q8_0.gguf` is a whole model that includes its head.
+_DRAFT_MARK = re.compile(rf"[-_.](?:{_DRAFT_KINDS})-[^/]*$")
+_DYNAMIC = "UD-"  # Unsloth's prefix, which people leave out
+DEFAULT_QUANT = "Q4_K_M"
 
 
 def is_gguf_name(name: str) -> bool:
@@ -21,6 +27,20 @@ def is_gguf_name(name: str) -> bool:
 
 def is_companion(name: str) -> bool:
     return bool(re.search(r"mmproj|imatrix\.gguf$", PurePosixPath(name).name, re.IGNORECASE))
+
+
+def is_draft_head(name: str, others: Iterable[str] = ()) -> bool:
+    """Whether it only drafts tokens for a model. Names are relative to their repository or folder.
+
+    A mark in the middle of a name counts only beside a model of the same name without it.
+    """
+    if _DRAFT_HEAD.search(name):
+        return True
+    mark = _DRAFT_MARK.search(name)
+    if not mark:
+        return False
+    family = name[: mark.start() + 1]
+    return any(other.startswith(family) and not _DRAFT_MARK.search(other) for other in others)
 
 
 def part_names(name: str) -> list[str]:
@@ -49,18 +69,54 @@ def quant_in(name: str) -> str:
     return canonical_quant(found[-1]) if found else ""
 
 
+def same_quant(one: str, other: str) -> bool:
+    return one.removeprefix(_DYNAMIC) == other.removeprefix(_DYNAMIC)
+
+
+def are_one_family(models: Iterable[str]) -> bool:
+    """Whether the names differ only in their quantisations."""
+    return len({_QUANT.sub("", stem(name)).casefold() for name in models}) == 1
+
+
 def models_among(names: Iterable[str]) -> list[str]:
     """One name (its first part's) for each model among these files."""
-    return sorted({part_names(name)[0] for name in names if is_gguf_name(name) and not is_companion(name)})
+    files = {part_names(name)[0] for name in names if is_gguf_name(name) and not is_companion(name)}
+    return sorted(name for name in files if not is_draft_head(name, files))
+
+
+def called(files: Iterable[str], selector: str) -> list[str]:
+    """The files with this name, given with or without its folder and suffix."""
+    wanted = stem(selector).upper()
+    return [name for name in files if wanted in (stem(name).upper(), stem(PurePosixPath(name).name).upper())]
 
 
 def matching(models: list[str], selector: str | None) -> list[str]:
     """The models that a quantisation, or a file's name, selects."""
     if not selector:
         return models
-    wanted = stem(selector).upper()
-    by_name = [name for name in models if wanted in (stem(name).upper(), stem(PurePosixPath(name).name).upper())]
-    return by_name or [name for name in models if quant_in(name) == canonical_quant(wanted)]
+    quant = canonical_quant(stem(selector))
+    exact = called(models, selector) or [name for name in models if quant_in(name) == quant]
+    return exact or [name for name in models if quant_in(name) == _DYNAMIC + quant]
+
+
+def preferred(models: list[str], selector: str | None) -> list[str]:
+    """As `matching`, but with no selector, the default quantisation if there is one."""
+    if selector:
+        return matching(models, selector)
+    return matching(models, DEFAULT_QUANT) or models
+
+
+def explain_choice(chosen: str, models: list[str], selector: str | None, place: str) -> list[Finding]:
+    """A finding, if the choice was ours rather than the user's."""
+    choices = selectors(models)
+    taken = choices[models.index(chosen)]
+    if not selector and len(models) > 1:
+        summary = f"No quantisation was named, so {taken} was taken from {place}."
+    elif selector and quant_in(chosen) == _DYNAMIC + canonical_quant(selector):
+        summary = f"{place} has {selector} only as {quant_in(chosen)}, so that was taken."
+    else:
+        return []
+    return [finding("quant-chosen", summary, f"It has: {', '.join(choices)}")]
 
 
 def selectors(models: list[str]) -> list[str]:
@@ -71,17 +127,19 @@ def selectors(models: list[str]) -> list[str]:
 
 def choose(models: list[str], selector: str | None, place: str, missing: str) -> str:
     """The one model that `selector` means, or an error of the kind `missing` that lists them."""
-    found = matching(models, selector)
+    found = preferred(models, selector)
     if len(found) == 1:
         return found[0]
-    choices = selectors(found or models)
-    listing = f"It has: {', '.join(choices)}"
-    if not found:
-        raise error(missing, f"{place} has no {selector} model.", listing, suggest(selector or "", choices))
-    example = "Q4_K_M" if "Q4_K_M" in choices else choices[0]
-    raise error(
-        "model-ambiguous",
-        f"{place} has {len(found)} models.",
-        listing,
-        f"Choose one, such as `--quant {example}`.",
+    choices = dict(zip(models, selectors(models), strict=True))
+    if found:
+        raise ambiguous([choices[name] for name in found], place)
+    listing = f"It has: {', '.join(choices.values())}"
+    raise error(missing, f"{place} has no {selector} model.", listing, suggest(selector or "", choices.values()))
+
+
+def ambiguous(choices: list[str], place: str) -> LLMError:
+    example = DEFAULT_QUANT if DEFAULT_QUANT in choices else choices[0]
+    summary = f"{place} has {len(choices)} models."
+    return error(
+        "model-ambiguous", summary, f"It has: {', '.join(choices)}", f"Choose one, such as `--quant {example}`."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -10,11 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..core.findings import error
+from ..core.findings import LLMError, error
 from ..core.storage import read_text
 from ..core.units import MIB
 from . import modelfile
 from .source import Source
+
+_LIBRARY = "registry.ollama.ai"
+# What the engine says of a layout that it does not expect.
+_LAYOUT_CAUSES = ("engine-too-old-for-model", "missing-tensors", "invalid-metadata")
 
 
 def stores() -> list[Path]:
@@ -25,7 +30,7 @@ def stores() -> list[Path]:
 
 def name_of(manifest: Path) -> str:
     host, owner, model, tag = manifest.parts[-4:]
-    return f"{host}/{owner}/{model}:{tag}".removeprefix("registry.ollama.ai/").removeprefix("library/")
+    return f"{host}/{owner}/{model}:{tag}".removeprefix(f"{_LIBRARY}/").removeprefix("library/")
 
 
 def _layers(manifest: Path) -> Iterator[tuple[str, Path]]:
@@ -69,3 +74,24 @@ def read(manifest: Path, name: str) -> Source:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise error("invalid-metadata", f"The settings of {name} are corrupt.", fix="Pull the model again.") from None
     return modelfile.apply(source, instructions)
+
+
+@contextlib.contextmanager
+def explaining_refusals(path: Path) -> Iterator[None]:
+    """Around the engine's reading of a file. No newer engine would read one that is in Ollama's own layout."""
+    try:
+        yield
+    except LLMError as refusal:
+        if refusal.finding.id in _LAYOUT_CAUSES and _is_from_library(path):
+            raise error("ollama-only-model", evidence=refusal.finding.evidence) from None
+        raise
+
+
+def _is_from_library(path: Path) -> bool:
+    """Ollama's store also holds files that it pulled from the hub, which are ordinary ones."""
+    blob = path.resolve()
+    for manifest in (blob.parent.parent / "manifests" / _LIBRARY).glob("*/*/*"):
+        with contextlib.suppress(LLMError):
+            if weights(manifest) == blob:
+                return True
+    return False

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core.findings import LLMError, error, invalid, suggest
@@ -12,110 +14,172 @@ from ..core.units import shorten
 from . import catalog, hub, modelfile, names
 from .check import check
 from .convert import cache, checkpoint
+from .hub.repository import Located
 from .source import Source
 
 
-def resolve(source: str | os.PathLike[str], quant: str | None = None, progress: Progress = silent) -> Source:
+def resolve(
+    source: str | os.PathLike[str], quant: str | None = None, progress: Progress = silent, *, headers_only: bool = False
+) -> Source:
+    """With `headers_only`, a GGUF that is on the hub stays there: it can be described and planned, but not loaded."""
+    text = name_as_text(source)
+    with _opening(text):
+        found = _Resolver(quant and names.canonical_quant(quant), progress, headers_only).resolve(text)
+    if not headers_only:
+        cache.mark_as_wanted(found.path)
+    return found
+
+
+def preview(source: str, progress: Progress = silent) -> Source | None:
+    """A repository's model, with nothing large downloaded or made. None for a checkpoint, or for no repository."""
+    text = name_as_text(source)
+    reference = hub.parse(text)
+    if not reference or os.path.lexists(text):
+        return None
+    repo, selector = reference[0], reference[1] and names.canonical_quant(reference[1])
+    with _opening(text):
+        known = _already_here(text, repo, selector)
+        if known:
+            return known
+        located = hub.peek(repo, selector, progress)
+    return _from_hub(located) if located else None
+
+
+def name_as_text(source: str | os.PathLike[str]) -> str:
     text = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(text, str) or not text.strip() or "\0" in text or len(text) > 4096:
         raise invalid(f"{shorten(repr(source), 80)} does not name a model.", "Give a path, a name or owner/repo.")
+    return text if os.path.lexists(text) else text.strip()
+
+
+@contextlib.contextmanager
+def _opening(text: str) -> Iterator[None]:
     try:
-        return _resolve(
-            text if os.path.lexists(text) else text.strip(), quant and names.canonical_quant(quant), progress
-        )
+        yield
     except OSError as problem:
         raise error("model-path-unopenable", f"Cannot open {problem.filename or text}: {problem.strerror}.") from None
 
 
-def _resolve(text: str, quant: str | None, progress: Progress) -> Source:
-    path = Path(os.path.abspath(os.path.expanduser(text)))
-    if os.path.isdir(path):
-        return _from_folder(path, quant, progress)
-    if any(map(os.path.lexists, names.parts_of(path))):
-        return _from_file(path, quant, progress)
-    reference = hub.parse(text)
-    if reference:
-        repo, selector = reference[0], reference[1] and names.canonical_quant(reference[1])
-        if quant and selector and quant != selector:
-            raise invalid(f"{text} and `quant={quant}` disagree.", "Give the quantisation once.")
-        converted = cache.hub_target(repo, selector or quant)
-        if converted.exists():
-            return Source.of(converted)
-    if entry := catalog.find(text):
-        return _requantised(
-            entry.source(),
-            quant,
-            progress,
-        )
-    if not reference:
-        raise _not_found(text, path)
-    fetched = hub.fetch(repo, selector or quant, progress)
-    return Source.of(cache.convert(fetched, converted, selector or quant, progress) if fetched.is_dir() else fetched)
+def _already_here(text: str, repo: str, selector: str | None) -> Source | None:
+    """What a name in the form of a repository means outside the hub's cache."""
+    converted = cache.hub_target(repo, selector)
+    if converted.exists():
+        return Source.of(converted)
+    entry = catalog.find(text)
+    if entry and entry.origin != catalog.HUB_CACHE:
+        return entry.source()
+    return None
 
 
-def _from_file(path: Path, quant: str | None, progress: Progress) -> Source:
-    if modelfile.is_modelfile(path):
-        return modelfile.read(path, lambda base: _base_of(path, base, quant, progress))
-    if path.suffix == ".safetensors" and (path.parent / "config.json").exists():
-        return _from_checkpoint(path.parent, quant, progress)
-    return _requantised(Source.of(path), quant, progress)
+def _from_hub(located: Located) -> Source:
+    if located.remote:
+        return Source(located.path, names.stem(located.path.name), findings=located.findings, remote=located.remote)
+    return replace(Source.of(located.path), findings=located.findings)
 
 
-def _base_of(path: Path, base: str, quant: str | None, progress: Progress) -> Source:
-    """The model in a Modelfile's FROM, where a path is relative to the Modelfile."""
-    beside = path.parent / os.path.expanduser(base)
-    if os.path.isfile(beside):
-        return _requantised(Source.of(Path(os.path.abspath(beside))), quant, progress)
-    if os.path.isdir(beside):
-        return _from_folder(beside, quant, progress, follow_modelfile=False)
-    if os.path.exists(base) or (names.is_gguf_name(base) and not hub.parse(base)):
-        raise _not_found(base, beside)
-    return _resolve(base, quant, progress)
+@dataclass(frozen=True)
+class _Resolver:
+    quant: str | None
+    progress: Progress
+    headers_only: bool
 
+    def resolve(self, text: str) -> Source:
+        path = Path(os.path.abspath(os.path.expanduser(text)))
+        if os.path.isdir(path):
+            return self._from_folder(path)
+        if any(map(os.path.lexists, names.parts_of(path))):
+            return self._from_file(path)
+        reference = hub.parse(text)
+        if reference:
+            return self._from_repository(text, *reference)
+        entry = catalog.find(text)
+        if not entry:
+            raise _not_found(text, path)
+        return self._requantised(entry.source())
 
-def _from_folder(folder: Path, quant: str | None, progress: Progress, follow_modelfile: bool = True) -> Source:
-    files = os.listdir(folder)
-    models = names.models_among(files) or sorted(filter(names.is_gguf_name, files))
-    convertible = "config.json" in files and any(name.endswith(".safetensors") for name in files)
-    if convertible and not names.matching(models, quant):
-        return _from_checkpoint(folder, quant, progress)
-    if len(models) == 1:
-        return _requantised(Source.of(folder / models[0]), quant, progress)
-    if models:
-        return Source.of(folder / names.choose(models, quant, str(folder), "model-path-unopenable"))
-    if follow_modelfile and "Modelfile" in files:
-        return _from_file(folder / "Modelfile", quant, progress)
-    raise error("model-path-unopenable", f"{folder} holds no GGUF file and no safetensors checkpoint.")
+    def _from_repository(self, text: str, repo: str, selector: str | None) -> Source:
+        selector = selector and names.canonical_quant(selector)
+        if self.quant and selector and not names.same_quant(self.quant, selector):
+            raise invalid(f"{text} and `quant={self.quant}` disagree.", "Give the quantisation once.")
+        selector = selector or self.quant
+        known = _already_here(text, repo, selector)
+        if known:
+            return self._requantised(known)
+        located = None
+        if self.headers_only:
+            located = hub.peek(repo, selector, self.progress)
+        located = located or hub.fetch(repo, selector, self.progress)
+        if located.path.is_dir():
+            return Source.of(cache.convert(located.path, cache.hub_target(repo, selector), selector, self.progress))
+        return _from_hub(located)
 
+    def _from_file(self, path: Path) -> Source:
+        if modelfile.is_modelfile(path):
+            return modelfile.read(path, lambda base: self._base_of(path, base))
+        if path.suffix == ".safetensors" and (path.parent / "config.json").exists():
+            return self._from_checkpoint(path.parent)
+        return self._requantised(Source.of(path))
 
-def _from_checkpoint(folder: Path, quant: str | None, progress: Progress) -> Source:
-    files = [
-        folder / "config.json",
-        *(folder / name for name in checkpoint.SMALL_FILES),
-        *checkpoint.weight_files(folder),
-    ]
-    target = cache.local_target(folder.name, files, quant)
-    return Source.of(target if target.exists() else cache.convert(folder, target, quant, progress))
+    def _base_of(self, path: Path, base: str) -> Source:
+        """The model in a Modelfile's FROM, where a path is relative to the Modelfile."""
+        beside = path.parent / os.path.expanduser(base)
+        if os.path.isfile(beside):
+            return self._requantised(Source.of(Path(os.path.abspath(beside))))
+        if os.path.isdir(beside):
+            return self._from_folder(beside, follow_modelfile=False)
+        if os.path.exists(base) or (names.is_gguf_name(base) and not hub.parse(base)):
+            raise _not_found(base, beside)
+        return self.resolve(base)
 
+    def _from_folder(self, folder: Path, follow_modelfile: bool = True) -> Source:
+        files = os.listdir(folder)
+        models = names.models_among(files)
+        convertible = "config.json" in files and any(name.endswith(".safetensors") for name in files)
+        if convertible and not names.matching(models, self.quant):
+            return self._from_checkpoint(folder)
+        if len(models) == 1:
+            return self._requantised(Source.of(folder / models[0]))
+        if models:
+            return self._choose(folder, models)
+        if follow_modelfile and "Modelfile" in files:
+            return self._from_file(folder / "Modelfile")
+        companions = sorted(filter(names.is_gguf_name, files))
+        if companions:
+            summary = f"{folder} holds only draft heads or other companions to a model."
+            raise error("not-a-model", summary, shorten(", ".join(companions), 600))
+        raise error("model-path-unopenable", f"{folder} holds no GGUF file and no safetensors checkpoint.")
 
-def _requantised(source: Source, quant: str | None, progress: Progress) -> Source:
-    if not quant or quant == names.quant_in(source.path.name) or quant == (info := check(source.path)).quant:
-        return source
-    if info.quant not in ("F16", "BF16", "F32"):
-        summary = f"{source.name} is already {info.quant}; quantising it again to {quant} would spoil it."
-        raise invalid(summary, f"Leave out `quant`, or get a {quant} or F16 file.")
-    checkpoint.check_quant(quant)
-    name = source.name.removesuffix(f"-{info.quant}")
-    path = cache.quantise(info.parts[0], cache.local_target(name, info.parts, quant), quant, progress)
-    return replace(source, path=path, name=f"{name}-{quant}")
+    def _choose(self, folder: Path, models: list[str]) -> Source:
+        if not self.quant and not names.are_one_family(models):  # the default would choose a model, not a size
+            raise names.ambiguous(names.selectors(models), str(folder))
+        chosen = names.choose(models, self.quant, str(folder), "model-path-unopenable")
+        findings = names.explain_choice(chosen, models, self.quant, str(folder))
+        return replace(Source.of(folder / chosen), findings=findings)
+
+    def _from_checkpoint(self, folder: Path) -> Source:
+        target = cache.local_target(folder.name, checkpoint.files_of(folder), self.quant)
+        return Source.of(target if target.exists() else cache.convert(folder, target, self.quant, self.progress))
+
+    def _requantised(self, source: Source) -> Source:
+        quant = self.quant
+        if not quant or names.same_quant(quant, names.quant_in(source.path.name)):
+            return source
+        info = check(source.path)
+        if quant == info.quant:
+            return source
+        if info.quant not in ("F16", "BF16", "F32"):
+            summary = f"{source.name} is already {info.quant}; quantising it again to {quant} would spoil it."
+            raise invalid(summary, f"Leave out `quant`, or get a {quant} or F16 file.")
+        checkpoint.check_quant(quant)
+        name = source.name.removesuffix(f"-{info.quant}")
+        path = cache.quantise(info.parts[0], cache.local_target(name, info.parts, quant), quant, self.progress)
+        return replace(source, path=path, name=f"{name}-{quant}")
 
 
 def _not_found(text: str, path: Path) -> LLMError:
     known = [entry.name for entry in catalog.entries()]
     if os.path.isdir(path.parent):
-        known += [
-            os.path.join(os.path.dirname(text), name) for name in os.listdir(path.parent) if names.is_gguf_name(name)
-        ]
+        known += [os.path.join(os.path.dirname(text), name) for name in names.models_among(os.listdir(path.parent))]
     otherwise = "Give a path, a name from `%llm_models`, or a hub repository as `hf.co/owner/repo:QUANT`."
     return error(
         "model-path-unopenable",

@@ -13,7 +13,8 @@ import filelock
 from ..core.findings import Finding, LLMError, error, finding, root_first
 from ..core.options import Options
 from ..core.progress import Progress, silent
-from ..files.check import check
+from ..files import ollama
+from ..files.check import ModelInfo, check
 from ..files.source import Source
 from ..hardware.host import default_threads
 from ..protocol.events import Drained, Ready, Report, Shrunk
@@ -92,8 +93,10 @@ class Acquisition:
         workers = self._registry.workers()
         neighbours = self._neighbours(workers)
         neighbours.replaced += self._serving(workers)  # their memory is this model's own
-        decision = self._decide(workers, neighbours, quick=quick)
-        findings = [*decision.plan.findings, *(_context_reduced(worker, "would be") for worker in decision.shrunk)]
+        with self._source.for_dry_run() as info:
+            decision = self._decide(info, workers, neighbours, quick=quick)
+        findings = [*self._source.findings, *decision.plan.findings]
+        findings += [_context_reduced(worker, "would be") for worker in decision.shrunk]
         for worker in decision.retired:
             summary = f"The idle model {worker.record.name} would be unloaded to make room."
             findings.append(finding("worker-retired", summary))
@@ -163,7 +166,7 @@ class Acquisition:
             in_use = neighbours.server_in_use(workers)
             if in_use:
                 raise LLMError(in_use)
-            decision = self._decide(workers, neighbours)
+            decision = self._decide(check(self._source.path), workers, neighbours)
             for found in decision.plan.findings:
                 if found.severity == "error":
                     raise LLMError(replace(found, evidence="\n".join([found.evidence, *neighbours.obstacles])))
@@ -195,11 +198,13 @@ class Acquisition:
         reports = {worker: answer for worker, answer in answers.items() if isinstance(answer, Report)}
         return Neighbours(self._wanted, reports, own_hold=None if self._automatic else self._holder)
 
-    def _decide(self, workers: list[Worker], neighbours: Neighbours, *, quick: bool = False) -> Decision:
+    def _decide(
+        self, info: ModelInfo, workers: list[Worker], neighbours: Neighbours, *, quick: bool = False
+    ) -> Decision:
         self._progress(f"Planning {self._source.name}", None)
-        info = check(self._source.path)
         devices = recent_inventory() if quick else inventory()
-        planner = Planner(info, [self._wanted.files, self._wanted.engine], neighbours.options, devices, workers)
+        with ollama.explaining_refusals(self._source.path):
+            planner = Planner(info, [self._wanted.files, self._wanted.engine], neighbours.options, devices, workers)
         shrinkable = {
             worker: ctx
             for worker, ctx in neighbours.shrinkable.items()

@@ -15,6 +15,7 @@ from ..client import lookup, panels
 from ..core.findings import LLMError
 from ..core.json_values import JsonObject
 from ..core.units import format_size
+from ..files.catalog import FoundModel
 from ..manager import status
 from ..manager.devices.inventory import recent_inventory
 from ..views.blocks import Block, Callout, Note
@@ -42,14 +43,21 @@ def _models() -> JsonObject:
     rows = [
         {
             "name": model.name,
-            "detail": f"broken: {model.finding.summary}"
-            if model.finding
-            else f"{format_size(model.size)} · {model.quant} · {model.origin}",
+            "detail": _detail(model),
             "code": None if model.broken else panels.load_line(panels.source_of(model), {}),
         }
         for model in lookup.models()
     ]
     return {"models": rows}
+
+
+def _detail(model: FoundModel) -> str:
+    if model.finding:
+        return f"broken: {model.finding.summary}"
+    size = format_size(model.size)
+    if model.disk > model.size:
+        size += f" ({format_size(model.disk)} on disk)"
+    return f"{size} · {model.quant} · {model.origin}"
 
 
 def _doctor() -> JsonObject:

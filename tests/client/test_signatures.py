@@ -17,6 +17,7 @@ from tests.support.gateway import gateway
 DECLARED = {
     "load": options.LOAD,
     "plan": options.LOAD,
+    "pull": {"quant": options.LOAD["quant"]},
     "connect": options.CONNECT,
     "compare": options.CHAT,
     "SessionManager.load": options.LOAD,
@@ -27,7 +28,7 @@ DECLARED = {
     "Model.next_tokens": options.SHAPING,
     "Conversation.chat": options.TURN,
 }
-OTHERS = ["ps", "models", "devices", "inspect", "doctor"]
+OTHERS = ["ps", "models", "devices", "inspect", "doctor", "remove"]
 OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "embed", "conversation")]
 
 

@@ -16,7 +16,7 @@ from tests.support.helpers import REPO, fails
 @pytest.fixture
 def checkpoint(smol_path, tmp_path):
     """The real tokenizer on one small random layer."""
-    source, folder = hub.fetch(REPO, None, lambda *_: None), tmp_path / "small"
+    source, folder = hub.fetch(REPO, None, lambda *_: None).path, tmp_path / "small"
     folder.mkdir()
     for name in ("tokenizer.json", "tokenizer_config.json", "config.json"):
         shutil.copyfile(source / name, folder / name)
@@ -72,7 +72,8 @@ def test_a_folder_is_converted_once_and_again_if_it_changes(checkpoint):
     assert second != first and (divisors[0], divisors[-1]) == (1, 8) and any(1 < d < 8 for d in divisors)
 
 
-def test_a_tokenizer_that_the_engine_cannot_match_is_refused(checkpoint):
+def test_a_tokenizer_that_the_engine_cannot_match_is_refused(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_LLM_CACHE_DIR", str(tmp_path / "cache"))  # other tests add to the shared one
     edit(checkpoint / "tokenizer.json", normalizer={"type": "Lowercase"})
     before = set(cache.root().rglob("*.gguf"))
     with fails("conversion-unsupported", "split text differently"):

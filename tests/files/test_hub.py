@@ -1,4 +1,4 @@
-"""Downloads, with the real client in a child process against a local stand-in for the hub."""
+"""Downloads, with the real client against a local stand-in for the hub."""
 
 import hashlib
 import json
@@ -9,10 +9,29 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from huggingface_hub import constants
 
+import jupyter_llm as llm
+from jupyter_llm.client.session import Session
+from jupyter_llm.files import catalog
 from jupyter_llm.files import hub as hub_module
+from jupyter_llm.files.check import check
+from jupyter_llm.files.hub import download
+from jupyter_llm.files.resolve import resolve
+from jupyter_llm.notebook.widgets import picker as picker_module
 from notebooks.staging import split
-from tests.support.helpers import cli
+from tests.support.helpers import cli, eventually, fails, ids
+from tests.support.kernel import Kernel
+from tests.support.tiny import write_model
+
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "max_position_embeddings": 64,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+}
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -26,6 +45,11 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, path = self.server, self.path.partition("?")[0]
+        server.asked.append(path)
+        if path == "/xet-token":
+            server.granting.wait(60)
+            grant = {"X_Xet_Cas_Url": server.xet_store, "X_Xet_Access_Token": "t", "X_Xet_Token_Expiration": 1 << 33}
+            return self.answer(200 if server.xet_store else 403, **grant)
         repo, _, name = path.removeprefix("/api/models").strip("/").partition("/resolve/main/")
         if repo not in server.repos:
             return self.answer(404, X_Error_Code="RepoNotFound")
@@ -35,11 +59,19 @@ class Hub(BaseHTTPRequestHandler):
             )
         if repo == "o/gated":
             return self.answer(403, X_Error_Code="GatedRepo")
-        data, start = server.repos[repo][name], int(self.headers.get("Range", "bytes=0-")[6:-1])
+        data = server.repos[repo][name]
         identity = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "X_Repo_Commit": "a" * 40}
+        if name in server.sizes:
+            identity["X_Linked_Size"] = server.sizes[name]
+        if server.xet_hash:
+            identity |= {"X_Xet_Hash": server.xet_hash, "X_Xet_Refresh_Route": f"{server.url}/xet-token"}
+        ranged = "Range" in self.headers and server.takes_ranges
+        first, last = self.headers["Range"][6:].split("-") if ranged else ("0", "")
+        body = data[int(first) : int(last or len(data)) + 1]
         if self.command == "GET":
-            server.fetched.append((name, start))
-        return self.answer(206 if start else 200, server.tamper(data[start:]), server.cut, **identity)
+            server.fetched.append((name, int(first)))
+            server.sent += len(body)
+        return self.answer(206 if ranged else 200, server.tamper(body), server.cut, **identity)
 
     do_HEAD = do_GET
 
@@ -47,68 +79,168 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+def checkpoint(config, *without):
+    files = {"config.json": json.dumps(config).encode(), "tokenizer.json": b"{}", "model.safetensors": b"large"}
+    return {name: data for name, data in files.items() if name not in without}
+
+
 @pytest.fixture
-def hub(tiny_path, tmp_path):
+def hub(tiny_path, tmp_path, monkeypatch):
+    """This process, and those that it starts, see it as the hub, and have caches of their own."""
     server, data = ThreadingHTTPServer(("127.0.0.1", 0), Hub), tiny_path.read_bytes()
     parts = {f"Q8_0/{part.name}": part.read_bytes() for part in split(tiny_path, tmp_path / "parts")}
+    heads = dict.fromkeys(["mtp-m-Q4_K_M.gguf", "MTP/m-Q8_0-MTP.gguf", "eagle3-m-F16.gguf", "dflash-m.gguf"], b"head")
     server.repos = {
-        "o/many": {"m-Q4_K_M.gguf": data, "m-Q4_K_S.gguf": b"other", "mmproj-F16.gguf": b"eyes", **parts},
+        "o/many": {"m-Q4_K_M.gguf": data, "m-Q4_K_S.gguf": b"other", "mmproj-F16.gguf": b"eyes", **parts, **heads},
+        "o/no-default": {"m-Q4_K_S.gguf": data, "m-Q5_K_S.gguf": data, **heads},
+        "o/dynamic": {"m-UD-Q4_K_XL.gguf": data, "m-UD-Q8_0.gguf": data, "m-Q8_0.gguf": data + bytes(32)},
+        "o/heads": heads,
         "o/one": {"m.gguf": data},
         "o/gated": {"m.gguf": data},
-        "o/t5": {"config.json": b'{"model_type": "t5"}', "model.safetensors": b"large"},
+        "o/t5": checkpoint({"model_type": "t5"}),
+        "o/yarn": checkpoint(LLAMA | {"rope_scaling": {"type": "yarn"}}),
+        "o/gelu": checkpoint(LLAMA | {"hidden_act": "gelu"}),
+        "o/judge": checkpoint(LLAMA | {"architectures": ["LlamaForSequenceClassification"]}),
+        "o/wordless": checkpoint(LLAMA, "tokenizer.json"),
+        "o/unpooled": checkpoint(LLAMA | {"model_type": "bert"}),
+        "o/llama": checkpoint(LLAMA),
     }
-    server.fetched, server.cut, server.tamper = [], None, bytes
-    environment = {
-        **os.environ,
-        "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-        "HF_HOME": str(tmp_path / "hf"),
-    }
-    environment.pop("HF_HUB_CACHE", None)
-    server.environment = environment
-    server.inspect = lambda source, **more: json.loads(cli("inspect", source, "--json", env=environment | more).stdout)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server.asked, server.fetched, server.sent = [], [], 0
+    server.cut, server.tamper, server.takes_ranges, server.sizes = None, bytes, True, {}
+    server.xet_hash, server.xet_store, server.granting = None, "", threading.Event()
+    server.granting.set()
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.handle_error = lambda *_: None  # a client that has read enough hangs up
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("JUPYTER_LLM_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    server.pull = lambda source, **more: json.loads(cli("pull", source, "--json", env=os.environ | more).stdout)
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     yield server
+    server.granting.set()
     server.shutdown()
 
 
 def test_only_the_chosen_quantisation_is_fetched_and_then_works_offline(hub):
-    assert len(hub.inspect("o/many:q8_0")["parts"]) == 3
+    assert len(check(llm.pull("o/many:q8_0").path).parts) == 3
     assert [name[:5] for name, _ in hub.fetched] == ["Q8_0/"] * 3
-    hub.repos.clear()
-    assert hub.inspect("o/many:Q8_0")["layers"] == 6
-    refusal = hub.inspect("o/many:Q4_K_M", HF_HUB_OFFLINE="1")["error"]
+    hub.asked.clear()
+    assert llm.inspect("o/many:Q8_0").layers == llm.inspect("O/Many").layers == 6 and not hub.asked
+    refusal = hub.pull("o/many:Q4_K_M", HF_HUB_OFFLINE="1")["error"]
     assert refusal["id"] == "hub-unreachable" and "Q8_0" in refusal["evidence"]
 
 
+@pytest.mark.parametrize("call", [llm.pull, llm.inspect])
 @pytest.mark.parametrize(
     ("source", "cause", "phrase"),
     [
-        ("o/many", "model-ambiguous", "Q4_K_S"),
+        ("o/no-default", "model-ambiguous", "It has: Q4_K_S, Q5_K_S\n"),
         ("o/many:Q4_K", "hub-not-found", "Did you mean"),
+        ("o/many:F16", "hub-not-found", "It has: Q8_0, Q4_K_M, Q4_K_S\n"),
+        ("o/many:mtp-m-Q4_K_M.gguf", "not-a-model", "draft head"),
+        ("o/heads", "not-a-model", "draft heads"),
         ("o/none", "hub-not-found", "o/none"),
         ("o/gated", "hub-gated", "hf auth login"),
         ("o/t5", "conversion-unsupported", "GGUF"),
+        ("o/yarn", "conversion-unsupported", "yarn"),
+        ("o/gelu", "conversion-unsupported", "gelu"),
+        ("o/judge", "conversion-unsupported", "classifier"),
+        ("o/wordless", "conversion-unsupported", "tokenizer.json"),
+        ("o/unpooled", "conversion-unsupported", "pooling"),
     ],
 )
-def test_refusals_come_before_any_large_download(hub, source, cause, phrase):
-    refusal = hub.inspect(source)["error"]
-    assert refusal["id"] == cause and phrase in str(refusal)
+def test_refusals_come_before_any_large_download(hub, call, source, cause, phrase):
+    with fails(cause, phrase):
+        call(source)
     assert {name for name, _ in hub.fetched} <= {"config.json"}
 
 
-def test_a_broken_download_resumes_in_a_later_process(hub):
+def test_with_no_quantisation_named_the_default_is_taken_and_said(hub, alone):
+    for result in (llm.inspect("o/many"), llm.plan("o/many"), llm.pull("o/many"), llm.load("o/many")):
+        (said,) = [found for found in result.findings if found.id == "quant-chosen"]
+        assert "Q4_K_M was taken" in said.summary
+    assert {name for name, _ in hub.fetched} == {"m-Q4_K_M.gguf"}
+    assert not llm.pull("o/many", quant="q4_k_m").findings and not llm.pull("o/one").findings
+
+
+def test_a_dynamic_quantisation_is_found_without_its_prefix_unless_there_is_a_plain_one(hub):
+    assert llm.pull("o/dynamic:Q4_K_XL").name == "o/dynamic:UD-Q4_K_XL"
+    hub.asked.clear()
+    assert ids(llm.pull("o/dynamic", quant="Q4_K_XL").findings) == ["quant-chosen"] and not hub.asked
+    assert [llm.pull(f"o/dynamic:{quant}").path.stem for quant in ("UD-Q8_0", "Q8_0")] == ["m-UD-Q8_0", "m-Q8_0"]
+
+
+@pytest.mark.parametrize("source", ["o/one", "o/many:Q8_0"])
+def test_headers_alone_give_the_same_description_and_plan(hub, tmp_path, source):
+    def plan():
+        return [(device.weights, device.kv, device.compute) for device in llm.plan(source, ctx=512).devices]
+
+    info = llm.inspect(source)
+    assert hub.sent <= len(info.parts) * 256 * 1024 < info.size / 4
+    planned = plan()
+    assert not list(tmp_path.glob("[hc]*/**/*.gguf")) and not [m for m in llm.models() if m.name.startswith("o/")]
+    assert llm.pull(source).size == info.size
+    local = llm.inspect(source)
+    assert (local.metadata, local.tensors, plan()) == (info.metadata, info.tensors, planned)
+
+
+@pytest.mark.parametrize("takes_ranges", [True, False])
+def test_a_long_header_is_read_in_a_few_requests(hub, tmp_path, takes_ranges):
+    path = write_model(tmp_path / "long.gguf", metadata={"words": [f"word {n}" for n in range(90_000)]})
+    hub.repos["o/long"], hub.takes_ranges = {"m.gguf": path.read_bytes()}, takes_ranges
+    assert llm.inspect("o/long").tensors == llm.inspect(path).tensors and len(hub.fetched) <= 5
+
+
+def test_a_model_larger_than_the_machine_is_judged_from_a_stand_in_that_never_loads(hub, tmp_path):
+    path = write_model(tmp_path / "huge.gguf", hollow="Q8_0", width=16384, heads=128, feed_forward=262144, layers=300)
+    with path.open("rb") as file:
+        hub.repos["o/huge"], hub.sizes["m.gguf"] = {"m.gguf": file.read(1 << 20)}, path.stat().st_size
+    path.unlink()
+    assert "system-ram-insufficient" in ids(llm.plan("o/huge", gpu="cpu").findings)
+    with resolve("o/huge", headers_only=True).for_dry_run() as info:
+        (stand_in,) = info.parts
+        assert stand_in.stat().st_size > 1 << 40 and stand_in.stat().st_blocks * 512 < 1 << 20
+        (tmp_path / "link.gguf").symlink_to(stand_in)
+        for source in (stand_in, stand_in.parent, tmp_path / "link.gguf"):
+            with fails("not-a-model", "stand-in"):
+                llm.load(source)
+    assert not stand_in.parent.exists()
+
+
+def test_a_broken_file_on_the_hub_is_refused_from_its_header(hub):
+    hub.repos["o/one"]["m.gguf"] = hub.repos["o/one"]["m.gguf"][:1_000_000]
+    with fails("truncated-file"):
+        llm.plan("o/one")
+
+
+def test_a_broken_download_resumes_in_a_later_process(hub, tiny_path):
     hub.cut = 100_000
-    assert hub.inspect("o/one")["error"]["id"] == "hub-unreachable"
+    assert hub.pull("o/one")["error"]["id"] == "hub-unreachable"
+    assert "unfinished download from o/one" in str(llm.models())
     hub.cut, hub.fetched = None, []
-    assert hub.inspect("o/one")["layers"] == 6
+    assert hub.pull("o/one")["size"] == tiny_path.stat().st_size
     assert hub.fetched == [("m.gguf", 400_000)]
 
 
-def test_a_corrupt_download_is_not_kept(hub):
+def test_a_split_that_lacks_a_part_is_completed(hub):
+    parts = check(llm.pull("o/many:Q8_0").path).parts
+    parts[2].resolve().unlink()
+    parts[2].unlink()
+    hub.fetched.clear()
+    assert check(llm.pull("o/many:Q8_0").path).parts == parts and len(hub.fetched) == 1
+
+
+def test_a_corrupt_download_is_not_kept(hub, tiny_path):
     hub.tamper = lambda data: data[:-1] + b"!"
-    assert "checksum" in hub.inspect("o/one")["error"]["summary"]
+    with fails("truncated-file", "checksum"):
+        llm.pull("o/one")
     hub.tamper = bytes
-    assert hub.inspect("o/one")["layers"] == 6
+    assert llm.pull("o/one").path.read_bytes() == tiny_path.read_bytes()
 
 
 def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
@@ -120,7 +252,7 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
 
 def test_processes_that_ask_together_download_once(hub):
     with ThreadPoolExecutor() as pool:
-        assert [info["layers"] for info in pool.map(hub.inspect, ["o/one"] * 4)] == [6] * 4
+        assert [pulled["name"] for pulled in pool.map(hub.pull, ["o/one"] * 4)] == ["o/one:m"] * 4
     assert hub.fetched == [("m.gguf", 0)]
 
 
@@ -128,5 +260,85 @@ def test_a_download_that_cannot_be_written_says_so_and_resumes(hub):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
-    assert "cannot-write" in cli("inspect", "o/one", env=hub.environment, preexec_fn=small_disk).stderr
-    assert hub.inspect("o/one")["layers"] == 6 and hub.fetched[-1] == ("m.gguf", 200_000)
+    assert "cannot-write" in cli("pull", "o/one", preexec_fn=small_disk).stderr
+    assert check(llm.pull("o/one").path).layers == 6 and hub.fetched[-1] == ("m.gguf", 200_000)
+
+
+@pytest.fixture
+def xet(hub, tiny_path, tmp_path, monkeypatch):
+    """The real Xet client, on a store in a folder."""
+    hf_xet = pytest.importorskip("hf_xet")
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    hub.xet_store = f"local://{tmp_path / 'xet'}"
+    with hf_xet.XetSession().new_upload_commit(endpoint=hub.xet_store) as commit:
+        upload = commit.start_upload_bytes(tiny_path.read_bytes())
+    hub.xet_hash = upload.result().xet_info.hash
+
+
+def test_xet_resumes_what_plain_http_began(hub, xet, tiny_path, caplog):
+    store, hub.xet_store, hub.cut = hub.xet_store, "", 100_000
+    with fails("hub-unreachable"):
+        llm.pull("o/one")
+    assert "Xet failed" in caplog.text
+    hub.xet_store, hub.fetched, fractions = store, [], []
+    path = resolve(
+        "o/one", progress=lambda stage, done: stage.startswith("Downloading") and fractions.append(done)
+    ).path
+    assert path.read_bytes() == tiny_path.read_bytes() and not hub.fetched
+    assert min(filter(None, fractions)) >= 400_000 / path.stat().st_size and fractions[-1] == 1
+
+
+def test_a_silent_xet_transfer_can_be_stopped(hub, xet):
+    def stop(stage, fraction):
+        if "/xet-token" in hub.asked:
+            raise KeyboardInterrupt
+
+    hub.granting.clear()
+    with pytest.raises(KeyboardInterrupt):
+        resolve("o/one", progress=stop)
+    hub.granting.set()
+    eventually(lambda: "jupyter-llm download" not in [thread.name for thread in threading.enumerate()])
+    assert check(llm.pull("o/one").path).layers == 6 and not hub.fetched
+
+
+def test_a_file_too_large_for_plain_http_asks_for_xet(hub, xet, monkeypatch):
+    monkeypatch.setattr(download, "_LARGEST_PLAIN", 1000)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    with fails("hub-unreachable", "hf-xet"):
+        llm.pull("o/one")
+    assert not hub.fetched
+
+
+def test_the_picker_plans_the_user_s_choice_and_downloads_nothing(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "entries", list)
+    monkeypatch.setattr(picker_module, "RECOMMENDED", {"o/gated": "", "o/one": ""})
+    picker = picker_module.Picker(Session())
+    eventually(lambda: "Load fetches it" in picker.plan.value)
+    assert not hub.asked
+    picker.model.value = "o/one"
+    eventually(lambda: "Load downloads m:" in picker.plan.value)
+    hub.asked.clear()
+    picker.context.value = 1024
+    eventually(lambda: "context 1,024" in picker.plan.value)
+    assert not hub.asked
+    for repository, shown in {"o/many": "Q4_K_M was taken", "o/yarn": "yarn rotary", "o/llama": "Load fetches"}.items():
+        picker.repository.value = repository
+        eventually(lambda shown=shown: shown in picker.plan.value)
+    assert not list(tmp_path.glob("hf/**/*.gguf")) and not list(tmp_path.glob("hf/**/*.safetensors"))
+
+
+def test_pull_and_remove_in_a_kernel_and_a_terminal(hub, tmp_path, alone):
+    kernel = Kernel()
+    try:
+        assert "Q4_K_M was taken" in kernel.ok("%llm_pull o/many --out pulled").shown()
+        kernel.ok("%llm_load {pulled.name}")
+        assert "model-in-use" in kernel.run("%llm_remove o/many").traceback
+        assert "model-in-use" in cli("rm", "o/many:Q4_K_M").stderr
+        kernel.ok("%llm_unload")
+        assert "freed 3.7 MiB" in kernel.ok("%llm_remove o/many --out gone").shown()
+        assert kernel.value("gone.freed == pulled.size")
+    finally:
+        kernel.close()
+    size = llm.pull("o/many:Q8_0").size
+    assert json.loads(cli("rm", "o/many:Q8_0", "--json").stdout)["freed"] == size
+    assert not list(tmp_path.glob("hf/hub/models--*"))

@@ -7,11 +7,11 @@ from typing import Any
 
 import gguf
 
-from .checkpoint import POOLING, read_json, refuse
+from .checkpoint import CLS_POOLING, MEAN_POOLING, read_pooling, refuse
 from .llama import Pending
 from .weights import Weight
 
-_POOLINGS = {"pooling_mode_mean_tokens": gguf.PoolingType.MEAN, "pooling_mode_cls_token": gguf.PoolingType.CLS}
+_POOLINGS = {MEAN_POOLING: gguf.PoolingType.MEAN, CLS_POOLING: gguf.PoolingType.CLS}
 _UNUSED = ("pooler.", "cls.", "embeddings.position_ids")
 
 
@@ -19,13 +19,6 @@ def describe(
     writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str, Weight], folder: Path
 ) -> dict[str, Pending]:
     """Write the settings, and return the tensors."""
-    if config.get("hidden_act", "gelu") != "gelu" or config.get("position_embedding_type", "absolute") != "absolute":
-        raise refuse("its activation or its positions are not BERT's usual ones")
-    modes = [name for name, chosen in read_json(folder / POOLING).items() if name.startswith("pooling_mode") and chosen]
-    if len(modes) != 1 or modes[0] not in _POOLINGS:
-        raise refuse(f"{POOLING} does not ask for mean or CLS pooling")
-    if (modules := folder / "modules.json").exists() and "Dense" in modules.read_text(encoding="utf-8"):
-        raise refuse("it has a dense layer after its pooling")
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -34,7 +27,7 @@ def describe(
     writer.add_layer_norm_eps(config.get("layer_norm_eps", 1e-12))
     writer.add_token_type_count(config.get("type_vocab_size", 2))
     writer.add_causal_attention(False)
-    writer.add_pooling_type(_POOLINGS[modes[0]])
+    writer.add_pooling_type(_POOLINGS[read_pooling(folder)])
 
     engine_names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"]), {}
     for stored, weight in weights.items():

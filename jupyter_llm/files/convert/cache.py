@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,40 @@ def root() -> Path:
     return cache_dir() / "models" / "1"
 
 
+def hub_folder(repo: str) -> Path:
+    return root() / repo.replace("/", "--").lower()
+
+
+def repo_of(folder: Path) -> str | None:
+    """The repository, in lower case, whose conversions are in this folder."""
+    if "--" not in folder.name:
+        return None
+    return folder.name.replace("--", "/", 1)
+
+
 def hub_target(repo: str, quant: str | None) -> Path:
-    return root() / repo.replace("/", "--").lower() / f"{repo.split('/')[1]}-{quant or UNQUANTISED}.gguf"
+    return hub_folder(repo) / f"{repo.split('/')[1]}-{quant or UNQUANTISED}.gguf"
 
 
 def local_target(name: str, sources: Iterable[Path], quant: str | None) -> Path:
     """Changing a source changes the target, so a stale conversion is never used."""
     versions = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in sources if path.exists()]
     return root() / digest(versions) / f"{name}-{quant or UNQUANTISED}.gguf"
+
+
+def intermediate_mark(path: Path) -> Path:
+    """It exists if the file was made only on the way to a quantisation, and so may be removed with the last one."""
+    return path.with_suffix(".intermediate")
+
+
+def mark_as_wanted(path: Path) -> None:
+    if path.parent.parent == root():
+        with contextlib.suppress(OSError):  # a read-only cache, from which nothing can be removed either
+            intermediate_mark(path).unlink()
+
+
+def lock(folder: Path, waiting: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
+    return locked(folder / "making.lock", waiting=waiting)
 
 
 def convert(folder: Path, target: Path, quant: str | None, progress: Progress) -> Path:
@@ -44,8 +71,13 @@ def convert(folder: Path, target: Path, quant: str | None, progress: Progress) -
     name = names.stem(target.name).rpartition("-")[0]
     base = target.with_name(f"{name}-{UNQUANTISED}.gguf")
     size = sum(path.stat().st_size for path in checkpoint.weight_files(folder))
-    _make(base, "convert", {"folder": str(folder), "name": name}, size, f"Converting {name} to GGUF", progress)
-    return base if target == base else quantise(base, target, str(quant), progress)
+    made = _make(base, "convert", {"folder": str(folder), "name": name}, size, f"Converting {name} to GGUF", progress)
+    if target == base:
+        return base
+    if made:
+        with writing(base.parent):
+            intermediate_mark(base).touch()
+    return quantise(base, target, str(quant), progress)
 
 
 def quantise(source: Path, target: Path, quant: str, progress: Progress) -> Path:
@@ -55,14 +87,15 @@ def quantise(source: Path, target: Path, quant: str, progress: Progress) -> Path
     return target
 
 
-def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: str, progress: Progress) -> None:
+def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: str, progress: Progress) -> bool:
+    """False if it was there already."""
     if target.exists():
-        return
+        return False
     with writing(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
-    with locked(target.parent / "making.lock", waiting=lambda holder: progress(f"{stage} (in {holder})", None)):
+    with lock(target.parent, lambda holder: progress(f"{stage} (in {holder})", None)):
         if target.exists():
-            return
+            return False
         scratch = target.parent / ".scratch"
         shutil.rmtree(scratch, ignore_errors=True)  # left by a conversion that was killed
         try:
@@ -83,3 +116,4 @@ def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: s
                 draft.replace(target)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
+    return True

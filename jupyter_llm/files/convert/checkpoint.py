@@ -13,6 +13,14 @@ from ...core.findings import LLMError, error, invalid, suggest
 SPLIT_DIFFERENTLY = re.compile("[\\u0900-\\u0dff\\uac00-\\ud7af]")
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 POOLING = "1_Pooling/config.json"
+MEAN_POOLING, CLS_POOLING = "pooling_mode_mean_tokens", "pooling_mode_cls_token"
+_REQUIRED_SETTINGS = (
+    "hidden_size",
+    "intermediate_size",
+    "max_position_embeddings",
+    "num_attention_heads",
+    "num_hidden_layers",
+)
 SMALL_FILES = (
     POOLING,
     "modules.json",
@@ -53,19 +61,63 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(folder: Path, name: str) -> dict[str, Any]:
+    """Refuses all that the config alone rules out, so that no weights are fetched in vain."""
     config = read_json(folder / "config.json")
-    if (kind := config.get("model_type")) not in ("llama", "bert"):
+    kind = config.get("model_type")
+    if kind not in ("llama", "bert"):
         raise error(
             "conversion-unsupported", f"{name} is a {kind} model; only Llama and BERT checkpoints are converted."
         )
-    if config.get("quantization_config"):
+    if config.get("quantization_config") or config.get("quantization"):
         raise refuse("its weights are already quantised for another engine")
+    missing = [key for key in _REQUIRED_SETTINGS if key not in config]
+    if missing:
+        raise refuse(f"its config lacks {', '.join(missing)}")
+    if kind == "llama":
+        _check_llama(config)
+    elif config.get("hidden_act", "gelu") != "gelu" or config.get("position_embedding_type", "absolute") != "absolute":
+        raise refuse("its activation or its positions are not BERT's usual ones")
     return config
+
+
+def _check_llama(config: dict[str, Any]) -> None:
+    if config.get("hidden_act", "silu") != "silu":
+        raise refuse(f"it uses the activation {config['hidden_act']}")
+    if config.get("rope_interleaved"):
+        raise refuse("it uses interleaved rotary positions")
+    kind = rope_settings(config)["rope_type"]
+    if kind not in ("default", "linear", "llama3"):
+        raise refuse(f"it uses {kind} rotary positions")
+    if "Classification" in str(config.get("architectures")):
+        raise refuse("it is a classifier, and has no language-model head")
+
+
+def rope_settings(config: dict[str, Any]) -> dict[str, Any]:
+    scaling = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    if not isinstance(scaling, dict):
+        raise refuse("its rotary settings are not a JSON object")
+    return {"rope_theta": config.get("rope_theta", 10000.0), "rope_type": scaling.get("type", "default"), **scaling}
+
+
+def read_pooling(folder: Path) -> str:
+    """How a BERT encoder pools its tokens."""
+    modes = [name for name, chosen in read_json(folder / POOLING).items() if name.startswith("pooling_mode") and chosen]
+    if modes not in ([MEAN_POOLING], [CLS_POOLING]):
+        raise refuse(f"{POOLING} does not ask for mean or CLS pooling")
+    modules = folder / "modules.json"
+    if modules.exists() and b"Dense" in modules.read_bytes():
+        raise refuse("it has a dense layer after its pooling")
+    return modes[0]
 
 
 def weight_files(folder: Path) -> list[Path]:
     shards = read_json(folder / INDEX).get("weight_map", {})
     return sorted({folder / Path(shard).name for shard in shards.values()}) or [folder / WEIGHTS]
+
+
+def files_of(folder: Path) -> list[Path]:
+    """All that a conversion reads, if it is there."""
+    return [folder / "config.json", *(folder / name for name in SMALL_FILES), *weight_files(folder)]
 
 
 def is_complete(folder: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from .checkpoint import refuse
+from .checkpoint import refuse, rope_settings
 from .weights import Floats, Weight
 
 # A tensor's shape, and how to get its values when it is its turn to be written.
@@ -18,8 +18,6 @@ Pending = tuple[tuple[int, ...], Callable[[], Floats]]
 
 def describe(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Pending]:
     """Write the settings, and return the tensors."""
-    if config.get("hidden_act", "silu") != "silu":
-        raise refuse(f"it uses the activation {config['hidden_act']}")
     heads = config["num_attention_heads"]
     kv_heads = config.get("num_key_value_heads") or heads
     head_size = config.get("head_dim") or config["hidden_size"] // heads
@@ -57,11 +55,8 @@ def _interleaved(weight: Weight, head_size: int) -> Callable[[], Floats]:
 
 
 def _describe_rope(writer: gguf.GGUFWriter, config: dict[str, Any], head_size: int) -> dict[str, Pending]:
-    rope = {"rope_theta": config.get("rope_theta", 10000.0)}
-    rope |= config.get("rope_parameters") or config.get("rope_scaling") or {}
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind not in ("default", "linear", "llama3") or config.get("rope_interleaved"):
-        raise refuse(f"it uses {'interleaved' if config.get('rope_interleaved') else kind} rotary positions")
+    rope = rope_settings(config)
+    kind = rope["rope_type"]
     writer.add_rope_dimension_count(head_size)
     writer.add_rope_freq_base(rope["rope_theta"])
     if kind == "linear":

@@ -183,6 +183,20 @@ def _models(parser: Parser) -> None:
     _out(parser, "the list")
 
 
+@_magic("%llm_pull")
+def _pull(parser: Parser) -> None:
+    """Download a model, and convert it if need be, without loading it."""
+    parser.add_argument("source", metavar="MODEL", help=_SOURCE)
+    _out(parser.declare({"quant": options.LOAD["quant"]}), "its name, path and size")
+
+
+@_magic("%llm_remove")
+def _remove(parser: Parser) -> None:
+    """Delete a model from jupyter-llm's cache or the hub's, and say what was freed."""
+    parser.add_argument("name", metavar="MODEL", help="A name from `%%llm_models`, or `owner/repo[:QUANT]`.")
+    _out(parser, "what was freed")
+
+
 @_magic("%llm_inspect")
 def _inspect(parser: Parser) -> None:
     """Show a model's architecture, size, quantisation, context, template, parts and tensors."""

@@ -251,6 +251,24 @@ class LLMMagics(Magics):
 
         self._show(models(), arguments)
 
+    @_magic("%llm_pull")
+    def _pull(self, arguments: argparse.Namespace, cell: str) -> None:
+        from ...client.disk import pull_model
+        from ..display.output import working
+
+        with working(self.shell) as (progress, output):
+            pulled = pull_model(arguments.source, arguments.options, progress)
+        self._show(pulled, arguments, output)
+
+    @_magic("%llm_remove")
+    def _remove(self, arguments: argparse.Namespace, cell: str) -> None:
+        from ...client.disk import remove_model
+        from ..display.output import working
+
+        with working(self.shell) as (progress, output):
+            removal = remove_model(arguments.name, progress)
+        self._show(removal, arguments, output)
+
     @_magic("%llm_inspect")
     def _inspect(self, arguments: argparse.Namespace, cell: str) -> None:
         from ...client.lookup import inspect

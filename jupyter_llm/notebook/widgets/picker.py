@@ -6,15 +6,16 @@ import ipywidgets as widgets
 
 from ...client import lookup, panels
 from ...client.session import Session
-from ...core.findings import LLMError
 from ...core.options import DEFAULT_MODEL, Options
 from ...core.units import format_size
 from ...files.catalog import FoundModel
+from ...files.resolve import preview
+from ...files.source import Source
 from ...manager.devices.inventory import Devices, recent_inventory
 from ...manager.placement.targets import GPU_MARGIN
 from ...views.blocks import Callout, Code, Meter, Note
 from ...views.progress import throttled
-from ...views.viewable import Card, blocks_of
+from ...views.viewable import Card, Viewable, blocks_of
 from .common import ROW, WIDE, Latest, Pane, in_background
 
 RECOMMENDED = {
@@ -46,6 +47,9 @@ def badge(model: FoundModel, devices: Devices) -> str:
 class Picker(widgets.VBox):  # type: ignore[misc]
     def __init__(self, session: Session) -> None:
         self._session, self._cancelled = session, False
+        self._filtering = False
+        self._chosen: str | None = None  # the last that the user picked from the list, as opposed to our default
+        self._previewed: dict[str, Source | None] = {}  # the latest, so that moving a slider needs no network
         self._found = {panels.source_of(model): model for model in lookup.models()}
         devices = recent_inventory()
         self._labels = {
@@ -70,7 +74,10 @@ class Picker(widgets.VBox):  # type: ignore[misc]
 
         self.search = control(widgets.Text, "Search", placeholder="Part of a name")
         self.model = control(widgets.Select, "Model", rows=min(6, max(3, len(self._labels))))
-        self.repository = control(widgets.Text, "From the hub", placeholder="owner/repo:QUANT")
+        # Not at each key, or the hub would be asked for every prefix of a name.
+        self.repository = control(
+            widgets.Text, "From the hub", placeholder="owner/repo:QUANT, then Enter", continuous_update=False
+        )
         self.device = control(widgets.Dropdown, "Run on", options=places)
         self.context = control(
             widgets.SelectionSlider, "Context", options=[("automatic", 0), *((f"{n:,}", n) for n in _CONTEXTS)]
@@ -97,7 +104,7 @@ class Picker(widgets.VBox):  # type: ignore[misc]
 
         self._replan = Latest(self._draw_plan)
         self.search.observe(self._filter, "value")
-        self.model.observe(lambda _: setattr(self.repository, "value", ""), "value")
+        self.model.observe(self._picked, "value")
         for changing in controls[1:]:
             changing.observe(self._changed, "value")
         self.load.on_click(self._start_load)
@@ -112,8 +119,17 @@ class Picker(widgets.VBox):  # type: ignore[misc]
     def _filter(self, *_: object) -> None:
         words, chosen = self.search.value.casefold().split(), self.model.value
         shown = {source: label for source, label in self._labels.items() if all(w in label.casefold() for w in words)}
-        self.model.options = [(label, source) for source, label in shown.items()]
-        self.model.value = chosen if chosen in shown else next(iter(shown), None)
+        self._filtering = True
+        try:
+            self.model.options = [(label, source) for source, label in shown.items()]
+            self.model.value = chosen if chosen in shown else next(iter(shown), None)
+        finally:
+            self._filtering = False
+
+    def _picked(self, *_: object) -> None:
+        if not self._filtering:
+            self._chosen = self.model.value
+        self.repository.value = ""
 
     def _changed(self, *_: object) -> None:
         source, options = self._choice()
@@ -122,17 +138,34 @@ class Picker(widgets.VBox):  # type: ignore[misc]
         self._replan.request()
 
     def _draw_plan(self) -> None:
-        source, options = self._choice()
-        if not source or source not in self._found:  # nothing is downloaded until Load
-            return self.plan.show(
-                Card(Note("Load fetches it, and checks that it fits." if source else "No model matches."))
-            )
-        if problem := self._found[source].finding:
-            return self.plan.show(Card(Callout(problem)))
         try:
-            return self.plan.show(self._session.plan(source, options, quick=True))
-        except LLMError as refusal:
-            return self.plan.fail(refusal)
+            self.plan.show(self._plan_of(*self._choice()))
+        except Exception as problem:
+            self.plan.fail(problem)
+
+    def _plan_of(self, source: str | None, options: Options) -> Viewable:
+        if not source:
+            return Card(Note("No model matches."))
+        if source in self._found:
+            problem = self._found[source].finding
+            if problem:
+                return Card(Callout(problem))
+            return self._session.plan(source, options, quick=True)
+        found = None
+        if source in (self.repository.value.strip(), self._chosen):  # the hub is asked only about the user's choice
+            found = self._preview(source)
+        if not found:
+            return Card(Note("Load fetches it, and checks that it fits."))
+        plan = self._session.plan(found, options, quick=True)
+        if not found.remote:
+            return plan
+        return Card(*blocks_of(plan), Note(f"Load downloads {found.name}: {format_size(found.remote.info.size)}."))
+
+    def _preview(self, source: str) -> Source | None:
+        if source not in self._previewed:
+            self.plan.show(Card(Meter(f"Looking up {source}", None)))
+            self._previewed = {source: preview(source)}
+        return self._previewed[source]
 
     def _start_load(self, *_: object) -> None:
         source, options = self._choice()
@@ -150,6 +183,7 @@ class Picker(widgets.VBox):  # type: ignore[misc]
 
         try:
             model = self._session.load(source, options, progress)
+            self._previewed = {}
             self.plan.show(None)
             self.result.show(Card(*blocks_of(model), Note("`%%chat` now talks to this model.")))
         except _CancelledError:

@@ -1,0 +1,162 @@
+"""huggingface_hub discards an interrupted download, so large files are put in its cache from here."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import re
+import shutil
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...core.findings import error, writing
+from ...core.progress import Progress
+from ...core.units import MIB, format_size
+from . import store, xet
+from .errors import is_network_error
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfFileMetadata
+
+_ATTEMPTS = 4
+_LARGEST_PLAIN = 50 * 1000**3  # the hub serves larger files only through Xet
+_SHA256_DIGITS = 64
+
+
+def download(repo: str, name: str, progress: Progress) -> Path:
+    import huggingface_hub as hf
+
+    progress(f"Downloading {name}", None)
+    if not name.lower().endswith((".gguf", ".safetensors")):
+        return _hub_download(repo, name)
+    url = hf.hf_hub_url(repo, name)
+    remote = hf.get_hf_file_metadata(url, timeout=30)
+    if not (remote.size and remote.etag and re.fullmatch(r"[\w-]+", remote.etag)):
+        return _hub_download(repo, name)
+    blob = store.repo_folder(repo) / "blobs" / remote.etag
+    if not blob.exists() and not (store.repo_folder(repo) / f"snapshots/{remote.commit_hash}/{name}").exists():
+        _Transfer(url, name, remote, blob, progress).run()
+    path = _hub_download(repo, name)
+    if not path.is_symlink():  # where links cannot be made, the library has copied it
+        blob.unlink(missing_ok=True)
+    return path
+
+
+def _hub_download(repo: str, name: str) -> Path:
+    """If the file's blob is in the cache, this only links to it."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    shown = not are_progress_bars_disabled()
+    try:
+        if shown:
+            disable_progress_bars()
+        return Path(hf_hub_download(repo, name, cache_dir=store.cache_root()))
+    finally:
+        if shown:
+            enable_progress_bars()
+
+
+def read_range(url: str, start: int, end: int | None = None) -> Generator[bytes, None, None]:
+    """A file's bytes from `start` up to `end`, over plain HTTP."""
+    from huggingface_hub import constants, get_session
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+
+    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
+    if end is not None:
+        headers["Range"] = f"bytes={start}-{end - 1}"
+    elif start:
+        headers["Range"] = f"bytes={start}-"
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout) as response:
+        hf_raise_for_status(response)
+        position = start if response.status_code == 206 else 0  # a mirror may ignore the range
+        for chunk in response.iter_bytes():
+            yield chunk[max(0, start - position) :]
+            position += len(chunk)
+            if end is not None and position >= end:
+                return
+
+
+class _Transfer:
+    """Xet and plain HTTP append to the same partial file, so either resumes what the other began."""
+
+    def __init__(self, url: str, name: str, remote: HfFileMetadata, blob: Path, progress: Progress) -> None:
+        self._url, self._name, self._blob, self._progress = url, name, blob, progress
+        self._size, self._xet_file = remote.size or 0, remote.xet_file_data
+        self._partial = blob.with_name(blob.name + store.PARTIAL_SUFFIX)
+
+    def run(self) -> None:
+        self._prepare()
+        without_xet = self._try_xet()
+        if self._missing() > 0:
+            if self._xet_file and self._size > _LARGEST_PLAIN:
+                summary = f"{self._name} is over 50 GB, which the hub serves only through Xet."
+                fix = "Install or upgrade `hf-xet`, unset `HF_HUB_DISABLE_XET`, check the connection, and try again."
+                raise error("hub-unreachable", summary, without_xet, fix)
+            self._get_plainly()
+        if self._missing() or (len(self._blob.name) == _SHA256_DIGITS and self._checksum() != self._blob.name):
+            self._partial.unlink()
+            raise error("truncated-file", "The download does not match the hub's checksum.", self._url, "Load again.")
+        self._partial.replace(self._blob)
+
+    def _missing(self) -> int:
+        return self._size - self._partial.stat().st_size
+
+    def _prepare(self) -> None:
+        folder = self._blob.parent
+        with writing(self._partial):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._partial.touch()
+        needed, free = self._missing(), shutil.disk_usage(folder).free
+        if needed > free:
+            summary = f"The download needs {format_size(needed)}; {folder} has {format_size(free)}."
+            raise error(
+                "disk-full", summary, fix="Free some space (see `%llm_models`, `%llm_remove`), or move `HF_HOME`."
+            )
+
+    def _try_xet(self) -> str:
+        """If Xet does not finish the file, the reason."""
+        if not self._xet_file or self._missing() <= 0:
+            return ""
+        if not xet.is_available():
+            return "hf-xet is absent, too old or disabled"
+        try:
+            self._append(xet.read_from(self._xet_file, self._partial.stat().st_size, self._size))
+        except xet.XetError as problem:
+            logging.getLogger("jupyter_llm").warning(
+                "Xet failed on %s, which leaves plain HTTP: %s", self._name, problem
+            )
+            return str(problem)
+        return "the transfer ended early"
+
+    def _get_plainly(self) -> None:
+        failures = 0
+        while self._missing() > 0:
+            have = self._partial.stat().st_size
+            try:
+                self._append(read_range(self._url, have))
+            except Exception as problem:
+                failures += 1
+                if not is_network_error(problem) or failures >= _ATTEMPTS:
+                    raise
+            else:
+                if self._partial.stat().st_size == have:
+                    raise error("hub-unreachable", "The hub sent no data.", self._url)
+
+    def _append(self, chunks: Generator[bytes, None, None]) -> None:
+        stage = f"Downloading {self._name} ({format_size(self._size)})"
+        with contextlib.closing(chunks), writing(self._partial), self._partial.open("ab") as out:
+            for chunk in chunks:
+                out.write(chunk)
+                self._progress(stage, out.tell() / self._size)
+
+    def _checksum(self) -> str:
+        checksum = hashlib.sha256()
+        with self._partial.open("rb") as file:
+            for chunk in iter(lambda: file.read(16 * MIB), b""):
+                checksum.update(chunk)
+                self._progress("Verifying the download", file.tell() / self._size)
+        return checksum.hexdigest()

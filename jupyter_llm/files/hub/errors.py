@@ -1,0 +1,42 @@
+"""The hub library's exceptions as findings."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+
+from ...core.findings import LLMError, error, writing
+from .. import names
+from .store import cache_root, cached_models
+
+
+def is_network_error(problem: Exception) -> bool:
+    # By name, as the HTTP library differs between releases of huggingface_hub.
+    return any(kind.__name__ == "RequestError" for kind in type(problem).__mro__)
+
+
+@contextlib.contextmanager
+def hub_errors(repo: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except LLMError:
+        raise
+    except errors.GatedRepoError:
+        raise error("hub-gated", f"{repo} is gated.", f"https://huggingface.co/{repo}") from None
+    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError):
+        raise error("hub-not-found", f"The hub has no {repo} that you may read, and no file has that path.") from None
+    except errors.HfHubHTTPError as problem:
+        status = problem.response.status_code
+        cause = "hub-not-found" if status in (401, 403, 404) else "hub-unreachable"
+        raise error(cause, f"The hub refused {repo} with status {status}.") from None
+    except Exception as problem:
+        offline = (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, errors.FileMetadataError)
+        if isinstance(problem, (*offline, json.JSONDecodeError)) or is_network_error(problem):
+            cached = ", ".join(names.selectors(sorted(cached_models(repo))))
+            evidence = f"{type(problem).__name__}: {problem}" + (f"\nin the cache: {cached}" if cached else "")
+            raise error("hub-unreachable", f"Cannot get {repo} from the hub or the cache.", evidence) from None
+        with writing(cache_root()):
+            raise

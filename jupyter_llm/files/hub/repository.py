@@ -1,0 +1,144 @@
+"""Which of a repository's files are the model, and getting them or only their headers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...core.findings import Finding, error
+from ...core.progress import Progress
+from ...core.storage import digest, read_memo, write_memo
+from .. import names
+from ..convert import checkpoint
+from . import store
+from .download import download
+from .errors import hub_errors
+from .remote import RemoteModel, read_headers
+
+
+@dataclass(frozen=True)
+class Located:
+    path: Path  # a GGUF's first part, or a folder with a checkpoint to convert
+    findings: list[Finding] = field(default_factory=list)
+    remote: RemoteModel | None = None  # if it is still on the hub, and `path` is only its address
+
+
+@dataclass(frozen=True)
+class _Choice:
+    parts: list[str]
+    findings: list[Finding]
+
+
+def fetch(repo: str, selector: str | None, progress: Progress) -> Located:
+    ready = _from_cache(repo, selector)
+    if ready:
+        return ready
+    with store.lock(repo, lambda holder: progress(f"Waiting for {holder}, which is downloading {repo}", None)):
+        ready = _from_cache(repo, selector)
+        if ready:
+            return ready
+        with hub_errors(repo):
+            files = _list_files(repo, progress)
+            choice = _choose_gguf(repo, files, selector)
+            if not choice:
+                return Located(_download_checkpoint(repo, files, selector, progress))
+            paths = [download(repo, part, progress) for part in choice.parts]
+            return Located(paths[0], choice.findings)
+
+
+def peek(repo: str, selector: str | None, progress: Progress) -> Located | None:
+    """The GGUF that `fetch` would give, with no weights downloaded. None for a checkpoint that can be converted."""
+    ready = _from_cache(repo, selector)
+    if ready and ready.path.is_dir():
+        return None
+    if ready:
+        return ready
+    with hub_errors(repo):
+        files = _list_files(repo, progress)
+        choice = _choose_gguf(repo, files, selector)
+        if not choice:
+            _vet_checkpoint(repo, files, selector, progress)
+            return None
+        remote = read_headers(repo, choice.parts, progress)
+    return Located(remote.info.parts[0], choice.findings, remote)
+
+
+def _from_cache(repo: str, selector: str | None) -> Located | None:
+    for spelling in store.spellings_of(repo):
+        found = _from_repo_folder(spelling, selector)
+        if found:
+            return found
+    return None
+
+
+def _from_repo_folder(repo: str, selector: str | None) -> Located | None:
+    cached = store.cached_models(repo)
+    if not cached:
+        folder = next(filter(checkpoint.is_complete, store.snapshots(repo)), None)
+        return Located(folder) if folder else None
+    # What the hub last listed tells whether a cached file is the one that was asked for, or only resembles it.
+    known = names.models_among([*cached, *(read_memo(_listing_memo(repo)) or [])])
+    candidates = [name for name in names.matching(known, selector) if name in cached]
+    chosen = names.preferred(candidates, selector)
+    if len(chosen) != 1 or not all(part.exists() for part in names.parts_of(cached[chosen[0]])):
+        return None
+    return Located(cached[chosen[0]], names.explain_choice(chosen[0], known, selector, repo))
+
+
+def _listing_memo(repo: str) -> str:
+    return f"hub-listing-1-{digest(repo.lower())}"
+
+
+def _list_files(repo: str, progress: Progress) -> list[str]:
+    from huggingface_hub import HfApi
+
+    progress(f"Asking the hub for {repo}", None)
+    files = [file.rfilename for file in HfApi().model_info(repo, timeout=30).siblings or []]
+    write_memo(_listing_memo(repo), names.models_among(files))
+    return files
+
+
+def _choose_gguf(repo: str, files: list[str], selector: str | None) -> _Choice | None:
+    """None if the repository has no GGUF model."""
+    models = names.models_among(files)
+    ggufs = list(filter(names.is_gguf_name, files))
+    if selector and names.called(ggufs, selector) and not names.matching(models, selector):
+        summary = f"{names.called(ggufs, selector)[0]} is a draft head or another companion to a model, not a model."
+        raise error("not-a-model", summary, f"models in {repo}: {', '.join(names.selectors(models)) or 'none'}")
+    if not models:
+        return None
+    chosen = names.choose(models, selector, repo, "hub-not-found")
+    parts = names.part_names(chosen)
+    missing = [part for part in parts if part not in files]
+    if missing:
+        raise error("split-part-missing", f"{repo} lacks {', '.join(missing)}.", fix="Choose another quantisation.")
+    return _Choice(parts, names.explain_choice(chosen, models, selector, repo))
+
+
+def _vet_checkpoint(repo: str, files: list[str], quant: str | None, progress: Progress) -> Path:
+    """Refuses what cannot be converted before gigabytes are fetched. Returns the folder that has its config."""
+    if "config.json" not in files or not {checkpoint.WEIGHTS, checkpoint.INDEX} & set(files):
+        if any(map(names.is_gguf_name, files)):
+            raise error("not-a-model", f"{repo} holds only draft heads or other companions to a model.")
+        raise error("conversion-unsupported", f"{repo} holds neither GGUF nor safetensors weights.")
+    checkpoint.check_quant(quant)
+    folder = download(repo, "config.json", progress).parent
+    config = checkpoint.read_config(folder, repo)
+    if "tokenizer.json" not in files:
+        raise checkpoint.refuse("it lacks tokenizer.json")
+    if config["model_type"] == "bert":
+        for name in (checkpoint.POOLING, "modules.json"):
+            if name in files:
+                download(repo, name, progress)
+        checkpoint.read_pooling(folder)
+    return folder
+
+
+def _download_checkpoint(repo: str, files: list[str], quant: str | None, progress: Progress) -> Path:
+    folder = _vet_checkpoint(repo, files, quant, progress)
+    for name in checkpoint.SMALL_FILES:
+        if name in files:
+            download(repo, name, progress)
+    for weights in checkpoint.weight_files(folder):  # last, so that their presence means completeness
+        download(repo, weights.name, progress)
+    return folder
