@@ -66,7 +66,7 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
     kind = config.get("model_type")
     if kind not in ("llama", "bert"):
         raise error(
-            "conversion-unsupported", f"{name} is a {kind} model; only Llama and BERT checkpoints are converted."
+            "conversion-unsupported", f"{name} is of type {kind}; only Llama and BERT checkpoints are converted."
         )
     if config.get("quantization_config") or config.get("quantization"):
         raise refuse("its weights are already quantised for another engine")
