@@ -154,7 +154,7 @@ def test_no_tool_can_hang_its_conversation(tiny):
     def escapes():
         raise Escape
 
-    chat, options = tiny.conversation(), {"tool_choice": "required", "max_tokens": 60}
+    chat, options = tiny.conversation(), {"tool_choice": "required", "max_tokens": 80}
     assert chat.chat("a", tools=[exits], **options).tool_calls[0].error == "SystemExit: 2"
     assert "cannot wait" in chat.chat("b", tools=[looks_back], **options).tool_calls[0].error
     reply = chat.chat("c", tools=[escapes], **options)

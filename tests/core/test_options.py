@@ -77,6 +77,16 @@ def test_flags_take_underscores_and_dashed_values():
     assert Parser("x").declare(EVERY).read(words).options == {"max_tokens": "3", "stop": ["---", "b"], "think": False}
 
 
+@pytest.mark.parametrize(
+    ("words", "think"), [(["--think", "High", "x"], "high"), (["--think=low", "x"], "low"), (["--think", "x"], True)]
+)
+def test_think_takes_only_a_level_as_its_value(words, think):
+    parser = Parser("x").declare(EVERY)
+    parser.add_argument("prompt")
+    arguments = parser.read(words)
+    assert (arguments.prompt, EVERY["think"].parse(arguments.options["think"])) == ("x", think)
+
+
 def test_budgets():
     assert options.split_endpoint("LocalHost:80=1.5GiB") == ("127.0.0.1:80", 3 << 29)
     assert options.split_endpoint("a:1=2GB") == ("a:1", 2_000_000_000)

@@ -155,6 +155,15 @@ def test_only_an_assistant_s_text_is_continued():
     assert can_be_continued([question, start]) and not can_be_continued([start, question])
 
 
+def test_a_continued_answer_goes_on_from_its_own_text(server, tiny):
+    raw = "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\nb"
+    expected = tiny.complete(raw, temperature=0, max_tokens=9).text
+    greedy = {"temperature": 0, "max_tokens": 9}
+    assert ask(server, messages=STARTED, continue_final_message=True, **greedy).text == expected
+    assert ask(server, "/api/chat", messages=STARTED, options={"temperature": 0, "num_predict": 9}).text == expected
+    assert ask(server, messages=STARTED, **greedy).text != expected
+
+
 def test_the_worker_gets_tools_with_a_schema_a_level_and_a_message_to_continue(tiny):
     offered = requests.offer([requests.Function("lamp")], "auto", parallel=None)
     options = {"schema": SCHEMA, "think": "low"}

@@ -14,6 +14,7 @@ from ...core.findings import LLMError, error, suggest
 from ...core.options import Options
 from ...core.units import shorten
 from ...files import catalog
+from ...files.convert.cache import mark_as_wanted
 from ...files.source import Source
 from ...manager.registry import Registry
 from .threads import in_own_thread
@@ -30,7 +31,9 @@ def look_up(name: str) -> Source:
     entries = listed()
     for spelling in (name, f"{name}:latest", name.removesuffix(":latest")):
         if spelling in entries:
-            return replace(entries[spelling].source(), name=spelling)
+            source = entries[spelling].source()
+            mark_as_wanted(source.path)
+            return replace(source, name=spelling)
     summary = f"The model {shorten(name, 100)} was not found."
     raise error("no-model-loaded", summary, fix=suggest(name, entries, "See /v1/models."))
 
