@@ -127,7 +127,7 @@ def test_a_tool_does_not_block_the_loop(tiny):
 
     async def main():
         task = asyncio.ensure_future(tiny.chat("a", tools=[slow], tool_choice="required", max_tokens=60))
-        while not called.is_set():
+        while not (called.is_set() or task.done()):
             await asyncio.sleep(0.01)
         released.set()
         return await task

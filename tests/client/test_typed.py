@@ -113,7 +113,7 @@ def test_nested_parameters_are_constrained_and_errors_fed_back(tiny, monkeypatch
         raise ValueError(f"no {type(pet).__name__}")
 
     requests = watch_requests(tiny, monkeypatch)
-    reply = tiny.chat("a", tools=[adopt], tool_choice="required", max_tokens=150)
+    reply = tiny.chat("a", tools=[adopt], tool_choice="required", max_tokens=170)
     assert [made.error for made in reply.tool_calls] == ["ValueError: no Pet"]
     assert "<tool_response>\nError: ValueError: no Pet\n</tool_response>" in prompt_of(tiny, requests[1])
 

@@ -157,6 +157,12 @@ def test_an_answer_that_starts_like_a_call_stays_an_answer(scripted, answer):
     assert (reply.text, reply.tool_calls, reply.findings) == (answer, [], [])
 
 
+def test_a_model_that_may_not_call_cannot_begin_one(scripted, monkeypatch):
+    model = scripted("qwen3", "<tool_call>Sunny.<|im_end|>")
+    watch_requests(model, monkeypatch, lambda asked: replace(asked, options=replace(asked.options, tool_choice="none")))
+    assert model.chat("Oslo?", tools=[weather], temperature=0, max_tokens=9).text == "Sunny."
+
+
 def test_a_call_that_cannot_be_read_is_not_run(scripted):
     model = scripted("llama", '{"name": "weather", "parameters": {"city": Oslo}}<|eot_id|>')
     reply = model.chat("Oslo?", tools=[weather], temperature=0)

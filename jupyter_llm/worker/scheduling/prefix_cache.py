@@ -150,13 +150,16 @@ class PrefixCache:
             slot.earliest = 0
         self._edits.append(Edit(slot.id, length))
 
-    def snapshot(self, slot: Slot) -> None:
-        """Keep a copy of its present state. Only the latest snapshot outranks chats."""
-        for other in self.slots:
-            other.retention = min(other.retention, Retention.CHAT)
+    def snapshot(self, slot: Slot, *, shared: bool) -> None:
+        """Keep a copy of its present state. Only the latest of a prefix that prompts have `shared` outranks chats."""
+        if shared:
+            for other in self.slots:
+                other.retention = min(other.retention, Retention.CHAT)
         copy = self._next_to_evict([other for other in self.slots if not other.in_use])
+        if copy.tokens and copy.retention is Retention.SNAPSHOT:
+            return
         self._copy(slot, copy, len(slot.tokens))
-        self.release(copy, Retention.SNAPSHOT)
+        self.release(copy, Retention.SNAPSHOT if shared else Retention.CHAT)
 
     def could_hold(self, match: Match, cells: int) -> bool:
         """Whether this many more cells would fit beside the slots in use and the matched prefix."""

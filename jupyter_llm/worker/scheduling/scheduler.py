@@ -76,7 +76,7 @@ class Scheduler:
     def _take_snapshots(self) -> None:
         for job in self.running:
             if job.slot and job.snapshot_at and job.snapshot_at == job.computed:
-                self.cache.snapshot(job.slot)
+                self.cache.snapshot(job.slot, shared=job.computed != job.history_length)
                 job.snapshot_at = 0
             if not job.snapshot_at and job.computed < job.history_length < len(job.tokens):
                 job.snapshot_at = job.history_length

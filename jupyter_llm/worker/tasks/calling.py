@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from ...core.findings import Finding, finding
 from ...protocol.events import FinishReason
-from ...protocol.messages import FunctionCall
+from ...protocol.messages import FunctionCall, Tool
 from ...protocol.requests import GenerationOptions
 from ..chat.calls.parse import parse_calls
 from ..chat.chat_format import ChatFormat
 from ..decoding.call_grammar import CallGrammar, CallGrammars
+from ..engine.vocab import Vocab
+
+
+def call_openers(tools: list[Tool], chat_format: ChatFormat, vocab: Vocab) -> list[int]:
+    """The special tokens that do nothing but begin a call. Not every family has one."""
+    markers = chat_format.calls.triggers(tools, chat_format.style).anywhere
+    return [vocab.encode(marker, controls=True)[-1] for marker in markers if vocab.has_control(marker)]
 
 
 class Calling:

@@ -26,7 +26,7 @@ from ..engine.vocab import Vocab
 from ..scheduling.job import Chunk
 from ..scheduling.scheduler import Scheduler
 from .analysis import describe, log_softmax, rate
-from .calling import Calling
+from .calling import Calling, call_openers
 from .task import SequenceTask, Ticket
 
 
@@ -60,6 +60,9 @@ class Generation(SequenceTask):
         self._calling: Calling | None = None
         if options.tools and options.tool_choice != "none":
             self._calling = Calling(options, model.prompts.format, model.call_grammars)
+        self._suppressed = list(self._vocab.suppressed)
+        if options.tools and options.tool_choice == "none":
+            self._suppressed += call_openers(options.tools, model.prompts.format, self._vocab)
         self._grammar = self._start_grammar()
         self._labels = self._start_labels()
         self._shortcuts = request.shortcuts and options.logprobs is None  # a forced token has no logits
@@ -140,8 +143,8 @@ class Generation(SequenceTask):
 
     def _use_logits(self, row: int) -> None:
         logits = self._model.engine.logits(row)
-        if self._vocab.suppressed:
-            logits[self._vocab.suppressed] = -np.inf
+        if self._suppressed:
+            logits[self._suppressed] = -np.inf
         length = len(self.tokens)
         if self._splitter.may_start_thinking and self._is_constrained_throughout:
             self._decide_on_thinking(logits)

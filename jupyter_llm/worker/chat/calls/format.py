@@ -69,7 +69,7 @@ def learn_format(render: Render, style: Style | None, endings: Collection[str]) 
         if syntax.between is not None and any(ending in syntax.between for ending in endings):
             syntax = replace(syntax, between=None)
         return CallFormat((syntax, *_variants(syntax, style)), arguments_as_text=as_text)
-    common = derive(lambda calls: "\n".join(map(turns.plain_call, calls)))
+    common = replace(derive(lambda calls: "\n".join(map(turns.plain_call, calls))), fixed_spacing=True)
     return CallFormat((common,), native=False, note=finding("tool-format-fallback", evidence=problems[0]))
 
 

@@ -5,6 +5,7 @@ Its lexer is greedy and never backs up, so all the glue between two values is on
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -41,13 +42,15 @@ def calls_grammar(syntax: CallSyntax, tools: Sequence[Tool], compiles: Callable[
 class _Builder:
     def __init__(self, syntax: CallSyntax, compiles: Callable[[str], bool]) -> None:
         self._syntax, self._compiles = syntax, compiles
+        self._pattern = functools.partial(pattern, fixed_spacing=syntax.fixed_spacing)
+        self._slack = "" if syntax.fixed_spacing else r"[ \n]{0,2}"  # around the calls
         self._names: dict[tuple[str, str], str] = {}  # of rules, by attributes and body
         self._rules: list[str] = []
 
     def build(self, tools: Sequence[Tool]) -> str:
         call = " | ".join(self._state(tool, None, {}) for tool in tools)
-        opening = pattern(self._syntax.opening)
-        start = f"/[ \\n]{{0,2}}{opening}/ call" if self._syntax.opening else "call"
+        opening = self._pattern(self._syntax.opening)
+        start = f"/{self._slack}{opening}/ call" if self._syntax.opening else "call"
         return "\n".join([f"start: {start}", f"call: {call}", *self._rules, *self._any_value()])
 
     def _rule(self, body: str, attributes: str = "") -> str:
@@ -65,7 +68,7 @@ class _Builder:
         self._rules.append("")  # it may refer to itself
         syntax, name, root = self._syntax, escaped(tool.name), tool.parameters
         schema = resolved(root, root)
-        before_key = pattern(syntax.head if seen is None else syntax.next_key, name)
+        before_key = self._pattern(syntax.head if seen is None else syntax.next_key, name)
         before_end = syntax.empty_head if seen is None else ""
         written = seen or frozenset()
 
@@ -76,9 +79,9 @@ class _Builder:
             for before, value in self._values(key or "", value_schema, root):
                 options.append(f"/{before_key}{spelt}{before}/ {value} {self._state(tool, following, known)}")
         if written.issuperset(_required(schema)):
-            options.append(f"/{pattern(before_end + syntax.closing, name)}[ \\n]{{0,2}}/")
+            options.append(f"/{self._pattern(before_end + syntax.closing, name)}{self._slack}/")
             if syntax.between is not None:
-                options.append(f"/{pattern(before_end + syntax.between, name)}/ call")
+                options.append(f"/{self._pattern(before_end + syntax.between, name)}/ call")
         self._rules[place] = f"{state}: {' | '.join(options)}"
         return state
 
@@ -101,14 +104,14 @@ class _Builder:
     def _values(self, key: str, schema: Any, root: JsonSchema) -> Iterator[tuple[str, str]]:
         """For each way to write the value: the pattern of the glue before it, and the rules for it and after it."""
         syntax, kinds = self._syntax, kinds_in(schema, root)
-        exactly = escaped if syntax.raw_strings else pattern
+        exactly = escaped if syntax.raw_strings else self._pattern
         wrappings = [syntax.wrappings[kind] for kind in kinds]
         if syntax.raw_strings and "string" in kinds:
             string = syntax.wrappings["string"]
             yield escaped(string.before), self._raw_string(schema, root, *syntax.string_end(key))
             wrappings = [wrapping for wrapping in wrappings if wrapping.before != string.before]
         for wrapping in dict.fromkeys(wrappings):
-            after = f" /{pattern(wrapping.after, key=escaped(key))}/" if wrapping.after.strip() else ""
+            after = f" /{self._pattern(wrapping.after, key=escaped(key))}/" if wrapping.after.strip() else ""
             yield exactly(wrapping.before), self._value(schema, root) + after
 
     def _raw_string(self, schema: Any, root: JsonSchema, padding: str, terminator: str) -> str:

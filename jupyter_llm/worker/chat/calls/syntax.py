@@ -49,6 +49,7 @@ class CallSyntax:
     dialect: Dialect = Dialect.JSON
     quote: str = ""
     sorts_keys: bool = False
+    fixed_spacing: bool = False  # for a model that has no habits of its own in this syntax
 
     def string_end(self, key: str) -> tuple[str, str]:
         """The spacing that follows a raw string, and then the text that ends it."""
@@ -61,17 +62,17 @@ def escaped(text: str) -> str:
     return "".join(f"\\x{ord(c):02x}" if c.isascii() and not c.isalnum() else c for c in text)
 
 
-def pattern(glue: str, name: str = "", key: str = "") -> str:
+def pattern(glue: str, name: str = "", key: str = "", *, fixed_spacing: bool = False) -> str:
     """A regular expression for glue, given patterns for its name and key."""
     parts = []
     for index, part in enumerate(_OPTIONAL_ID.split(glue)):
-        written = "".join(_piece(piece, name, key) for piece in re.findall(r"\s+|.", part))
+        written = "".join(_piece(piece, name, key, fixed_spacing) for piece in re.findall(r"\s+|.", part))
         parts.append(f"(?:{written})?" if index % 2 else written)
     return "".join(parts)
 
 
-def _piece(piece: str, name: str, key: str) -> str:
-    if piece.isspace():
+def _piece(piece: str, name: str, key: str, fixed_spacing: bool) -> str:
+    if piece.isspace() and not fixed_spacing:
         return f"{_SPACE}{{0,{len(piece) + 1}}}"
     return {NAME: name, KEY: key, ID: _ANY_ID}.get(piece, escaped(piece))
 
