@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -17,16 +18,35 @@ _PATIENCE_SECONDS = 0.05
 class _Lane:
     def __init__(self) -> None:
         self.admitted: set[Ticket] = set()
-        self._in_order = ThreadPoolExecutor(1)
+        self._waiting: deque[tuple[Ticket, Callable[[], None]]] = deque()
+        self._supervisor = ThreadPoolExecutor(1)
         self._preparers = ThreadPoolExecutor(MAX_PREPARING)
+        self._shift = 0  # only the preparer of the latest shift takes more requests
+        self._started = 0
 
     def prepare(self, ticket: Ticket, prepare: Callable[[], None]) -> None:
         """One at a time, which keeps their order; but the next does not wait for one that proves slow."""
+        self._waiting.append((ticket, prepare))
+        self._supervisor.submit(self._supervise)
 
-        def start() -> None:
-            wait([self._preparers.submit(_prepare, ticket, prepare)], _PATIENCE_SECONDS)
+    def _supervise(self) -> None:
+        """A preparer keeps its shift while it makes progress, as a change of thread for each row is costly."""
+        while self._waiting:
+            self._shift += 1
+            preparer = self._preparers.submit(self._work, self._shift)
+            seen = None
+            while seen != self._started and not preparer.done():
+                seen = self._started
+                wait([preparer], _PATIENCE_SECONDS)
 
-        self._in_order.submit(start)
+    def _work(self, shift: int) -> None:
+        while shift == self._shift:
+            try:
+                ticket, prepare = self._waiting.popleft()
+            except IndexError:
+                return
+            self._started += 1
+            _prepare(ticket, prepare)
 
 
 class Admission:
