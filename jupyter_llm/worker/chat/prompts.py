@@ -10,11 +10,11 @@ import msgspec
 
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.json_values import JsonObject
+from ...core.sequences import common_prefix
 from ...core.units import count
 from ...protocol.messages import ChatMessage, Tool
 from ...protocol.requests import Chat, GenerationOptions, Prompt, RawText, TokenIds, Trimming
 from ..engine.vocab import Vocab
-from ..scheduling.prefix_cache import common_prefix
 from .chat_format import ChatFormat, thinking_variables
 from .renderers import Renderers
 from .turns import as_plain_turns

@@ -7,6 +7,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...core.sequences import common_prefix as common_prefix
 from ..engine.step import Edit
 
 
@@ -33,17 +34,6 @@ class Key:
         for mark in self.marks ^ other.marks:
             length = min(length, mark.position)
         return length
-
-
-def common_prefix(a: list[int], b: list[int]) -> int:
-    low, high = 0, min(len(a), len(b))
-    while low < high:  # a binary search, as slices compare at C speed
-        middle = (low + high + 1) // 2
-        if a[low:middle] == b[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low
 
 
 class Retention(enum.IntEnum):
