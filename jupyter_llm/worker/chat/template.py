@@ -7,6 +7,7 @@ template costs only this process.
 from __future__ import annotations
 
 import contextlib
+import copy
 import faulthandler
 import json
 import os
@@ -61,10 +62,13 @@ def compile_template(source: str) -> jinja2.Template:
 
 def render(template: jinja2.Template, messages: Turns, variables: dict[str, Any]) -> str:
     """Where the template refuses or drops a message, the same chat is put to it in another form."""
-    limit = 4 * len(json.dumps([messages, variables])) + _ADDED_CHARACTERS
+    source = json.dumps([messages, variables])
+    limit = 4 * len(source) + _ADDED_CHARACTERS
 
     def attempt(turns: Turns) -> str:
-        own_turns, own_variables = json.loads(json.dumps([turns, variables]))
+        own_turns, own_variables = json.loads(source)
+        if turns is not messages:
+            own_turns = copy.deepcopy(turns)
         text = template.render({"tools": None, "documents": None, **own_variables}, messages=own_turns)
         if len(text) > limit:
             raise jinja2.TemplateError(f"it wrote {len(text):,} characters")
