@@ -69,7 +69,7 @@ def prove(engine: InstalledEngine, recipe: Recipe, progress: Progress) -> Proof:
 
 def _computes(engine: InstalledEngine, device: str, variables: dict[str, str], tick: Callable[[], None]) -> bool:
     """False if the card is full, which is no fault of the engine's. Any other failure is raised."""
-    command = python_command(f"{__package__}.arithmetic", str(engine.library_folder), device)
+    command = python_command("jupyter_llm.worker.engine.arithmetic", str(engine.library_folder), device)
     deadline = time.monotonic() + _SECONDS
     output = b""
     with spawn(command, variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
