@@ -177,3 +177,12 @@ def test_a_schema_nested_too_deeply_is_refused(tiny):
         tiny.chat("a", tools=[deep])
     with fails("constraint-unsupported"):
         tiny.chat("a", schema=kind)
+
+
+def test_a_schema_that_is_refused_alone_is_refused_beside_tools(tiny):
+    def ping():
+        return "pong"
+
+    for tools in ({}, {"tools": [ping]}):
+        with fails("constraint-unsupported", "This schema"):
+            list(tiny.chat("a", schema={"anyOf": [{"$ref": "#"}]}, max_tokens=20, **tools))

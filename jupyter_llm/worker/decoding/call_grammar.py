@@ -20,7 +20,7 @@ from ..chat.calls.syntax import CallSyntax, escaped
 from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
-from .grammar import JSON_LAYOUT, allow_only
+from .grammar import JSON_LAYOUT, allow_only, compile_matcher, schema_matcher
 
 
 class CallGrammar:
@@ -106,16 +106,16 @@ class CallGrammars:
             failed, _ = LLMatcher.validate_grammar_with_warnings(grammar)
             return not failed
 
-        grammars = [("set of tools", calls_grammar(syntax, tools, compiles)) for syntax in syntaxes]
-        if answer:
-            lead, schema = answer
-            spacing = f"/[ \\n]{{0,2}}{escaped(lead.strip())}/" if lead else "/[ \\n]{1,2}/?"
-            grammars.append(("schema", f"start: {spacing} answer\nanswer: {json_rule(schema, JSON_LAYOUT)}"))
         matchers = []
-        for kind, grammar in grammars:
-            matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
-            if matcher.is_error():
-                problem = shorten(matcher.get_error().strip(), 600)
-                raise error("constraint-unsupported", f"This {kind} cannot be enforced.", problem)
-            matchers.append(matcher)
+        for syntax in syntaxes:
+            grammar = calls_grammar(syntax, tools, compiles)
+            matchers.append(compile_matcher(self._tokenizer, "set of tools", grammar, strict=False))
+        if answer:
+            matchers.append(self._answer_matcher(*answer))
         return matchers
+
+    def _answer_matcher(self, lead: str, schema: JsonSchema) -> Any:
+        schema_matcher(self._tokenizer, schema)  # behind the spacing, a schema that cannot begin would go unnoticed
+        spacing = f"/[ \\n]{{0,2}}{escaped(lead.strip())}/" if lead else "/[ \\n]{1,2}/?"
+        grammar = f"start: {spacing} answer\nanswer: {json_rule(schema, JSON_LAYOUT)}"
+        return compile_matcher(self._tokenizer, "schema", grammar, strict=True)

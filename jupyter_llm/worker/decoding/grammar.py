@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ...core.findings import error
+from ...core.findings import LLMError, error
 from ...core.json_values import JsonSchema
 from ...core.units import shorten
 from ..engine.model import Logits
@@ -23,6 +23,45 @@ JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_s
 
 def allow_only(logits: Logits, mask: npt.NDArray[np.uint8]) -> None:
     np.putmask(logits, np.unpackbits(~mask, count=len(logits), bitorder="little").view(bool), -np.inf)
+
+
+def compile_matcher(tokenizer: Any, kind: str, grammar: str, *, strict: bool) -> Any:
+    """A strict one is refused also if llguidance would enforce only a part of it, or if it cannot begin."""
+    from llguidance import LLMatcher
+
+    matcher = LLMatcher(tokenizer, grammar, log_level=0)
+    problem = matcher.get_error()
+    if strict and not problem:
+        trial = matcher.deep_copy()
+        trial.compute_bitmask()
+        problem = trial.get_error() or "\n".join(matcher.get_grammar_warnings())
+    if problem:
+        raise _unenforceable(kind, problem)
+    return matcher
+
+
+def schema_matcher(tokenizer: Any, schema: JsonSchema) -> Any:
+    from llguidance import LLMatcher
+
+    try:
+        grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), defaults=JSON_LAYOUT)
+    except ValueError as refusal:
+        raise _unenforceable("schema", str(refusal)) from None
+    return compile_matcher(tokenizer, "schema", grammar, strict=True)
+
+
+def _regex_matcher(tokenizer: Any, pattern: str) -> Any:
+    from llguidance import LLMatcher
+
+    try:
+        grammar = LLMatcher.grammar_from_regex(pattern)
+    except ValueError as refusal:
+        raise _unenforceable("regex", str(refusal)) from None
+    return compile_matcher(tokenizer, "regex", grammar, strict=True)
+
+
+def _unenforceable(kind: str, problem: str) -> LLMError:
+    return error("constraint-unsupported", f"This {kind} cannot be enforced.", shorten(problem.strip(), 600))
 
 
 class Grammar:
@@ -97,19 +136,6 @@ class Grammars:
             return Grammar(compiled.matcher.deep_copy())
 
     def _compile(self, kind: str, source: str) -> Any:
-        from llguidance import LLMatcher
-
-        try:
-            if kind == "regex":
-                grammar = LLMatcher.grammar_from_regex(source)
-            else:
-                grammar = LLMatcher.grammar_from_json_schema(source, defaults=JSON_LAYOUT)
-            matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
-            if not matcher.is_error():
-                matcher.deep_copy().compute_bitmask()
-            problem = matcher.get_error() or "\n".join(matcher.get_grammar_warnings())
-        except ValueError as refusal:
-            problem = str(refusal)
-        if problem:
-            raise error("constraint-unsupported", f"This {kind} cannot be enforced.", shorten(problem.strip(), 600))
-        return matcher
+        if kind == "regex":
+            return _regex_matcher(self._tokenizer, source)
+        return schema_matcher(self._tokenizer, json.loads(source))
