@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 import re
 import time
@@ -215,6 +216,19 @@ def _token(entry: JsonObject) -> TokenInfo:
     return TokenInfo(entry.get("id", -1), piece, logprob=entry["logprob"], alternatives=alternatives)
 
 
+def _is_in_the_calendar(value: object) -> bool:
+    """Raises ValueError for a day or a second that does not exist. Servers differ on the rest, such as time zones."""
+    if not isinstance(value, str):
+        return True
+    day = re.match(r"\d{4}-\d\d-\d\d", value)
+    if day:
+        datetime.date.fromisoformat(day[0])
+    clock = re.search(r"\d\d:\d\d:\d\d", value)
+    if clock:
+        datetime.time.fromisoformat(clock[0])
+    return True
+
+
 def _verified(text: str, options: GenerationOptions) -> str:
     """A server may accept a constraint and not enforce it."""
     schema = _schema(options)
@@ -223,10 +237,13 @@ def _verified(text: str, options: GenerationOptions) -> str:
     import jsonschema
     from referencing import Registry
 
+    formats = jsonschema.FormatChecker(formats=())
+    for name in ("date", "time", "date-time"):
+        formats.checks(name, raises=ValueError)(_is_in_the_calendar)
     try:
         value = json.loads(text)
         # An empty registry, as the default one would fetch a schema's remote references.
-        jsonschema.Draft202012Validator(schema, registry=Registry()).validate(value)
+        jsonschema.Draft202012Validator(schema, registry=Registry(), format_checker=formats).validate(value)
     except (ValueError, re.error, jsonschema.ValidationError):
         summary, fix = "The server did not enforce the constraint.", "Use a server with structured output."
         raise error("constraint-failed", summary, shorten(text, 200), fix) from None

@@ -20,6 +20,7 @@ from ..chat.calls.syntax import CallSyntax, escaped
 from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
+from . import exact_schema
 from .grammar import JSON_LAYOUT, allow_only, compile_matcher, schema_matcher
 
 
@@ -99,6 +100,8 @@ class CallGrammars:
         from llguidance import LLMatcher
 
         described, answer = json.loads(request)
+        for tool in described:
+            tool["parameters"] = exact_schema.for_call(tool["parameters"])
         tools = msgspec.convert(described, list[Tool])
 
         @functools.cache
@@ -115,6 +118,7 @@ class CallGrammars:
         return matchers
 
     def _answer_matcher(self, lead: str, schema: JsonSchema) -> Any:
+        schema = exact_schema.for_answer(schema)
         schema_matcher(self._tokenizer, schema)  # behind the spacing, a schema that cannot begin would go unnoticed
         spacing = f"/[ \\n]{{0,2}}{escaped(lead.strip())}/" if lead else "/[ \\n]{1,2}/?"
         grammar = f"start: {spacing} answer\nanswer: {json_rule(schema, JSON_LAYOUT)}"

@@ -16,6 +16,7 @@ from ...core.units import shorten
 from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
+from . import exact_schema
 
 # With whitespace fixed, everything between two values is forced and costs no step of its own.
 JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -138,4 +139,4 @@ class Grammars:
     def _compile(self, kind: str, source: str) -> Any:
         if kind == "regex":
             return _regex_matcher(self._tokenizer, source)
-        return schema_matcher(self._tokenizer, json.loads(source))
+        return schema_matcher(self._tokenizer, exact_schema.for_answer(json.loads(source)))

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ....core.json_values import JsonSchema
+from ....core.schemas import alternatives, constants, properties, resolved
 from ....protocol.messages import Tool
-from .schemas import alternatives, constants, kinds_in, properties, resolved
+from .schemas import kinds_in
 from .syntax import ANY_KEY, KINDS, CallSyntax, Dialect, escaped, pattern
 
 # Arguments may come in any order, which takes a rule for each subset of them. Beyond this many, the required ones

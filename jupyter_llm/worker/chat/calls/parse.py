@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....core.json_values import JsonObject, JsonSchema
+from ....core.schemas import properties, resolved
 from ....protocol.messages import FunctionCall, Tool
-from .schemas import kinds_in, properties, resolved
+from .schemas import kinds_in
 from .syntax import ANY_KEY, KINDS, CallSyntax, escaped, kind_of, pattern
 from .values import Cursor
 
