@@ -9,10 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.findings import error, invalid
+from ..core.json_values import JsonSchema
 from ..core.options import Options
 from ..core.units import shorten
+from .dict_schemas import as_json_schema
 
 CONSTRAINTS = ("schema", "choices", "regex")
+# How pydantic writes a set, and in 2.12 and 2.13 a Decimal.
+_NEVER_ENFORCEABLE = ('"uniqueItems": true', '"pattern": "^(?!^[-+.]*$)')
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,12 @@ class AnswerType:
     declared: Any  # as the caller gave it
     constraint: Any  # as the worker takes it
     _parse: Callable[[str], Any]
+    _tighter: JsonSchema | None = None
+
+    @property
+    def enforced(self) -> Any:
+        """`constraint`, which stored rows are keyed by and so cannot change, or a tighter form of it."""
+        return self._tighter or self.constraint
 
     def value_of(self, text: str, finish_reason: str) -> Any:
         if finish_reason != "stop":
@@ -56,16 +66,32 @@ def answer_type(options: Options) -> AnswerType | None:
         return AnswerType("choices", options["choices"], list(by_label), by_label.__getitem__)
     schema = options["schema"]
     if isinstance(schema, dict):
-        return AnswerType("schema", schema, closed(schema), json.loads)
+        return AnswerType("schema", schema, closed(as_json_schema(schema)), json.loads)
+    return _of_type(schema)
+
+
+def _of_type(schema: Any) -> AnswerType:
     import pydantic
+
+    from .type_schemas import Enforceable, has_decimals, with_decimals_quoted
 
     try:
         adapter = pydantic.TypeAdapter[Any](schema)
-        return AnswerType("schema", schema, closed(adapter.json_schema()), adapter.validate_json)
+        constraint = closed(adapter.json_schema())
+        enforced = closed(adapter.json_schema(schema_generator=Enforceable))
     except RecursionError:
         raise error("constraint-unsupported", "The schema's type is nested too deeply.", fix="Flatten it.") from None
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as problem:
         raise error("constraint-unsupported", f"{schema!r} has no JSON Schema.", str(problem).splitlines()[0]) from None
+    if any(refused in json.dumps(constraint) for refused in _NEVER_ENFORCEABLE):
+        constraint = enforced
+    if not has_decimals(enforced):
+        return AnswerType("schema", schema, constraint, adapter.validate_json, enforced)
+
+    def parse(text: str) -> Any:
+        return adapter.validate_json(with_decimals_quoted(text, enforced))
+
+    return AnswerType("schema", schema, constraint, parse, enforced)
 
 
 def label_of(choice: object) -> str:
