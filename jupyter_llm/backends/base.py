@@ -65,7 +65,11 @@ class Backend(Protocol):
 
     @property
     def identity(self) -> object:
-        """A JSON value that differs whenever the same request could get another answer. Checkpoints store its hash."""
+        """A JSON value for the model that would answer now, wherever its files are. Checkpoints store its hash."""
+
+    @property
+    def file_identity(self) -> object:
+        """What the first release stored instead, by which its checkpoints are still found."""
 
     @property
     def concurrency(self) -> int:
@@ -83,7 +87,7 @@ class Backend(Protocol):
         """Never blocks. The handler gets the request's events, on any thread, and must not block either."""
 
     def open_batch(self) -> Submit:
-        """Like `submit`, for the many requests of one job. Unloading the model ends the job instead of reloading."""
+        """Like `submit`, for the many requests of one job. It ends if the model is unloaded, or its file changes."""
 
     def unload(self) -> None: ...
 

@@ -16,6 +16,7 @@ from ..core.cancellation import Cancellation
 from ..core.findings import Finding, LLMError, as_finding, finding
 from ..core.json_values import JsonObject
 from ..core.progress import Progress
+from ..files.fingerprint import fingerprint
 from ..files.source import Source
 from ..manager.acquire import Acquisition, Lease
 from ..manager.connection import Connection, GoneError
@@ -34,6 +35,7 @@ _RELEASE_SECONDS, _EXIT_SECONDS = 5, 15
 @dataclass
 class _Batch:
     unloads: int  # how many there had been when it began
+    fingerprint: str | None  # of the model that it began with
     failure: Finding | None = None  # of a load that it waited for
 
 
@@ -107,8 +109,12 @@ class LocalBackend:
 
     @property
     def identity(self) -> object:
+        return [self._next_fingerprint(), self._latest_lease().worker.record.layout.kv_type]
+
+    @property
+    def file_identity(self) -> object:
         record = self._latest_lease().worker.record
-        return [record.files, record.layout.kv_type]
+        return [record.files if self.connected else self.source.identity(), record.layout.kv_type]
 
     @property
     def concurrency(self) -> int:
@@ -134,8 +140,9 @@ class LocalBackend:
         self._accept(_Delivery(request, handler, cancellation))
 
     def open_batch(self) -> Submit:
+        content = self._next_fingerprint() if self._lease else None
         with self._lock:
-            batch = _Batch(self._count_unloads())
+            batch = _Batch(self._count_unloads(), content)
         return lambda request, handler, cancellation: self._accept(_Delivery(request, handler, cancellation, batch))
 
     def unload(self) -> None:
@@ -166,6 +173,19 @@ class LocalBackend:
                 cancellation.cancel()
         return self._lease
 
+    def _next_fingerprint(self) -> str:
+        """Of what would answer a request now: the worker, or else the file that the next one will load."""
+        lease = self._latest_lease()
+        if not self.connected:
+            with contextlib.suppress(OSError, LLMError):  # the load will say what is wrong with it
+                return fingerprint(self.path)
+        return lease.first_ready.fingerprint
+
+    def _has_changed(self, batch: _Batch) -> bool:
+        if not (self._lease and self.connected):
+            return False
+        return batch.fingerprint not in (None, self._lease.first_ready.fingerprint)
+
     def _connection(self) -> Connection | None:
         lease = self._lease
         if lease and lease.connection.usable and not lease.connection.stopped:
@@ -184,6 +204,8 @@ class LocalBackend:
             return Failed(finding("model-unloaded", f"{self._holder.name} was unloaded while this was running."))
         if delivery.batch and delivery.batch.failure:
             return Failed(delivery.batch.failure)
+        if delivery.batch and self._has_changed(delivery.batch):
+            return Failed(finding("model-changed"))
         if delivery.refusals > _MAX_REFUSALS:
             failure = self._lease and self._lease.connection.failure
             return Failed(failure or finding("worker-unresponsive", "The model's workers keep being stopped."))

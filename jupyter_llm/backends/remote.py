@@ -35,7 +35,7 @@ class RemoteBackend:
         self.source = Source(Path(), model)
         self.placement = RemotePlacement(f"{endpoint.host} (remote, unverified)")
         self.headline = self.placement.where
-        self.identity = [endpoint.url, model]
+        self.identity = self.file_identity = [endpoint.url, model]
         self.concurrency = parallel
         self.held = True
 

@@ -12,7 +12,7 @@ from ..core.findings import error, invalid
 from ..core.json_values import JsonSchema
 from ..core.options import Options
 from ..core.units import shorten
-from .dict_schemas import as_json_schema
+from .schemas.from_dict import as_json_schema
 
 CONSTRAINTS = ("schema", "choices", "regex")
 # How pydantic writes a set, and in 2.12 and 2.13 a Decimal.
@@ -73,7 +73,7 @@ def answer_type(options: Options) -> AnswerType | None:
 def _of_type(schema: Any) -> AnswerType:
     import pydantic
 
-    from .type_schemas import Enforceable, has_decimals, with_decimals_quoted
+    from .schemas.from_type import Enforceable, has_decimals, with_decimals_quoted
 
     try:
         adapter = pydantic.TypeAdapter[Any](schema)

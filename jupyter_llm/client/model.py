@@ -20,13 +20,15 @@ from ..views.progress import log_warnings, progress_bar
 from ..views.viewable import Viewable, blocks_of
 from . import pickles
 from .conversation import Conversation
+from .evaluation.run import EvaluationRun
+from .evaluation.scores import Evaluation
 from .microscope.tokens import Score, Tokens, read_token, read_tokenized
 from .reply import Reply, start_reply
 from .requests.generation import chat_for, settings_for, text_to_inspect
 from .requests.messages import as_messages, as_text
 from .requests.stream import call
-from .tables.frames import Rows
 from .tables.mapping import MapRun
+from .tables.rows import Rows
 
 if TYPE_CHECKING:
     from numpy import float32
@@ -169,6 +171,12 @@ class Model(Viewable):
         regex: str | re.Pattern[str] | None = None,
         exact: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        examples: Any = None,
+        describe: bool | None = None,
+        calibrate: bool | None = None,
+        details: bool | None = None,
+        overflow: str | None = None,
+        missing: str | None = None,
     ) -> Any:
         """Answer a list of prompts, or a template for each row of a DataFrame.
 
@@ -183,7 +191,7 @@ class Model(Viewable):
 
         Returns
         -------
-        A list, or a Series (a DataFrame with an object schema), in the input's order.
+        A list, or a Series (a DataFrame with an object schema or `details`), in the input's order.
 
         Examples
         --------
@@ -197,6 +205,63 @@ class Model(Viewable):
             run.run(progress)
         log_warnings(run.report.findings)
         return run.result()
+
+    @public_call(declared.EVALUATE, fixes=dict.fromkeys(("schema", "regex"), "It judges labels: pass `choices`."))
+    def evaluate(
+        self,
+        prompts: str | Mapping[str, str],
+        frame: Any,
+        /,
+        truth: str,
+        *,
+        system: str | None = None,
+        think: bool | str | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repeat_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        seed: int | None = None,
+        max_tokens: int | None = None,
+        choices: Iterable[Any] | None = None,
+        exact: bool | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        examples: Any = None,
+        describe: bool | None = None,
+        calibrate: bool | None = None,
+        overflow: str | None = None,
+        missing: str | None = None,
+    ) -> Evaluation:
+        """Compare prompts against a column of true labels, which are also the `choices` unless you name those.
+
+        Parameters
+        ----------
+        prompts
+            Templates with `{{column}}` fields, by name.
+        frame
+            A pandas or polars DataFrame.
+        truth
+            The column of right answers.
+
+        Returns
+        -------
+        For each name, its `accuracy`, `interval`, `confusion` and `mistakes`. It shows itself as a picture.
+
+        Examples
+        --------
+        >>> df = pandas.DataFrame({"country": ["France", "Japan"], "capital": ["Paris", "Tokyo"]})
+        >>> scores = model.evaluate({"short": "Name only the capital of {{country}}."}, df, truth="capital")
+        >>> scores["short"].accuracy
+        1.0
+        """
+        options = given(declared.EVALUATE, locals())
+        run = EvaluationRun(self._backend, prompts, frame, truth, options, variables=None)
+        with progress_bar() as progress:
+            evaluation = run.run(progress)
+        log_warnings(found for score in evaluation.values() for found in score.findings)
+        return evaluation
 
     @public_call()
     def tokenize(self, text: Prompt) -> Tokens:
@@ -266,7 +331,7 @@ class Model(Viewable):
         Parameters
         ----------
         texts
-            A string, or any number of them.
+            A string, or any number of them: a list, a Series, or a DataFrame of one column.
         truncate
             Cut texts that are longer than the model takes, with a warning. Otherwise they are an error.
 
@@ -276,12 +341,12 @@ class Model(Viewable):
         >>> embedder.embed(["A kitten naps.", "Interest rates rose."]).shape
         (2, 384)
         """
-        from .retrieval.embedding import embed
+        from .retrieval.embedding import embed, texts_of
 
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             vector: NDArray[float32] = embed(self._backend, [as_text(texts)], truncate=bool(truncate))[0]
             return vector
-        return embed(self._backend, list(map(as_text, texts)), truncate=bool(truncate))
+        return embed(self._backend, texts_of(texts), truncate=bool(truncate))
 
     @public_call()
     def conversation(self, system: str | None = None) -> Conversation:

@@ -45,7 +45,7 @@ def reply_state(stream: AnswerStream, typed: AnswerType | None, has_logprobs: bo
     if has_logprobs:
         state["logprobs"] = list(map(_token_state, answer.logprobs or ()))
     ending = {"finish_reason": answer.finish_reason, "usage": astuple(answer.usage)}
-    return state | ending | {"probabilities": answer.probabilities}
+    return state | ending | {"probabilities": answer.probabilities, "label_mass": answer.label_mass}
 
 
 def reply_parts(state: State) -> tuple[AnswerStream, AnswerType | None, bool]:
@@ -63,6 +63,7 @@ def reply_parts(state: State) -> tuple[AnswerStream, AnswerType | None, bool]:
             state["finish_reason"],
             usage=Usage(*state["usage"]),
             probabilities=state["probabilities"],
+            label_mass=state.get("label_mass"),
             logprobs=tuple(map(_token, state["logprobs"] or ())),
         )
     return AnswerStream.finished(events, outcome), answer_type(state["constraint"]), state["logprobs"] is not None

@@ -85,14 +85,25 @@ class Reply:
     @property
     def probabilities(self) -> dict[Any, float]:
         """With `choices`, each label's probability. They add up to 1."""
+        typed, answer = self._labelled("probabilities")
+        return dict(zip(map(typed.parse, typed.constraint), answer.probabilities or (), strict=True))
+
+    @property
+    def label_mass(self) -> float:
+        """With `choices`, the share of the model's probability that the labels had before the constraint."""
+        mass = self._labelled("label_mass")[1].label_mass
+        if mass is None:
+            raise error("unsupported", "This answer was stored without its `label_mass`.", fix="Ask again.")
+        return mass
+
+    def _labelled(self, wanted: str) -> tuple[AnswerType, Answer]:
         typed = self._answer_type
         if not typed or typed.kind != "choices":
-            raise invalid("This answer has no `probabilities`.", "Ask with `choices`.")
+            raise invalid(f"This answer has no `{wanted}`.", "Ask with `choices`.")
         typed.value_of(self.text, self.finish_reason)
-        probabilities = self._answer().probabilities
-        if probabilities is None:
+        if self._answer().probabilities is None:
             raise error("unsupported", "A remote model does not give its labels' probabilities.", fix="Load it here.")
-        return dict(zip(map(typed.parse, typed.constraint), probabilities, strict=True))
+        return typed, self._answer()
 
     @property
     def logprobs(self) -> Score:

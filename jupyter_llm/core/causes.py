@@ -341,6 +341,11 @@ CAUSES: dict[str, Cause] = {
         "The model was unloaded while this was running.",
         "Run it again to load the model. A map keeps its finished rows, and continues from there.",
     ),
+    "model-changed": Cause(
+        "error",
+        "The model's file was replaced while this was running, so the rest would have come from another model.",
+        "Run it again to use the new model throughout.",
+    ),
     "history-trimmed": Cause(
         "warning",
         "Old turns were left out to fit the context.",
@@ -360,6 +365,35 @@ CAUSES: dict[str, Cause] = {
         "The answer was cut short, so it has no value.",
         "Raise `max_tokens` or `ctx`, or bound the schema's strings, numbers and lists.",
     ),
+    "labels-unlikely": Cause(
+        "warning",
+        "The labels had under 1% of the model's probability: it meant to write something else, so its choice among "
+        "them may be arbitrary.",
+        "Show the model a few solved `examples`, or end the prompt by naming the labels, as `describe` does in a map.",
+    ),
+    "labels-one-sided": Cause(
+        "warning",
+        "One label took nearly every row.",
+        "If the data is not that one-sided, give `examples` of every label, or use `calibrate`. Check with `evaluate`.",
+    ),
+    "labels-calibrated": Cause(
+        "info",
+        "The labels were calibrated over this table, which assumes that they are about equally common in it.",
+        "If some are rare, they will be given too often: use `examples` instead.",
+    ),
+    "input-truncated": Cause(
+        "warning",
+        "The longest field was cut to fit the context, so the model did not see its end.",
+        "Load with a larger `--ctx`.",
+    ),
+    "template-text": Cause("warning", "A part of the template may not mean what it seems to.", "Write `{{column}}`."),
+    "rows-unverified": Cause(
+        "warning",
+        "An earlier release stored the answer. It did not record whether an answer was cut, and it let the "
+        "spelling of a label decide.",
+        "To compute such rows again, use a new checkpoint file.",
+    ),
+    "rows-left-out": Cause("info", "Some rows were left out of the evaluation.", ""),
     "tool-format-fallback": Cause(
         "info",
         "The model's template has no syntax for tools that can be used, so they were described in a common one.",

@@ -9,10 +9,10 @@ import numbers
 import os
 import re
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .findings import invalid, suggest
 from .json_values import MAX_DEPTH, too_deep
@@ -25,7 +25,9 @@ DEFAULT_CTX = 8192
 DEFAULT_PARALLEL = 16
 DEFAULT_KEEP_ALIVE = 15 * 60.0
 MAX_CONSTRAINT = 200_000
-EFFORTS = ("low", "medium", "high")
+LEAST_LABEL_MASS = 0.01  # below this, a model was not about to answer with any of the labels
+Effort = Literal["low", "medium", "high"]
+EFFORTS: tuple[str, ...] = typing.get_args(Effort)
 KV_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 
@@ -226,6 +228,13 @@ def _path(value: Any) -> Path:
     return Path(value).expanduser()
 
 
+def _examples(value: Any) -> Any:
+    """Only a map knows the template that they must fit."""
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise ValueError("a DataFrame, or a list of (prompt, answer) pairs")
+    return list(value) if isinstance(value, Iterator) else value
+
+
 def declare(*options: Option) -> dict[str, Option]:
     return {option.name: option for option in options}
 
@@ -329,7 +338,35 @@ ROW = (
 MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | declare(
     replace(SAMPLING["temperature"], python_help="Randomness. Default: 0, which always takes the likeliest token."),
     Option("checkpoint", _path, "A file that keeps finished rows, to continue from.", "FILE"),
+    Option(
+        "examples",
+        _examples,
+        "A variable holding solved rows to show the model first: a DataFrame, or (prompt, answer) pairs.",
+        "NAME",
+        python_help="Solved rows to show the model first: a DataFrame with the template's columns and `answer`, "
+        "or (prompt, answer) pairs.",
+    ),
+    Option("describe", switch, "Tell the model the labels, or the schema's fields and their descriptions."),
+    Option(
+        "calibrate", switch, "Remove the model's bias among the labels. This assumes they are about equally common."
+    ),
+    Option(
+        "details", switch, "Give a DataFrame with each row's finish reason and error, and each label's probability."
+    ),
+    Option(
+        "overflow",
+        one_of("fail", "truncate"),
+        "`truncate` cuts the longest field of a row that does not fit. Default: `fail`.",
+        "MODE",
+    ),
+    Option(
+        "missing",
+        one_of("skip", "blank"),
+        "`blank` leaves a missing value empty, if the row has another. Default: `skip` the row.",
+        "MODE",
+    ),
 )
+EVALUATE = {name: option for name, option in MAP.items() if name not in ("schema", "regex", "stop", "details")}
 CHAT = ROW | declare(
     Option(
         "tools",

@@ -61,6 +61,8 @@ class Answer(Tagged, frozen=True):
     skipped_turns: int = 0
     tool_calls: tuple[FunctionCall, ...] = ()
     probabilities: tuple[float, ...] | None = None  # in the order of the choices
+    label_mass: float | None = None
+    rough: bool = False  # the least likely choices were not measured
     logprobs: tuple[TokenInfo, ...] | None = None
     prompt: tuple[TokenInfo, ...] | None = None
     findings: tuple[Finding, ...] = ()
@@ -119,6 +121,7 @@ class Ready(Tagged, frozen=True):
 
     placement: Placement
     findings: tuple[Finding, ...]
+    fingerprint: str  # of the content of the model's files
 
 
 class Released(Tagged, frozen=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from ..core.json_values import JsonSchema
+from ..core.options import Effort
 from .base import Tagged, Typed
 from .messages import ChatMessage, Tool
 
@@ -33,11 +34,12 @@ class Chat(Tagged, frozen=True):
     closed: bool = False  # it ends with an answer, so no new one is opened
     trimming: Trimming | None = None
     continues: bool = False  # the answer goes on from its last message, which is the assistant's
+    fields: tuple[tuple[int, int], ...] = ()  # spans of its last message's text that may be cut to fit the context
 
 
 Prompt: TypeAlias = RawText | TokenIds | Chat
 ToolChoice = Literal["auto", "required", "none"]
-Think: TypeAlias = bool | Literal["low", "medium", "high"]
+Think: TypeAlias = bool | Effort
 
 
 class GenerationOptions(Typed, frozen=True):
@@ -71,6 +73,7 @@ class Generate(Tagged, frozen=True):
     bulk: bool = False  # a map row: it yields to chats, and waits when the queue is full
     stream: bool = True  # if not, all the text comes in the `Answer`
     echo: bool = False  # return the prompt's tokens too
+    every_label: bool = False  # measure even the least likely of the choices, however many steps that takes
     shortcuts: bool = True  # drafting and forced tokens; the tests compare them with the plain path
 
 

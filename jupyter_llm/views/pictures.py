@@ -1,4 +1,4 @@
-"""View blocks for tokens. They are plain HTML, so they survive saving the notebook."""
+"""View blocks for tokens and scores. They are plain HTML, so they survive saving the notebook."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .blocks import COLOURS, MONO, MUTED, Block, escape, printable
+from .blocks import COLOURS, MONO, MUTED, SEVERITY_COLOURS, Block, Table, escape, printable
 
 
 @dataclass
@@ -72,3 +72,59 @@ class Chart(Block):
             "10px;max-width:42em;align-items:center"
         )
         return f'<div style="{grid}">{"".join(cells)}</div>'
+
+
+@dataclass
+class Intervals(Block):
+    """Rows of a label, an estimate, and its lower and upper bounds, all from 0 to 1."""
+
+    rows: Sequence[tuple[str, float, float, float]]
+
+    def text(self) -> str:
+        return Table([], [(label, _estimate(*values)) for label, *values in self.rows]).text()
+
+    def html(self) -> str:
+        cells, colour = [], COLOURS["weights"]
+        for label, value, low, high in self.rows:
+            span = f"margin-left:{low:.1%};width:{high - low:.1%};height:12px"
+            mark = (value - low) / (high - low)
+            before, after = f"width:calc({mark:.1%} - 1px)", f"border-right:3px solid {colour};height:12px"
+            interval = f'<div style="{span};background:{colour}55"><div style="{before};{after}"></div></div>'
+            cells += [
+                f"<div>{escape(label)}</div>",
+                f'<div style="background:#8882">{interval}</div>',
+                f'<div style="white-space:nowrap">{_estimate(value, low, high)}</div>',
+            ]
+        grid = "display:grid;grid-template-columns:max-content 1fr max-content;gap:3px 10px;align-items:center"
+        return f'<div style="{grid};max-width:46em">{"".join(cells)}</div>'
+
+
+def _estimate(value: float, low: float, high: float) -> str:
+    return f"{value:.1%} ({low:.0%} to {high:.0%})"
+
+
+@dataclass
+class Matrix(Block):
+    """Counts, shaded by their share of the row: green on the diagonal, and red off it."""
+
+    corner: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    counts: Sequence[Sequence[int]]
+
+    def text(self) -> str:
+        rows = [(label, *counts) for label, counts in zip(self.rows, self.counts, strict=True)]
+        return Table([self.corner, *self.columns], rows).text()
+
+    def html(self) -> str:
+        cell = "padding:4px 12px;text-align:center;font-weight:400"
+        lines = ["".join(f'<th style="{cell};{MUTED}">{escape(name)}</th>' for name in (self.corner, *self.columns))]
+        for row, (label, counts) in enumerate(zip(self.rows, self.counts, strict=True)):
+            line = f'<th style="{cell};text-align:right">{escape(label)}</th>'
+            for column, amount in enumerate(counts):
+                colour = COLOURS["KV cache"] if column == row else SEVERITY_COLOURS["error"]
+                opacity = round(160 * amount / max(1, sum(counts)))
+                line += f'<td style="{cell};background:{colour}{opacity:02x}">{amount:,}</td>'
+            lines.append(line)
+        body = "".join(f'<tr style="background:none">{line}</tr>' for line in lines)
+        return f'<div style="overflow-x:auto"><table style="table-layout:auto;margin:4px 0">{body}</table></div>'

@@ -11,7 +11,7 @@ import pytest
 from pydantic import Field
 
 from jupyter_llm.client.constraints import answer_type, closed
-from jupyter_llm.client.field_descriptions import describe_fields
+from jupyter_llm.client.schemas.description import describe_fields
 from tests.support.helpers import fails
 
 WILD = {"temperature": 3, "top_k": 0, "min_p": 0}

@@ -25,6 +25,7 @@ DECLARED = {
     "Model.chat": options.CHAT,
     "Model.complete": options.COMPLETE,
     "Model.map": options.MAP,
+    "Model.evaluate": options.EVALUATE,
     "Model.next_tokens": options.SHAPING,
     "Conversation.chat": options.TURN,
 }

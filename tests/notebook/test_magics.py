@@ -149,6 +149,21 @@ def test_a_stopped_map_keeps_its_rows_and_continues(kernel):
     assert "kept from before" in kernel.ok(code).shown() and kernel.value("bool(rows.notna().all())")
 
 
+def test_a_map_takes_variables_examples_and_a_truth(kernel):
+    kernel.ok(
+        "import pandas as pd\ntopic, row = 'kettles', {'text': 'stale'}\nshots = [('solved one', 'yes')]\n"
+        "table = pd.DataFrame({'text': ['<b>a</b>', 'b'], 'label': ['yes', 'no']})"
+    )
+    flags = "--choices yes,no --examples shots --details --describe --show-prompt"
+    shown = kernel.ok(f"%%llm_map table --out labelled {flags}\nAbout {{{{topic}}}}? {{{{text}}}}").shown()
+    assert "kettles" in shown and "solved" in shown and "same in every row: {{topic}}" in shown
+    assert {"answer", "p_yes", "confidence"} <= set(kernel.value("list(labelled)"))
+    assert "write `{{text}}`" in kernel.run('%%llm_map table --out labelled\n{{label}} {{row["text"]}}').traceback
+    assert "every row" in kernel.run("%%llm_map table --out labelled\n{{text}} {{table}}").traceback
+    cell = kernel.ok("%%llm_map table --out scores --truth label --calibrate\n{{text}}")
+    assert "Accuracy on 2 rows" in cell.shown() and kernel.value("scores['scores'].rows") == 2
+
+
 @pytest.mark.parametrize(
     ("code", "phrase"),
     [

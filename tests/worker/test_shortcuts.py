@@ -4,6 +4,9 @@ The plain path is an exact request with shortcuts off: alone, on an empty pool, 
 changes the order of floating-point sums, so probabilities may differ by TOLERANCE.
 """
 
+import functools
+import math
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -14,7 +17,7 @@ from jupyter_llm.client.model import backend_of
 from jupyter_llm.client.reply import stream_of
 from jupyter_llm.protocol.requests import TokenIds
 from tests.support.helpers import eventually, status_of, watch_requests
-from tests.support.tiny import TOKENS, write_model
+from tests.support.tiny import write_model
 
 TOLERANCE = 0.01
 PREFIX = "the quick brown fox jumps over the lazy dog " * 3
@@ -59,28 +62,31 @@ def test_drafting(model, sampling):
     assert model.chat(PREFIX, max_tokens=150, **sampling).text == plain(model, PREFIX, max_tokens=150, **sampling).text
 
 
-def label_probabilities(model, prompt):
-    """Worked out apart from the product's trie: whole distributions, shared out wherever the labels part ways."""
+def label_masses(model, prompt):
+    """Worked out apart from the product's search: each spelling in full, from whole distributions."""
     start = [token.id for token in model.tokenize([{"role": "user", "content": prompt}])]
-    spellings = {label: [token.id for token in model.tokenize(label)][1:] for label in LABELS}  # after the BOS
-    endings = [TOKENS.index("</s>"), TOKENS.index("<|im_end|>")]
-    found = dict.fromkeys(LABELS, 1.0)
-    for label, tokens in spellings.items():
-        for depth in range(len(tokens) + 1):
-            chances = np.exp(predict(backend_of(model), TokenIds(start + tokens[:depth])).logprobs[0].astype(float))
-            rivals = {
-                tuple(other[depth : depth + 1]) for other in spellings.values() if other[:depth] == tokens[:depth]
-            }
-            mass = {rival: chances[list(rival) or endings].sum() for rival in rivals}
-            found[label] *= mass[tuple(tokens[depth : depth + 1])] / sum(mass.values())
-    return found
+
+    @functools.cache
+    def chances(written):
+        return np.exp(predict(backend_of(model), TokenIds([*start, *written])).logprobs[0].astype(float))
+
+    def begins_with(label):
+        cases = {label, label.capitalize(), label.upper()}
+        spellings = [tuple(token.id for token in model.tokenize(s + case))[1:] for case in cases for s in ("", " ")]
+        return sum(math.prod(chances(tokens[:n])[token] for n, token in enumerate(tokens)) for tokens in spellings)
+
+    masses = {label: begins_with(label) for label in LABELS}
+    masses["ac"] -= masses["acd"]
+    return masses
 
 
 def test_labels(model):
     prompts = [PREFIX + ending for ending in "abcdef"]
-    expected = [label_probabilities(model, prompt) for prompt in prompts]
-    for reply, probabilities in zip([model.chat(prompt, choices=LABELS) for prompt in prompts], expected, strict=True):
-        assert reply.probabilities == pytest.approx(probabilities, rel=TOLERANCE)
+    expected = [label_masses(model, prompt) for prompt in prompts]
+    for reply, masses in zip([model.chat(prompt, choices=LABELS) for prompt in prompts], expected, strict=True):
+        total = sum(masses.values())
+        assert reply.label_mass == pytest.approx(total, rel=TOLERANCE)
+        assert reply.probabilities == pytest.approx({label: masses[label] / total for label in LABELS}, rel=TOLERANCE)
     assert model.map(prompts, choices=LABELS) == [max(found, key=found.get) for found in expected]
 
 

@@ -1,13 +1,11 @@
 import math
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jupyter_llm.worker.chat.thinking import style_of
 from jupyter_llm.worker.decoding.drafts import Drafter
-from jupyter_llm.worker.decoding.labels import Labels
 from jupyter_llm.worker.decoding.splitter import Splitter
 from jupyter_llm.worker.decoding.text import Until
 from jupyter_llm.worker.serving.lifetime import Lifetime
@@ -49,18 +47,6 @@ def test_thinking_is_split_off(template, prompt, text, thinking, answer, size):
         splitter.feed(text[at : at + size])
     splitter.end()
     assert (splitter.thinking, splitter.text) == (thinking, answer)
-
-
-@given(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=3), min_size=1, max_size=6, unique_by=tuple))
-def test_stopping_early_picks_the_same_label(paths):
-    def decided(exhaustive):
-        labels = Labels(paths, [0], exhaustive=exhaustive)
-        while (fork := labels.next_fork()) is not None:
-            labels.observe(np.random.default_rng([7, *fork]).normal(size=4))
-        return labels
-
-    assert math.isclose(sum(decided(True).probabilities), 1)
-    assert decided(False).choose(0, None) == decided(True).choose(0, None)
 
 
 def test_drafts_copy_and_back_off():

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.findings import invalid
 from ...core.units import count
-from ...protocol.events import TokenInfo, Tokenized
+from ...protocol.events import Answer, TokenInfo, Tokenized, Usage
 from ...views.blocks import Block, Note, Title
 from ...views.pictures import Chip, Chips
 from ...views.viewable import Listing, Viewable
@@ -125,6 +125,12 @@ class ShownPrompt(Viewable):
     cached: int
     answered: int
     ctx: int
+
+    @classmethod
+    def of(cls, answer: Answer, usage: Usage) -> ShownPrompt:
+        """For an answer that echoed its prompt."""
+        assert answer.prompt and answer.context
+        return cls(list(map(read_token, answer.prompt)), usage.cached_tokens, usage.completion_tokens, answer.context)
 
     def _blocks(self) -> Iterable[Block]:
         used = len(self.tokens) + self.answered

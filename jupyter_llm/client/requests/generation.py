@@ -31,7 +31,7 @@ def settings_for(source: Source, named: Options) -> Settings:
     options.pop("system", None)
     typed = answer_type(named)
     if typed:
-        options[typed.kind] = typed.constraint
+        options[typed.kind] = typed.enforced
     if "choices" in named and "temperature" not in named:  # the likeliest label, unless the caller wants a sample
         options["temperature"] = 0.0
     toolbox = None

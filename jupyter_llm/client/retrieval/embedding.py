@@ -2,20 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from ...backends.base import Backend
-from ...core.findings import Finding
+from ...core.findings import Finding, invalid
+from ...core.units import shorten
 from ...protocol.events import Embedded, LongTexts
 from ...protocol.requests import Embed
 from ...views.progress import log_warnings
+from ..requests.messages import as_text
 from ..requests.stream import call
+from ..tables.frames import column_at, column_names, is_frame, is_missing, row_label
 
 _TEXTS_AT_ONCE = 256
 _CHARACTERS_AT_ONCE = 1_000_000
+
+
+def texts_of(given: Iterable[Any]) -> list[str]:
+    """Iterating over a DataFrame or a dictionary would give its names, not its texts."""
+    if isinstance(given, Mapping):
+        raise invalid("`embed` takes texts, not a dictionary.", "Pass its `values()`.")
+    if is_frame(given):
+        names = column_names(given)
+        if len(names) != 1:
+            summary = f"`embed` takes one column of text, and this table has {len(names)}."
+            raise invalid(summary, f"Choose one, as in `df[name]`: {shorten(', '.join(names), 300)}.")
+        given = column_at(given, 0)
+    texts = []
+    for row, text in enumerate(given):
+        if not isinstance(text, str):
+            called = f"Row {row_label(given, row)}"
+            if is_missing(text):
+                raise invalid(f"{called} has no text to embed.", "Drop the missing values first, or fill them in.")
+            raise invalid(f"{called} is {type(text).__name__}, not text.", "Convert the values with `str`.")
+        texts.append(as_text(text))
+    return texts
 
 
 def embed(backend: Backend, texts: list[str], *, truncate: bool) -> npt.NDArray[np.float32]:

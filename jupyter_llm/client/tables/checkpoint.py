@@ -1,44 +1,81 @@
 """The finished rows of a map, kept so that running it again continues.
 
-A row's key is a hash of everything that shaped its answer, so a stale row can never be found.
+A row's key is a hash of everything that shaped its answer. The context is not among those, as it seldom matters;
+a row that it did shape says so.
 """
 
 from __future__ import annotations
 
+import functools
 import json
 import threading
 from pathlib import Path
 
 import msgspec
 
-from ...core.findings import invalid, writing
+from ...core.findings import Finding, invalid, writing
 from ...core.storage import digest
+from ...protocol.events import Answer, FinishReason
 from ...protocol.requests import Chat, Generate
 from ..constraints import AnswerType
 
 FORMAT, VERSION = "jupyter-llm-checkpoint", 1
 _HEADER = json.dumps({"format": FORMAT, "version": VERSION}).encode()
 _REMEMBERED_MAPS = 4
+_FROM_THE_CONTEXT = ("context-overflow", "input-truncated")
+
+
+class StoredRow(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """The first release stored only the text."""
+
+    text: str
+    finish_reason: FinishReason | None = None
+    findings: tuple[Finding, ...] = ()
+    probabilities: tuple[float, ...] | None = None
+    label_mass: float | None = None
+    rough: bool = False
+    context: int | None = None  # the one that cut its prompt or its answer; 0 if a server's
+    truncating: bool = False  # whether its prompt might be cut for that context
+
+    @classmethod
+    def of(cls, answer: Answer, *, truncating: bool) -> StoredRow:
+        findings = tuple(map(_shared, answer.findings))
+        row = cls(answer.text, answer.finish_reason, findings, answer.probabilities, answer.label_mass, answer.rough)
+        if any(found.id in _FROM_THE_CONTEXT for found in findings):
+            return msgspec.structs.replace(row, context=answer.context or 0, truncating=truncating)
+        return row
+
+
+@functools.lru_cache(64)
+def _shared(found: Finding) -> Finding:
+    """One object for a finding that a million rows may have."""
+    return found
+
+
 # The rows of the last few maps that did not finish, by signature.
-_unfinished: dict[str, dict[str, str]] = {}
+_unfinished: dict[str, dict[str, StoredRow]] = {}
 _unfinished_lock = threading.Lock()
 
 
 def map_signature(model: object, empty_row: Generate, typed: AnswerType | None) -> str:
     """All that shapes a map's answers, but for each row's prompt. Users' checkpoints depend on this exact form."""
     assert isinstance(empty_row.prompt, Chat)
+    constraint = typed.constraint if typed else None
+    options = msgspec.to_builtins(empty_row.options)  # those that were named
+    if "schema" in options:
+        options["schema"] = constraint
     asked = {
         "op": "generate",
         "bulk": True,
         "messages": [{"role": message.role, "content": message.text} for message in empty_row.prompt.messages],
-        "options": msgspec.to_builtins(empty_row.options),  # those that were named
+        "options": options,
     }
-    constraint = typed.constraint if typed else None
     return digest([model, asked, str(constraint)])  # as text too, since the order of a schema's properties matters
 
 
-def row_key(signature: str, prompt: str) -> str:
-    return digest([signature, prompt], 32)
+def row_key(signature: str, prompt: str, repeat: int | None = None) -> str:
+    key = digest([signature, prompt], 32)
+    return key if repeat is None else f"{key}-{repeat}"
 
 
 class RowStore:
@@ -50,12 +87,12 @@ class RowStore:
         with _unfinished_lock:
             remembered = _unfinished.pop(signature, {})
         stored = self._checkpoint.rows if self._checkpoint else {}
-        self.texts = stored | remembered
-        self._unwritten = {key: text for key, text in remembered.items() if key not in stored}
+        self.rows = stored | remembered
+        self._unwritten = {key: row for key, row in remembered.items() if row != stored.get(key)}
         self.flush()
 
-    def add(self, key: str, text: str) -> None:
-        self.texts[key] = self._unwritten[key] = text
+    def add(self, key: str, row: StoredRow) -> None:
+        self.rows[key] = self._unwritten[key] = row
 
     def flush(self) -> None:
         if self._checkpoint:
@@ -64,17 +101,21 @@ class RowStore:
 
     def keep_in_memory(self) -> None:
         with _unfinished_lock:
-            _unfinished[self._signature] = self.texts
+            _unfinished[self._signature] = self.rows
             for signature in list(_unfinished)[:-_REMEMBERED_MAPS]:
                 del _unfinished[signature]
 
+    def forget(self) -> None:
+        with _unfinished_lock:
+            _unfinished.pop(self._signature, None)
+
 
 class Checkpoint:
-    """A JSON Lines file that only grows. A line torn by a kill is passed over."""
+    """A JSON Lines file that only grows. A torn line is passed over, and of two with one key the later counts."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.rows: dict[str, str] = {}
+        self.rows: dict[str, StoredRow] = {}
         with writing(path), path.open("a+b") as file:
             file.seek(0)
             last = file.readline(1000)
@@ -86,7 +127,7 @@ class Checkpoint:
             for last in file:
                 try:
                     row = json.loads(last)
-                    self.rows[row["key"]] = row["text"]
+                    self.rows[row["key"]] = msgspec.convert(row, StoredRow)
                 except (ValueError, KeyError, TypeError):
                     continue
             if not last.endswith(b"\n"):
@@ -107,7 +148,8 @@ class Checkpoint:
                 "Upgrade jupyter-llm.",
             )
 
-    def add(self, rows: dict[str, str]) -> None:
+    def add(self, rows: dict[str, StoredRow]) -> None:
         if rows:
             with writing(self._path), self._path.open("a", encoding="utf-8", newline="\n") as file:
-                file.write("".join(json.dumps({"key": key, "text": text}) + "\n" for key, text in rows.items()))
+                lines = (json.dumps({"key": key} | msgspec.to_builtins(row)) + "\n" for key, row in rows.items())
+                file.write("".join(lines))

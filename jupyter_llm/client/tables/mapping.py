@@ -5,27 +5,24 @@ from __future__ import annotations
 import contextlib
 import queue
 import time
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-
-from msgspec.structs import replace
 
 from ...backends.base import Backend
 from ...core import options as declared
 from ...core.cancellation import Cancellation
-from ...core.findings import Finding, LLMError
-from ...core.options import Options
+from ...core.causes import Severity
+from ...core.findings import Finding, LLMError, finding
+from ...core.options import LEAST_LABEL_MASS, Options
 from ...core.progress import Progress
 from ...protocol.events import Answer, Failed, Notice, Outcome, Update
-from ...protocol.messages import text_message
 from ...protocol.requests import Generate
-from ..requests.generation import chat_for, settings_for
-from ..requests.messages import as_text
-from .checkpoint import RowStore, map_signature, row_key
-from .frames import Rows
+from . import labels
+from .checkpoint import RowStore, StoredRow
+from .questions import Question, Questions
 from .report import MapReport, RowState
+from .results import Shape, Unanswered
+from .rows import Rows
 
 # Faults of one row. Any other would fail every row, so it ends the map.
 _ROW_FAULTS = ("context-overflow", "chat-template-failed", "constraint-failed", "answer-incomplete")
@@ -33,14 +30,7 @@ _PASSING_FAULTS = ("worker-crashed", "queue-full")
 _RETRIES = 2
 _BUSY_SECONDS = 0.1
 _PROGRESS_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class _Row:
-    number: int
-    prompt: str
-    key: str
-    repeat: int  # how many equal prompts came before it, in a map that samples
+_NO_INPUT = Unanswered("The row has a missing value.")
 
 
 @dataclass
@@ -53,14 +43,15 @@ class _InFlight:
 
 class MapRun:
     def __init__(self, backend: Backend, rows: Rows, options: Options) -> None:
-        named: Options = {"temperature": 0.0} | declared.validate(declared.MAP, options)
-        checkpoint = named.pop("checkpoint", None)
-        self._source, self._rows = backend.source, rows
-        self._settings = settings_for(backend.source, named)
-        self._signature = map_signature(backend.identity, self._request(""), self._settings.answer_type)
-        self._store = RowStore(self._signature, checkpoint)
-        self._submit, self._concurrency = backend.open_batch(), backend.concurrency
-        self._texts: list[str | None] = [None] * rows.count
+        named = declared.validate(declared.MAP, options)
+        self.questions = Questions(backend, rows, named)
+        self._typed, self._details = self.questions.answer_type, bool(named.get("details"))
+        self.shape = Shape(rows, self._typed, details=self._details, truncates=self.questions.truncates)
+        self._store = RowStore(self.questions.signature, named.get("checkpoint"))
+        self._submit = backend.open_batch()
+        self._concurrency, self._context = backend.concurrency, backend.context
+        self.answers: list[StoredRow | None] = [None] * rows.count
+        self._unanswered: dict[int, Unanswered] = {}
         self._in_flight: dict[str, _InFlight] = {}
         self._failures: dict[str, Finding] = {}  # by key
         self._events: queue.SimpleQueue[tuple[str, Update | Outcome]] = queue.SimpleQueue()
@@ -79,23 +70,39 @@ class MapRun:
             self.report.stop()
             for flight in self._in_flight.values():
                 flight.cancellation.cancel()
+            self._judge_labels()
+
+    def keep_in_memory(self) -> None:
+        self._store.keep_in_memory()
+
+    def forget(self) -> None:
+        self._store.forget()
 
     def result(self) -> Any:
-        return self._rows.collect(self._texts, self._settings.answer_type, self.report.findings)
+        try:
+            return self.shape.build(self.answers, self._unanswered, self.report.findings)
+        except BaseException:
+            self._store.keep_in_memory()
+            raise
+
+    def _judge_labels(self) -> None:
+        choices, calibrating = self.questions.labels, self.questions.calibrates
+        if calibrating:
+            self.answers = labels.calibrated(self.answers, choices)
+        if choices:
+            self.report.remarks += labels.remarks(self.answers, choices, calibrating=calibrating)
 
     def _answer_rows(self, progress: Progress) -> None:
-        resumed = set(self._store.texts)
-        if resumed:  # filled in first, so that a Stop never shows fewer than an earlier run had
-            for row in self._keyed_rows():
-                if row and row.key in resumed:
-                    self._settle([row.number], row.key, RowState.RESUMED)
-        for row in self._keyed_rows():
+        if self._store.rows:  # filled in first, so that a Stop never shows fewer than an earlier run had
+            self._resume()
+        for number, question in enumerate(self.questions):
             if self._unloaded:
                 break
-            if not row:
+            if not question:
+                self._unanswered[number] = _NO_INPUT
                 self.report.count(RowState.MISSING)
-            elif row.key not in resumed:
-                self._start(row)
+            elif not self.answers[number]:
+                self._start(question)
             while len(self._in_flight) >= self._concurrency:
                 self._collect(progress)
         while self._in_flight:
@@ -103,42 +110,47 @@ class MapRun:
         if self._unloaded:  # only now, as the rows that were running have been allowed to finish
             raise LLMError(self._unloaded)
 
-    def _keyed_rows(self) -> Iterator[_Row | None]:
-        """None for a row that lacks input."""
-        samples = bool(self._settings.options.temperature)
-        repeats = Counter[str]()
-        for number, prompt in enumerate(self._rows):
-            if prompt is None:
-                yield None
-                continue
-            key, repeat = row_key(self._signature, prompt), 0
-            if samples:  # each copy of a prompt gets a sample of its own
-                repeat = repeats[key]
-                repeats[key] += 1
-                key = f"{key}-{repeat}"
-            yield _Row(number, prompt, key, repeat)
+    def _resume(self) -> None:
+        stored = self._store.rows
+        for question in filter(None, self.questions):
+            row = stored.get(question.key) or stored.get(self.questions.file_key(question))
+            if row and self._still_holds(row):
+                self._settle([question.number], row, RowState.RESUMED)
+            else:
+                stored.pop(question.key, None)
 
-    def _request(self, prompt: str, repeat: int = 0) -> Generate:
-        options = self._settings.options
-        if options.seed is not None:
-            options = replace(options, seed=options.seed + repeat)
-        chat = chat_for(self._source, [text_message("user", as_text(prompt))], self._settings.system)
-        return Generate(chat, options, bulk=True, stream=False)
-
-    def _start(self, row: _Row) -> None:
-        if row.key in self._in_flight:
-            self._in_flight[row.key].rows.append(row.number)
-            return
-        if row.key in self._store.texts or row.key in self._failures:
-            self._settle([row.number], row.key)
-            return
+    def _still_holds(self, row: StoredRow) -> bool:
+        """Whether computing it again could give nothing better, and it has all that this map needs."""
+        if row.context is not None:
+            has_grown = self._context is None or self._context > row.context
+            if has_grown or row.truncating != self.questions.truncates:
+                return False
+        if self._details and not row.finish_reason:
+            return False
+        if self.questions.calibrates and (row.rough or not row.probabilities):
+            return False
         try:
-            request = self._request(row.prompt, row.repeat)
-        except LLMError as too_long:
-            self._failures[row.key] = too_long.finding
-            self._settle([row.number], row.key)
-            return
-        self._send(row.key, _InFlight(request, [row.number]))
+            if self._typed:  # a validator is no part of the key, and may have changed
+                self._typed.parse(row.text)
+        except LLMError:
+            return False
+        return True
+
+    def _start(self, question: Question) -> None:
+        key, rows = question.key, [question.number]
+        if key in self._in_flight:
+            self._in_flight[key].rows += rows
+        elif key in self._store.rows:
+            self._settle(rows, self._store.rows[key])
+        elif key in self._failures:
+            self._give_up(rows, self._failures[key])
+        else:
+            try:
+                request = self.questions.request(question)
+            except LLMError as too_long:
+                self._give_up(rows, too_long.finding)
+                return
+            self._send(key, _InFlight(request, rows))
 
     def _send(self, key: str, flight: _InFlight) -> None:
         self._in_flight[key] = flight
@@ -152,7 +164,7 @@ class MapRun:
                     self._handle(*self._events.get_nowait())
         finally:
             self._store.flush()
-        progress(self.report.stage(), self.report.done / self._rows.count)
+        progress(self.report.stage(), self.report.done / self.report.total)
 
     def _handle(self, key: str, event: Update | Outcome) -> None:
         match event:
@@ -165,16 +177,14 @@ class MapRun:
 
     def _answered(self, key: str, answer: Answer) -> None:
         try:
-            if self._settings.answer_type:
-                self._settings.answer_type.value_of(answer.text, answer.finish_reason)
+            if self._typed:
+                self._typed.value_of(answer.text, answer.finish_reason)
         except LLMError as problem:
             self._failed(key, problem.finding)
             return
-        self._store.add(key, answer.text)
-        rows = self._in_flight.pop(key).rows
-        for remark in answer.findings:
-            self.report.note(remark, rows)
-        self._settle(rows, key)
+        row = StoredRow.of(answer, truncating=self.questions.truncates)
+        self._store.add(key, row)
+        self._settle(self._in_flight.pop(key).rows, row)
 
     def _failed(self, key: str, failure: Finding) -> None:
         flight = self._in_flight.pop(key)
@@ -186,14 +196,31 @@ class MapRun:
             self._send(key, _InFlight(flight.request, flight.rows, flight.retries + 1))
         elif failure.id in _ROW_FAULTS:
             self._failures[key] = failure
-            self._settle(flight.rows, key)
+            self._give_up(flight.rows, failure)
         else:
             raise LLMError(failure)
 
-    def _settle(self, rows: list[int], key: str, state: RowState = RowState.COMPUTED) -> None:
-        if key in self._failures:
-            self.report.note(self._failures[key], rows)
-            state = RowState.FAILED
+    def _give_up(self, rows: list[int], failure: Finding) -> None:
+        reason = "length" if failure.id == "answer-incomplete" else None
+        self._unanswered |= dict.fromkeys(rows, Unanswered(f"{failure.summary} [{failure.id}]", reason))
+        self.report.note(failure, rows)
+        self.report.count(RowState.FAILED, len(rows))
+
+    def _settle(self, rows: list[int], answer: StoredRow, state: RowState = RowState.COMPUTED) -> None:
         for row in rows:
-            self._texts[row] = self._store.texts.get(key)
+            self.answers[row] = answer
+        for remark in self._remarks_on(answer):
+            self.report.note(remark, rows)
         self.report.count(state, len(rows))
+
+    def _remarks_on(self, answer: StoredRow) -> list[Finding]:
+        remarks = list(answer.findings)
+        if not answer.finish_reason and (self.questions.labels or not self._typed):  # a typed row was whole
+            remarks.append(finding("rows-unverified"))
+        mass = answer.label_mass
+        if mass is not None and mass < LEAST_LABEL_MASS and len(self.questions.labels) > 1:
+            severity: Severity = "info" if self.questions.calibrates else "warning"  # it is one of the remedies
+            remarks.append(
+                finding("labels-unlikely", evidence=f"label_mass={mass:.2g} in the first", severity=severity)
+            )
+        return remarks

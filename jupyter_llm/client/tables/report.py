@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ...core.findings import Finding
 from ...core.units import count, format_duration, shorten
-from .frames import Rows
+from .rows import Rows
 
 _LISTED_ROWS = 50
 
@@ -26,6 +26,7 @@ class MapReport:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
         self._notices: dict[str, Finding] = {}
+        self.remarks = list(rows.template.findings)  # on the table as a whole
         self._row_findings: dict[tuple[str, str], tuple[Finding, list[int]]] = {}
         self._samples: deque[tuple[float, int]] = deque(maxlen=200)  # times, and the rows worked on by then
         self._started_at = 0.0
@@ -48,7 +49,7 @@ class MapReport:
         self.tally[state] += rows
 
     def notice(self, findings: Iterable[Finding]) -> None:
-        """About the map as a whole."""
+        """About the model."""
         self._notices |= {found.id: found for found in findings}
 
     def note(self, found: Finding, rows: list[int]) -> None:
@@ -70,7 +71,8 @@ class MapReport:
 
     @property
     def findings(self) -> list[Finding]:
-        return [*self._notices.values(), *(self._summed_up(*entry) for entry in self._row_findings.values())]
+        of_rows = [self._summed_up(*entry) for entry in self._row_findings.values()]
+        return [*self._notices.values(), *of_rows, *self.remarks]
 
     def _summed_up(self, first: Finding, rows: list[int]) -> Finding:
         labels = [self._rows.label(row) for row in sorted(rows)[:_LISTED_ROWS]]

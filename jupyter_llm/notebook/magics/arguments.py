@@ -88,7 +88,7 @@ def _chat(parser: Parser) -> None:
 def _map(parser: Parser) -> None:
     """Answer the cell, a template with {{column}} fields, for each row of a table.
 
-    Greedy unless given a temperature.
+    Any other field is a variable of the notebook. It is greedy unless given a temperature.
     """
     parser.add_argument("table", metavar="TABLE", help="A variable holding a pandas or polars DataFrame.")
     parser.add_argument("model", nargs="?", metavar="MODEL", help=_LOADED)
@@ -96,6 +96,10 @@ def _map(parser: Parser) -> None:
         "--out", metavar="NAME", type=_variable, required=True, help="Store the results in this variable."
     )
     parser.declare(options.MAP)
+    parser.add_argument(
+        "--truth", metavar="COLUMN", help="Judge the answers by this column, and store what `evaluate` returns."
+    )
+    parser.add_argument("--show-prompt", action="store_true", help="Show the exact prompt of the first row.")
 
 
 @_magic("%%llm_tokens")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...client.constraints import CONSTRAINTS
 from ...client.history import History
-from ...client.microscope.tokens import ShownPrompt, read_token
+from ...client.microscope.tokens import ShownPrompt
 from ...client.model import Model, backend_of
 from ...client.reply import Reply, stream_of
 from ...client.requests.messages import as_text
@@ -42,9 +42,8 @@ class Chats:
             view = AnswerView(self._shell, model, reply, style, notes)
             view.stream()
         answer = view.finish()
-        if answer.prompt and answer.context:
-            usage, tokens = stream_of(reply).last_usage, list(map(read_token, answer.prompt))
-            show(self._shell, ShownPrompt(tokens, usage.cached_tokens, usage.completion_tokens, answer.context))
+        if answer.prompt:
+            show(self._shell, ShownPrompt.of(answer, stream_of(reply).last_usage))
         if "logprobs" in options and reply.logprobs:
             show(self._shell, reply.logprobs)
         if not arguments.no_history and (reply.text or not view.interrupted):

@@ -126,18 +126,9 @@ class LLMMagics(Magics):
 
     @_magic("%%llm_map")
     def _map(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.model import backend_of
-        from ...client.tables.frames import Rows
-        from ...client.tables.mapping import MapRun
-        from .fields import variable, with_variables
-        from .rows import run_map
+        from .rows import map_cell
 
-        model, namespace = self._session.find(arguments.model), self.shell.user_ns
-        rows = Rows(cell.replace("\r\n", "\n").strip(), variable(arguments.table, namespace))
-        if arguments.out == arguments.table:
-            raise invalid(f"`--out {arguments.out}` would replace the table itself.", "Give it another name.")
-        run = MapRun(backend_of(model), rows, with_variables(arguments.options, namespace))
-        run_map(self.shell, run, arguments.out)
+        map_cell(self.shell, self._session.find(arguments.model), arguments, cell)
 
     @_magic("%%llm_tokens")
     def _tokens(self, arguments: argparse.Namespace, cell: str) -> None:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...client.tables.frames import frame_library
+from ...client.tables.frames import as_frame, frame_library
 from ...core.findings import invalid, suggest
 from ...core.units import count, shorten
 
@@ -56,14 +56,14 @@ def _look_up(field: re.Match[str], namespace: Mapping[str, Any]) -> Any:
     except Exception as problem:
         raise invalid(
             f"{field[0]} failed with {type(problem).__name__}: {shorten(str(problem), 200)}.",
-            "Correct it, or add `--raw`.",
+            "Correct it. In `%%chat`, `--raw` sends braces as they are.",
         ) from None
     return value
 
 
 def summarise(frame: Any) -> tuple[str, str]:
     """A DataFrame or Series as bounded text, and what was cut from it."""
-    frame = frame if hasattr(frame, "columns") else frame.to_frame()
+    frame = as_frame(frame)
     rows, columns = frame.shape
     if frame_library(frame) == "polars":
         head = frame.head(MAX_ROWS).select(frame.columns[:MAX_COLUMNS])
@@ -109,8 +109,20 @@ def variable(name: str, namespace: Mapping[str, Any]) -> Any:
     return _look_up(field, namespace)
 
 
+def text_for_every_row(expression: str, namespace: Mapping[str, Any]) -> str | None:
+    """What a map's field means if it is not a column. None if it is no variable either."""
+    field = _FIELD.fullmatch(f"{{{{{expression}}}}}")
+    if not field or field["root"] not in namespace:
+        return None
+    value = _look_up(field, namespace)
+    if frame_library(value):
+        summary = f"{field[0]} is a whole table or column, which would go into every row."
+        raise invalid(summary, "For each row's own value, make it a column of the table.")
+    return str(value)
+
+
 def with_variables(options: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with the names in `--tools`, `--schema` and `--choices` replaced by what they name."""
+    """The options, with the names in `--tools`, `--schema`, `--choices` and `--examples` replaced by what they name."""
     found = dict(options)
     if isinstance(tools := found.get("tools"), str):
         found["tools"] = [variable(name, namespace) for name in tools.split(",") if name.strip()]
@@ -118,4 +130,6 @@ def with_variables(options: Mapping[str, Any], namespace: Mapping[str, Any]) -> 
         found["schema"] = variable(schema, namespace)
     if isinstance(choices := found.get("choices"), str) and "," not in choices and not choices.startswith("["):
         found["choices"] = variable(choices, namespace)
+    if isinstance(found.get("examples"), str):
+        found["examples"] = variable(found["examples"], namespace)
     return found

@@ -2,17 +2,61 @@
 
 from __future__ import annotations
 
+import argparse
+import functools
 from typing import Any
 
+from msgspec.structs import replace
+
+from ...backends.base import Backend
+from ...client.evaluation.run import EvaluationRun
+from ...client.microscope.tokens import ShownPrompt
+from ...client.model import Model, backend_of
+from ...client.requests.stream import call
 from ...client.tables.mapping import MapRun
 from ...client.tables.report import MapReport, RowState
+from ...client.tables.rows import Rows
+from ...core.findings import invalid
 from ...core.units import count, format_duration
+from ...protocol.events import Answer
 from ...views.blocks import Callout, Note, Title
 from ...views.viewable import Card
 from ..display.output import show, working
+from .fields import text_for_every_row, variable, with_variables
 
 
-def run_map(shell: Any, run: MapRun, out: str) -> None:
+def map_cell(shell: Any, model: Model, arguments: argparse.Namespace, cell: str) -> None:
+    backend, namespace = backend_of(model), shell.user_ns
+    template, table = cell.replace("\r\n", "\n").strip(), variable(arguments.table, namespace)
+    if arguments.out == arguments.table:
+        raise invalid(f"`--out {arguments.out}` would replace the table itself.", "Give it another name.")
+    options = with_variables(arguments.options, namespace)
+    variables = functools.partial(text_for_every_row, namespace=namespace)
+    evaluation = None
+    if arguments.truth:
+        evaluation = EvaluationRun(backend, {arguments.out: template}, table, arguments.truth, options, variables)
+        run = evaluation.maps[arguments.out]
+    else:
+        run = MapRun(backend, Rows(template, table, variables), options)
+    if arguments.show_prompt:
+        _show_first_prompt(shell, backend, run)
+    if not evaluation:
+        _run_map(shell, run, arguments.out)
+        return
+    with working(shell) as (progress, output):
+        namespace[arguments.out] = evaluation.run(progress)
+    show(shell, namespace[arguments.out], output)
+
+
+def _show_first_prompt(shell: Any, backend: Backend, run: MapRun) -> None:
+    question = next(filter(None, run.questions), None)
+    if not question:
+        return
+    answer = call(backend.submit, replace(run.questions.request(question), echo=True), Answer)
+    show(shell, ShownPrompt.of(answer, answer.usage))
+
+
+def _run_map(shell: Any, run: MapRun, out: str) -> None:
     finished = False
     with working(shell, keep=True) as (progress, output):
         try:

@@ -1,58 +1,141 @@
-"""Decides among fixed labels by looking only where they part ways. Pure.
+"""Decides among fixed labels by how likely the model is to begin its answer with each. Pure.
 
-Labels usually differ in their first token, so one step gives every label's probability and the decision.
+A label's probability is that of all its spellings together. Most labels are one token, so that one step decides;
+longer spellings are followed only while they could matter.
 """
 
 from __future__ import annotations
 
+import heapq
+import itertools
+import math
 import random
-from collections import defaultdict
-from collections.abc import Collection
+import string
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..engine.model import Logits
-from ..scheduling.prefix_cache import common_prefix
+
+# A branch is left unexplored if it could change a probability by less than this share.
+_LOG_TOLERANCE = math.log(0.002)
+
+
+def spellings(labels: Sequence[str]) -> dict[str, int]:
+    """Each way to write a label, with the label's number. One that could mean two labels belongs to neither."""
+    folded = Counter(label.strip().casefold() for label in labels)
+    claims: dict[str, set[int]] = {}
+    for number, label in enumerate(labels):
+        cases = [label]
+        if folded[label.strip().casefold()] == 1:
+            cases += [label.lower(), label.capitalize(), string.capwords(label), label.upper()]
+        for case in cases:
+            for spelling in (case, f" {case}"):
+                claims.setdefault(spelling, set()).add(number)
+    found = {spelling: min(owners) for spelling, owners in claims.items() if len(owners) == 1 and spelling.strip()}
+    return found | {label: number for number, label in enumerate(labels)}
+
+
+@dataclass(eq=False)
+class _Node:
+    children: dict[int, _Node] = field(default_factory=dict)
+    spelt: set[int] = field(default_factory=set)  # the labels that end here; a tokenizer may merge two
+    beneath: set[int] = field(default_factory=set)  # those that end here or further on
+
+
+class LabelTrie:
+    """The tokens of every spelling. All the rows of a map share one."""
+
+    def __init__(self, labels: Sequence[str], encode: Callable[[str], list[int]]) -> None:
+        self.labels, self.root = labels, _Node()
+        self.lengths = [len(encode(label)) for label in labels]
+        self.depth = 0
+        for spelling, number in spellings(labels).items():
+            node, tokens = self.root, encode(spelling)
+            for token in tokens:
+                node = node.children.setdefault(token, _Node())
+                node.beneath.add(number)
+            node.spelt.add(number)
+            self.depth = max(self.depth, len(tokens))
+
+
+@dataclass(frozen=True)
+class _Branch:
+    node: _Node
+    tokens: list[int]
+    logprob: float
+    shorter: set[int]  # the label already spelt on the way, which gets whatever does not reach a longer one
 
 
 class Labels:
-    def __init__(self, paths: list[list[int]], endings: Collection[int], *, exhaustive: bool) -> None:
-        """Unless `exhaustive`, it stops once no unexplored branch could overtake the best label."""
-        self.paths, self._endings, self._exhaustive = paths, list(endings), exhaustive
-        self.probabilities = [0.0] * len(paths)
-        self._open: list[tuple[float, list[int]]] = []
-        self._add(1.0, list(range(len(paths))))
+    """One answer's search through the trie, likeliest branch first."""
 
-    def _add(self, mass: float, labels: list[int]) -> None:
-        if all(self.paths[label] == self.paths[labels[0]] for label in labels):
-            for label in labels:
-                self.probabilities[label] = mass / len(labels)
-        else:
-            self._open.append((mass, labels))
-            self._open.sort()
+    def __init__(self, trie: LabelTrie, *, thorough_steps: float) -> None:
+        """For `thorough_steps` it measures every label well, and after that only those with a share worth having."""
+        self.trie, self._thorough_steps = trie, thorough_steps
+        self._found = np.full(len(trie.labels), -np.inf)  # logarithms, as a long label's probability may underflow
+        self._open: list[tuple[float, int, _Branch]] = []
+        self._order = itertools.count()
+        self._next: _Branch | None = _Branch(trie.root, [], 0, set())
+        self.rough = False  # an unlikely label's probability is only known to be small
 
-    def next_fork(self) -> list[int] | None:
-        """The tokens after which logits are needed, or None when it is decided."""
-        if not self._open or (not self._exhaustive and self._open[-1][0] < max(self.probabilities)):
-            return None
-        first, *others = (self.paths[label] for label in self._open[-1][1])
-        return first[: min(common_prefix(first, other) for other in others)]
+    def next_tokens(self) -> list[int] | None:
+        """The tokens after which log-probabilities are needed, or None when it is decided."""
+        return self._next.tokens if self._next else None
 
-    def observe(self, logits: Logits) -> None:
-        depth = len(self.next_fork() or [])
-        mass, labels = self._open.pop()
-        branches: dict[int | None, list[int]] = defaultdict(list)
-        for label in labels:  # a label that ends here competes through the tokens that end an answer
-            branches[self.paths[label][depth] if depth < len(self.paths[label]) else None].append(label)
-        scores = np.array(
-            [np.logaddexp.reduce(logits[self._endings]) if t is None else logits[t] for t in branches], float
-        )
-        for share, branch in zip(np.exp(scores - np.logaddexp.reduce(scores)), branches.values(), strict=True):
-            self._add(mass * float(share), branch)
+    def observe(self, logprobs: Logits) -> None:
+        branch = self._next
+        assert branch
+        self._thorough_steps -= 1
+        chances = {token: max(float(logprobs[token]), -9999) for token in branch.node.children}
+        elsewhere = 1 - sum(map(math.exp, chances.values()))
+        if elsewhere > 0:
+            self._credit(branch.shorter, branch.logprob + math.log(elsewhere))
+        for token, child in branch.node.children.items():
+            logprob = branch.logprob + chances[token]
+            if child.children:
+                longer = _Branch(child, [*branch.tokens, token], logprob, child.spelt or branch.shorter)
+                heapq.heappush(self._open, (-logprob, next(self._order), longer))
+            else:
+                self._credit(child.spelt, logprob)
+        self._next = self._next_that_matters()
+
+    def _credit(self, labels: set[int], logprob: float) -> None:
+        for label in labels:
+            self._found[label] = np.logaddexp(self._found[label], logprob - math.log(len(labels)))
+
+    def _next_that_matters(self) -> _Branch | None:
+        total = np.logaddexp.reduce(self._found)
+        while self._open:
+            branch = heapq.heappop(self._open)[-1]
+            at_stake = branch.node.beneath | branch.shorter
+            if branch.shorter and len(at_stake) == 1:  # whatever follows, it is that label
+                self._credit(branch.shorter, branch.logprob)
+                continue
+            if branch.logprob > total + _LOG_TOLERANCE:
+                return branch
+            if branch.logprob > self._found[list(at_stake)].min() + _LOG_TOLERANCE:
+                if self._thorough_steps > 0:
+                    return branch
+                self.rough = True
+            self._credit(branch.shorter, branch.logprob)
+        return None
+
+    @property
+    def mass(self) -> float:
+        """The share of the model's probability that the labels have."""
+        return min(1.0, math.exp(np.logaddexp.reduce(self._found)))
+
+    @property
+    def probabilities(self) -> list[float]:
+        """They add up to 1."""
+        shares: list[float] = np.exp(self._found - np.logaddexp.reduce(self._found)).tolist()
+        return shares
 
     def choose(self, temperature: float, seed: int | None) -> int:
-        best = max(self.probabilities)
         if not temperature:
-            return self.probabilities.index(best)
-        weights = [(probability / best) ** (1 / max(temperature, 1e-3)) for probability in self.probabilities]
+            return int(self._found.argmax())
+        weights = np.exp((self._found - self._found.max()) / max(temperature, 1e-3)).tolist()
         return random.Random(seed).choices(range(len(weights)), weights)[0]

@@ -7,7 +7,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...core.sequences import common_prefix as common_prefix
+from ...core.sequences import common_prefix
 from ..engine.step import Edit
 
 
@@ -96,11 +96,11 @@ class PrefixCache:
             length = min(slot.shared_length(key), limit)
             longest = max(longest, length)
             continues_in_place = length == len(slot.tokens) and not slot.in_use
-            if self._can_resume_at(slot, length) and (length, continues_in_place) > best:
+            if self.can_resume_at(slot, length) and (length, continues_in_place) > best:
                 source, best = slot, (length, continues_in_place)
         return Match(source, best[0], longest)
 
-    def _can_resume_at(self, slot: Slot, length: int) -> bool:
+    def can_resume_at(self, slot: Slot, length: int) -> bool:
         if length == len(slot.tokens):
             return True
         return self.rewinds and slot.earliest <= max(0, length - self.window)

@@ -43,9 +43,19 @@ class Scheduler:
             self.waiting.remove(job)
 
     def requeue(self, job: Job) -> None:
-        """Pause it, or let it start over after its tokens have changed."""
+        """Pause it."""
         self.remove(job)
         self.add(job)
+
+    def rewind(self, job: Job) -> None:
+        """Its last tokens have changed. It keeps its slot if that can go back to where they part."""
+        if not job.slot:
+            return
+        length = min(job.slot.shared_length(job), job.reusable_limit)
+        if self.cache.can_resume_at(job.slot, length):
+            self.cache.truncate(job.slot, length)
+        else:
+            self.requeue(job)
 
     def reject(self, job: Job, tokens: int) -> None:
         """The last tokens of its step were wrong guesses, or were never computed."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 
 from ...core.findings import error, finding, invalid
-from ...core.storage import digest
+from ...files.fingerprint import fingerprint
 from ...protocol.events import Ready, Tokenized, Vocabulary
 from ...protocol.placement import Placement
 from ...protocol.record import Record
@@ -43,6 +44,7 @@ class Service:
         engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
         self._weights_log = self._log.take()
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
+        content = fingerprint(Path(record.path))
         placement = self._open(engine)
         findings = prove(placement, record, self._weights_log)
         vocab = Vocab(engine.model, engine.template or "")
@@ -55,9 +57,8 @@ class Service:
         sampling, remarks = recommended_sampling(engine)
         findings += remarks
         self._embeds = layout.embeds
-        self._vocabulary_id = digest(record.files)
         self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
-        self.ready = Ready(placement, tuple(findings))
+        self.ready = Ready(placement, tuple(findings), content)
         self.loop = Loop(engine, layout.ctx, layout.parallel)
 
     def _open(self, engine: Engine) -> Placement:
@@ -77,7 +78,7 @@ class Service:
         self._record.shrink_to(ctx)
         summary = f"The context shrank from {before:,} to {ctx:,} tokens, to make room for {for_model}."
         notice = finding("settings-reduced", summary, fix="To keep a context, name it with `--ctx`.", severity="info")
-        self.ready = Ready(self._open(self._model.engine), (*self.ready.findings, notice))
+        self.ready = Ready(self._open(self._model.engine), (*self.ready.findings, notice), self.ready.fingerprint)
         return True
 
     def prepare(self, request: ModelRequest, ticket: Ticket) -> None:
@@ -85,7 +86,7 @@ class Service:
         vocab = self._model.vocab
         match request:
             case ListVocabulary():
-                ticket.close(Vocabulary(self._vocabulary_id, [vocab.piece(token) for token in range(vocab.size)]))
+                ticket.close(Vocabulary(self.ready.fingerprint, [vocab.piece(token) for token in range(vocab.size)]))
             case Tokenize():
                 ids = self._tokenize(request.prompt)
                 ticket.close(Tokenized(ids, [describe(vocab, token) for token in set(ids)]))
@@ -117,7 +118,7 @@ class Service:
             return Generation(ticket, request, model)
         tokens = model.prompts.build(request.prompt).tokens
         if isinstance(request, Predict):
-            return Prediction(ticket, tokens, request.positions, model.engine, self._vocabulary_id)
+            return Prediction(ticket, tokens, request.positions, model.engine, self.ready.fingerprint)
         if len(tokens) < 2:
             raise invalid("One token cannot be scored, as nothing comes before it.", "Give a longer text.")
         return Scoring(ticket, tokens, model.engine, model.vocab)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import time
 from dataclasses import dataclass
 
@@ -9,15 +11,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...core.findings import Finding, finding
-from ...core.options import Sampling
+from ...core.options import LEAST_LABEL_MASS, Sampling
 from ...protocol.events import Answer, FinishReason, TokenInfo, Usage
 from ...protocol.messages import FunctionCall
 from ...protocol.requests import Chat, Generate
-from ..chat.prompts import Prompts
+from ..chat.prompts import BuiltPrompt, Prompts
 from ..decoding.call_grammar import CallGrammar, CallGrammars
 from ..decoding.drafts import Drafter
 from ..decoding.grammar import Grammar, Grammars
-from ..decoding.labels import Labels
+from ..decoding.labels import Labels, LabelTrie
 from ..decoding.splitter import Phase, Splitter, Triggers
 from ..decoding.transcript import Transcript
 from ..engine.model import Engine, Logits
@@ -28,6 +30,14 @@ from ..scheduling.scheduler import Scheduler
 from .analysis import describe, log_softmax, rate
 from .calling import Calling, call_openers
 from .task import SequenceTask, Ticket
+from .truncation import truncated
+
+_THOROUGH_STEPS = 32  # enough to measure each of a few labels, and a bound on the cost of many
+
+
+@functools.lru_cache(8)
+def _label_trie(vocab: Vocab, labels: tuple[str, ...]) -> LabelTrie:
+    return LabelTrie(labels, vocab.encode_continuation)
 
 
 @dataclass(frozen=True)
@@ -67,8 +77,7 @@ class Generation(SequenceTask):
         self._labels = self._start_labels()
         self._shortcuts = request.shortcuts and options.logprobs is None  # a forced token has no logits
 
-        reserved = max(map(len, self._labels.paths)) if self._labels else 1
-        self._prompt = model.prompts.build(request.prompt, options, reserved=reserved)
+        self._prompt = self._build_prompt()
         super().__init__(ticket, list(self._prompt.tokens), exact=bool(options.exact))
         if not (self.bulk or self.exact):
             self.history_length = self._prompt.history_length
@@ -82,7 +91,6 @@ class Generation(SequenceTask):
         self._drafter = Drafter()
         self._constrained_from: int | None = None  # the position at which the constraint took over
         self._logprobs: list[TokenInfo] = []
-        self._probabilities: tuple[float, ...] | None = None
         self._first_token_at: float | None = None
         self._steps = 0
         self._settle()
@@ -100,9 +108,15 @@ class Generation(SequenceTask):
         choices = self._options.choices
         if self._grammar or self._calling or not choices:
             return None
-        # A greedy row needs only the winner, not every label's probability.
-        exhaustive = not self._request.bulk or self._sampling.temperature > 0
-        return Labels(list(map(self._vocab.encode, choices)), self._vocab.endings, exhaustive=exhaustive)
+        steps = math.inf if self._request.every_label else _THOROUGH_STEPS
+        return Labels(_label_trie(self._vocab, tuple(choices)), thorough_steps=steps)
+
+    def _build_prompt(self) -> BuiltPrompt:
+        prompt, prompts = self._request.prompt, self._model.prompts
+        label_tokens = self._labels.trie.depth if self._labels else None
+        if isinstance(prompt, Chat) and prompt.fields:
+            return truncated(prompts, prompt, self._options, label_tokens)
+        return prompts.build(prompt, self._options, reserved=label_tokens or 1)
 
     @property
     def _is_constrained_throughout(self) -> bool:
@@ -126,7 +140,7 @@ class Generation(SequenceTask):
         if self.done:
             return
         if self._labels and self._constrained_from is not None:
-            scheduler.requeue(self)  # its tokens now lead to another fork of the labels
+            scheduler.rewind(self)  # its tokens now lead along another spelling
         if is_first:
             self.flush()
 
@@ -167,7 +181,7 @@ class Generation(SequenceTask):
     def _choose(self, row: int, logits: Logits) -> None:
         constrained = self._constrained_from is not None
         if constrained and self._labels:
-            self._labels.observe(logits)
+            self._labels.observe(log_softmax(logits))
         elif constrained and self._grammar:
             self._append([self._grammar.pick(self._sampler, row, logits)])
         elif constrained and self._calling and self._calling.grammar:
@@ -213,7 +227,7 @@ class Generation(SequenceTask):
             self._start_constraint()
         constrained = self._constrained_from is not None
         if constrained and self._labels:
-            self._move_to_next_fork(self._labels)
+            self._follow_next_spelling(self._labels)
         elif self._transcript.stopped or (constrained and self._grammar and self._take_forced_tokens(self._grammar)):
             self._end("stop")
         elif self._tokens_left() <= 0:
@@ -243,20 +257,18 @@ class Generation(SequenceTask):
             return False
         return grammar.complete
 
-    def _move_to_next_fork(self, labels: Labels) -> None:
-        assert self._constrained_from is not None and self._options.choices
-        fork = labels.next_fork()
-        if fork is None:
+    def _follow_next_spelling(self, labels: Labels) -> None:
+        assert self._constrained_from is not None
+        spelling = labels.next_tokens()
+        if spelling is None:
             chosen = labels.choose(self._sampling.temperature, self._sampling.seed)
-            self.generated += len(labels.paths[chosen])
-            self._transcript.write(self._options.choices[chosen])
-            if not self.bulk:
-                self._probabilities = tuple(labels.probabilities)
+            self.generated += labels.trie.lengths[chosen]
+            self._transcript.write(labels.trie.labels[chosen])
             self._end("stop")
-        elif self._constrained_from + len(fork) > self._model.ctx or self.generated >= self._max_tokens:
+        elif self._constrained_from + len(spelling) > self._model.ctx or self.generated >= self._max_tokens:
             self._end("length")
         else:
-            self.tokens = self.tokens[: self._constrained_from] + fork
+            self.tokens = self.tokens[: self._constrained_from] + spelling
 
     def _tokens_left(self) -> int:
         return min(self._max_tokens - self.generated, self._model.ctx - len(self.tokens))
@@ -309,12 +321,23 @@ class Generation(SequenceTask):
             context=self._model.ctx,
             skipped_turns=prompt.skipped_turns,
             tool_calls=calls,
-            probabilities=self._probabilities,
             logprobs=None if self._options.logprobs is None else tuple(self._logprobs),
             prompt=tuple(describe(self._vocab, token) for token in prompt.tokens) if self._request.echo else None,
             findings=tuple(findings),
         )
+        if self._labels and reason == "stop":
+            answer = self._with_labels(answer, self._labels)
         self.finish(answer)
+
+    def _with_labels(self, answer: Answer, labels: Labels) -> Answer:
+        findings = answer.findings
+        if labels.mass < LEAST_LABEL_MASS and len(labels.trie.labels) > 1 and not self.bulk:  # a map sums its rows up
+            fix = "End the prompt by naming the labels, or put a few solved examples before it."
+            findings += (finding("labels-unlikely", evidence=f"label_mass={labels.mass:.2g}", fix=fix),)
+        probabilities = tuple(labels.probabilities)
+        return replace(
+            answer, probabilities=probabilities, label_mass=labels.mass, rough=labels.rough, findings=findings
+        )
 
     def _limit_met(self) -> Finding:
         if self.generated >= self._max_tokens:

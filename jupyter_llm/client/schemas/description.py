@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.json_values import JsonSchema
-from ..core.schemas import alternatives, constants, properties, resolved
-from .constraints import AnswerType
+from ...core.json_values import JsonSchema
+from ...core.schemas import alternatives, constants, properties, resolved
+from ..constraints import AnswerType
 
 _LIMITS = {
     "minimum": "at least {}",
@@ -26,7 +26,7 @@ _MAX_NESTING = 4  # of lists in lists, which may refer to themselves
 
 def describe_fields(typed: AnswerType) -> str:
     if typed.kind == "choices":
-        return f"Answer with one of: {', '.join(typed.constraint)}."
+        return _labels(typed.constraint)
     if typed.kind == "regex":
         return f"Answer with text that matches this regular expression: {typed.constraint}"
     root = typed.constraint
@@ -40,6 +40,13 @@ def describe_fields(typed: AnswerType) -> str:
     else:
         lines.append(f"Answer in JSON: {_kind(root, root)}.")
     return "\n".join([*lines, *fields])
+
+
+def _labels(labels: list[str]) -> str:
+    """ "With one word" sways a small model more than a plain list does."""
+    if len(labels) > 1 and all(label.isalnum() for label in labels):
+        return f"Answer with one word: {', '.join(labels[:-1])} or {labels[-1]}."
+    return f"Answer with one of: {', '.join(labels)}."
 
 
 def _field_lines(schema: Any, root: JsonSchema, indent: str, described: set[int]) -> Iterator[str]:

@@ -14,8 +14,8 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.client.model import backend_of
-from jupyter_llm.client.tables.frames import Rows
 from jupyter_llm.client.tables.mapping import MapRun
+from jupyter_llm.client.tables.rows import Rows
 from jupyter_llm.worker.serving.admission import MAX_REQUESTS
 from tests.support.helpers import eventually, fails, ids, status_of, watch_requests
 from tests.support.tiny import write_model
@@ -76,7 +76,8 @@ def test_values_go_in_once_as_they_are():
     frame = pd.DataFrame(
         {"a": ["{{b}}", "x"], "b": [1, 2], "c": [0.5, 1.5], "when": pd.to_datetime(["2020-01-01", None])}
     )
-    assert list(Rows('{{a}} {{b}} {{c}} {"k": {{"j": 1}}} {{when}}', frame)) == [
+    rows = Rows('{{a}} {{b}} {{c}} {"k": {{"j": 1}}} {{when}}', frame)
+    assert [cells and rows.template.fill(cells) for cells in rows.cells()] == [
         '{{b}} 1 0.5 {"k": {{"j": 1}}} 2020-01-01 00:00:00',
         None,
     ]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import difflib
 from typing import Any
 
-from ..core.findings import invalid
-from ..core.json_values import JsonSchema
-from ..core.schemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS, properties
-from ..core.units import shorten
+from ...core.findings import invalid
+from ...core.json_values import JsonSchema
+from ...core.schemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS, properties
+from ...core.units import shorten
 
 _TYPE_NAMES = {
     "str": "string",

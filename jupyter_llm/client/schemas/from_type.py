@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonRef
 
-from ..core.findings import error
-from ..core.json_values import JsonSchema
-from ..core.schemas import alternatives, constants, properties
+from ...core.findings import error
+from ...core.json_values import JsonSchema
+from ...core.schemas import alternatives, constants, properties
 
 _DECIMAL = {"$comment": "decimal"}  # marks the numbers whose digits are kept
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}

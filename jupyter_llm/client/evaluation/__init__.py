@@ -1,0 +1,1 @@
+"""`evaluate`: how often a prompt gives the right label."""

@@ -1,0 +1,126 @@
+"""Maps each prompt over a table, and judges its answers by a column of truth."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...backends.base import Backend
+from ...core import options as declared
+from ...core.findings import Finding, finding, invalid, suggest
+from ...core.options import Options
+from ...core.progress import Progress
+from ...core.units import brief, count
+from ..constraints import label_of
+from ..tables.examples import match_label
+from ..tables.frames import column_names, find_column, frame_library, is_frame, is_missing, named_column, row_label
+from ..tables.mapping import MapRun
+from ..tables.rows import Rows
+from ..tables.template import Variables
+from .scores import Evaluation, Judged, PromptScore
+
+_MOST_INFERRED_LABELS = 200
+
+
+class EvaluationRun:
+    """Every prompt and option is checked before the first row is computed."""
+
+    def __init__(
+        self, backend: Backend, prompts: Any, frame: Any, truth: Any, options: Options, variables: Variables | None
+    ) -> None:
+        if not is_frame(frame):
+            raise invalid(f"`evaluate` takes a DataFrame, not {type(frame).__name__}.", "Use pandas or polars.")
+        if options.keys() & {"schema", "regex"}:
+            raise invalid("`evaluate` judges labels, not a schema or a pattern.", "Pass `choices`, or nothing.")
+        self._frame, self._library = frame, frame_library(frame) or ""
+        truths = list(named_column(frame, str(truth)))
+        options = declared.validate(declared.MAP, options) | {"details": True}  # once, as an iterator runs out
+        if "choices" not in options:
+            options["choices"] = _distinct(truths, truth)
+        self._rows = {name: Rows(template, frame, variables) for name, template in _by_name(prompts).items()}
+        self.maps = {name: MapRun(backend, rows, options) for name, rows in self._rows.items()}
+        self._labels = next(iter(self.maps.values())).questions.labels
+        self._refuse_leak(str(truth))
+        self._findings: list[Finding] = []
+        self._truths = {row: self._label(row, value) for row, value in enumerate(truths) if not is_missing(value)}
+        self._note_left_out(len(truths) - len(self._truths), "no truth")
+        self._leave_out_examples()
+        if not self._truths:
+            raise invalid("No row is left to judge.", "Give rows that have a truth, and are not among the `examples`.")
+
+    def _refuse_leak(self, truth: str) -> None:
+        names = column_names(self._frame)
+        column = names[find_column(names, truth) or 0]
+        for name, rows in self._rows.items():
+            if column in rows.template.columns:
+                raise invalid(f"The prompt `{name}` shows the model the truth, `{column}`.", "Leave that field out.")
+
+    def _label(self, row: int, truth: Any) -> str:
+        label = match_label(truth, self._labels)
+        if label is None:
+            summary = f"The truth of row {row_label(self._frame, row)} is {brief(truth)}, which is not a choice."
+            raise invalid(summary, suggest(label_of(truth), self._labels))
+        return label
+
+    def _leave_out_examples(self) -> None:
+        before = len(self._truths)
+        for run in self.maps.values():
+            shown = {example.prompt for example in run.questions.examples}
+            for question in filter(None, run.questions if shown else ()):
+                if question.prompt in shown:
+                    self._truths.pop(question.number, None)
+        self._note_left_out(before - len(self._truths), "an answer that the model saw among the examples")
+
+    def _note_left_out(self, rows: int, reason: str) -> None:
+        if rows:
+            self._findings.append(finding("rows-left-out", f"Not judged: {count(rows, 'row')} with {reason}."))
+
+    def run(self, progress: Progress) -> Evaluation:
+        for name, run in self.maps.items():
+            run.run(_named(name, progress))
+            run.keep_in_memory()  # a Stop in a later prompt must not cost this one's rows
+        scores = [self._score(name, run) for name, run in self.maps.items()]
+        for run in self.maps.values():
+            run.forget()
+        return Evaluation(scores, self._findings, self._library)
+
+    def _score(self, name: str, run: MapRun) -> PromptScore:
+        judged = []
+        for row, cells in enumerate(self._rows[name].cells(blank=True)):
+            if row not in self._truths:
+                continue
+            stored, answer, confidence = run.answers[row], None, None
+            if stored:
+                answer = stored.text
+            if stored and stored.probabilities:
+                confidence = stored.probabilities[self._labels.index(stored.text)]
+            text = " | ".join(cells or [])
+            judged.append(Judged(row_label(self._frame, row), text, self._truths[row], answer, confidence))
+        return PromptScore(name, judged, self._labels, run.result(), run.report.findings, self._library)
+
+
+def _named(name: str, progress: Progress) -> Progress:
+    return lambda stage, fraction: progress(f"{name}: {stage}", fraction)
+
+
+def _by_name(prompts: Any) -> dict[str, Any]:
+    if isinstance(prompts, str):
+        return {"prompt": prompts}
+    if not isinstance(prompts, Mapping) or not prompts:
+        fix = 'Call it as `evaluate({"name": "Classify: {{text}}"}, df, truth="label")`.'
+        raise invalid(f"`evaluate` takes templates by name, not {brief(prompts)}.", fix)
+    return {str(name): template for name, template in prompts.items()}
+
+
+def _distinct(truths: list[Any], column: object) -> list[str]:
+    """As choices. Values that differ only in case or spaces are one label."""
+    labels: dict[str, str] = {}
+    for value in truths:
+        if not is_missing(value):
+            is_whole = isinstance(value, float) and value.is_integer()
+            label = label_of(int(value) if is_whole else value).strip()
+            labels.setdefault(label.casefold(), label)
+    if not 2 <= len(labels) <= _MOST_INFERRED_LABELS:
+        summary = f"The column `{column}` has {count(len(labels), 'different value')}, so it cannot give the labels."
+        raise invalid(summary, "Pass `choices`, or name the column of labels.")
+    return sorted(labels.values())

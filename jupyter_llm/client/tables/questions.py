@@ -1,0 +1,118 @@
+"""Turns each row of a map into a request, and the key that its answer is stored under."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ...backends.base import Backend
+from ...core.findings import error, invalid
+from ...core.options import Options
+from ...protocol.messages import ChatMessage, text_message
+from ...protocol.requests import MAX_PROMPT_CHARACTERS, Generate
+from ..requests.generation import chat_for, settings_for
+from ..requests.messages import as_text
+from ..schemas.description import describe_fields
+from .checkpoint import map_signature, row_key
+from .examples import Example, read_examples
+from .rows import Cells, Rows
+
+_NOT_FOR_THE_WORKER = ("checkpoint", "examples", "describe", "calibrate", "details", "overflow", "missing")
+
+
+@dataclass(frozen=True)
+class Question:
+    number: int
+    cells: Cells
+    prompt: str
+    key: str
+    repeat: int | None  # in a map that samples, how many equal prompts came before it
+
+
+class Questions:
+    def __init__(self, backend: Backend, rows: Rows, named: Options) -> None:
+        """`named` has been validated."""
+        self._source, self._rows = backend.source, rows
+        asked = {name: value for name, value in named.items() if name not in _NOT_FOR_THE_WORKER}
+        self._settings = settings_for(backend.source, {"temperature": 0.0} | asked)
+        self.answer_type = self._settings.answer_type
+        self.labels: list[str] = self._settings.options.choices or []
+        self.truncates = named.get("overflow") == "truncate"
+        self.calibrates = bool(named.get("calibrate"))
+        self._blank = named.get("missing") == "blank"
+        self._check(is_remote=backend.path is None)
+        self.examples: list[Example] = []
+        if "examples" in named:
+            self.examples = read_examples(named["examples"], rows.template, self.answer_type, blank=self._blank)
+        self._system, self._ending = self._settings.system, ""
+        if named.get("describe"):
+            self._describe()
+        self._turns = [message for example in self.examples for message in self._as_turn(example)]
+        empty_row = self._request("")
+        self.signature = map_signature(backend.identity, empty_row, self.answer_type)
+        self._file_signature = map_signature(backend.file_identity, empty_row, self.answer_type)
+
+    def _check(self, *, is_remote: bool) -> None:
+        if self.calibrates and not self.labels:
+            raise invalid("`calibrate` needs `choices`.", "Pass some, or leave it out.")
+        if self.calibrates and self._settings.options.temperature:
+            raise invalid("`calibrate` takes the likeliest label, so it cannot sample.", "Leave out `temperature`.")
+        if self.truncates and not self._rows.template.columns:
+            summary = "In a whole prompt, `overflow` cannot tell the data from the instruction."
+            raise invalid(summary, "Call `map(template, df)`.")
+        if is_remote and (self.calibrates or self.truncates):
+            summary = "A remote model gives neither probabilities for `calibrate` nor tokens for `overflow`."
+            raise error("unsupported", summary, fix="Leave it out, or load the model here.")
+
+    def _describe(self) -> None:
+        """Labels work best last. A schema's text may be long, so it goes where it is computed once."""
+        if not self.answer_type or self.answer_type.kind == "regex":
+            raise invalid("`describe` needs `choices` or a `schema`.", "Pass one, or leave it out.")
+        description = describe_fields(self.answer_type)
+        if self.labels:
+            self._ending = f"\n\n{description}"
+            return
+        if self._system is None:
+            self._system = self._source.chat_options.get("system")
+        self._system = f"{self._system}\n\n{description}" if self._system else description
+
+    def _as_turn(self, example: Example) -> list[ChatMessage]:
+        question = as_text(example.prompt + self._ending)
+        return [text_message("user", question), text_message("assistant", as_text(example.answer))]
+
+    def __iter__(self) -> Iterator[Question | None]:
+        """None for a row that lacks input."""
+        repeats = Counter[str]()
+        for number, cells in enumerate(self._rows.cells(blank=self._blank)):
+            if cells is None:
+                yield None
+                continue
+            prompt, repeat = self._rows.template.fill(cells), None
+            key = row_key(self.signature, prompt)
+            if self._settings.options.temperature:  # each copy of a prompt gets a sample of its own
+                repeat = repeats[key]
+                repeats[key] += 1
+                key = row_key(self.signature, prompt, repeat)
+            yield Question(number, cells, prompt, key, repeat)
+
+    def file_key(self, question: Question) -> str:
+        """Where the first release would have stored it."""
+        return row_key(self._file_signature, question.prompt, question.repeat)
+
+    def request(self, question: Question) -> Generate:
+        if not self.truncates:
+            return self._request(question.prompt, question.repeat)
+        longest = MAX_PROMPT_CHARACTERS // (len(question.cells) + 1)
+        cells, template = [cell[:longest] for cell in question.cells], self._rows.template
+        return self._request(template.fill(cells), question.repeat, template.spans(cells))
+
+    def _request(self, prompt: str, repeat: int | None = None, fields: tuple[tuple[int, int], ...] = ()) -> Generate:
+        options = self._settings.options
+        if options.seed is not None and repeat:
+            options = replace(options, seed=options.seed + repeat)
+        messages = [*self._turns, text_message("user", as_text(prompt + self._ending))]
+        chat = replace(chat_for(self._source, messages, self._system), fields=fields)
+        return Generate(chat, options, bulk=True, stream=False, every_label=self.calibrates)

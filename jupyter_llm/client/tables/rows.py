@@ -1,0 +1,61 @@
+"""The input of a map: a list of prompts, or a template and a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ...core.findings import invalid
+from .frames import as_frame, cell_value, column_names, frame_library, is_missing, named_column, row_label
+from .template import Template, Variables, parse_template
+
+Cells = list[str]  # a row's values, as text, in the order of the template's fields
+
+
+class Rows:
+    """Prompts are made one at a time, so that memory stays flat."""
+
+    def __init__(self, source: Any, frame: Any = None, variables: Variables | None = None) -> None:
+        self.table = source if frame is None else frame
+        self.library = frame_library(self.table)
+        if frame is None:
+            self.template, self._columns = Template(["", ""]), [self._prompts(source)]
+        else:
+            self._check(source, frame)
+            frame = as_frame(frame)
+            self.template = parse_template(source, column_names(frame), variables)
+            self._columns = [named_column(frame, name) for name in self.template.columns]
+        self.count = len(self._columns[0])
+
+    def _prompts(self, source: Any) -> Any:
+        if isinstance(source, str | bytes | Mapping) or hasattr(source, "columns") or not isinstance(source, Iterable):
+            summary = f"`map` takes a list of prompts, not {type(source).__name__}."
+            raise invalid(summary, "For a table, call `map(template, df)`.")
+        prompts: Any = source if self.library else list(source)
+        for number, prompt in enumerate(prompts):
+            if not isinstance(prompt, str) and not is_missing(prompt):
+                summary = f"Prompt {number} is {type(prompt).__name__}, not text."
+                raise invalid(summary, "Convert the prompts with `str`.")
+        return prompts
+
+    def _check(self, template: Any, frame: Any) -> None:
+        if not isinstance(template, str) or not self.library:
+            given = f"{type(template).__name__} and {type(frame).__name__}"
+            fix = 'Call it as `map("Classify: {{column}}", df)`, with pandas or polars.'
+            raise invalid(f"`map` takes a template and a DataFrame, not {given}.", fix)
+
+    def cells(self, *, blank: bool = False) -> Iterator[Cells | None]:
+        return cells_of(self._columns, blank=blank)
+
+    def label(self, row: int) -> str:
+        return str(row_label(self.table, row))
+
+
+def cells_of(columns: list[Any], *, blank: bool) -> Iterator[Cells | None]:
+    """None for a row that lacks a value or, with `blank`, all of them."""
+    for values in zip(*columns, strict=True):
+        gaps = list(map(is_missing, values))
+        if all(gaps) or (any(gaps) and not blank):
+            yield None
+        else:
+            yield ["" if gap else f"{cell_value(value)}" for value, gap in zip(values, gaps, strict=True)]

@@ -1,0 +1,55 @@
+"""Makes a table's row fit the context by cutting its fields, the longest first."""
+
+from __future__ import annotations
+
+import bisect
+
+from ...core.findings import LLMError, finding
+from ...protocol.messages import text_message
+from ...protocol.requests import Chat, GenerationOptions
+from ..chat.prompts import BuiltPrompt, Prompts
+
+_USUAL_ANSWER = 1024  # tokens left free, without `max_tokens`
+
+
+def truncated(prompts: Prompts, chat: Chat, options: GenerationOptions, label_tokens: int | None) -> BuiltPrompt:
+    """If the instruction alone is too long, that is an error as usual."""
+    reserved = label_tokens or 1
+    free = _answer_tokens(prompts.ctx, options, label_tokens)
+
+    def fitting(characters: int) -> BuiltPrompt | None:
+        try:
+            return prompts.build(_cut(chat, characters), options, reserved=free)
+        except LLMError as problem:
+            if problem.finding.id != "context-overflow":
+                raise
+            return None
+
+    longest = max(end - start for start, end in chat.fields)
+    built = fitting(longest)
+    if built:
+        return built
+    kept = bisect.bisect_left(range(longest), True, key=lambda characters: not fitting(characters)) - 1
+    built = fitting(kept) if kept > 0 else None
+    if not built:  # no cut leaves the answer that much, so the row takes its chance whole
+        return prompts.build(chat, options, reserved=reserved)
+    evidence = f"a field of {longest:,} characters was cut to {kept:,}, for a context of {prompts.ctx:,} tokens"
+    built.findings.append(finding("input-truncated", evidence=evidence))
+    return built
+
+
+def _answer_tokens(ctx: int, options: GenerationOptions, label_tokens: int | None) -> int:
+    if label_tokens and not options.think:
+        return label_tokens
+    if options.max_tokens:
+        return min(options.max_tokens, ctx // 2)
+    return min(_USUAL_ANSWER, ctx // 4)
+
+
+def _cut(chat: Chat, characters: int) -> Chat:
+    """With no field longer than that."""
+    *earlier, last = chat.messages
+    text = last.text
+    for start, end in reversed(chat.fields):
+        text = text[: min(end, start + characters)] + text[end:]
+    return Chat((*earlier, text_message(last.role, text)))

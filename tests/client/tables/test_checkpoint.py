@@ -1,0 +1,109 @@
+"""A stored row is never stale, and never needlessly lost."""
+
+import json
+import os
+import shutil
+import signal
+
+import pandas as pd
+import pydantic
+import pytest
+
+import jupyter_llm as llm
+from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.tables.mapping import MapRun
+from jupyter_llm.client.tables.rows import Rows
+from tests.support.helpers import eventually, fails, ids, watch_requests
+from tests.support.tiny import write_model
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "rows.jsonl"
+
+
+@pytest.fixture
+def path(tmp_path, alone):
+    return write_model(tmp_path / "model.gguf", layers=1)
+
+
+def lose_worker(model):
+    os.kill(model.pid, signal.SIGKILL)
+    eventually(lambda: not backend_of(model).connected)
+
+
+def test_rows_that_the_context_cut_are_kept_until_it_grows(path, file, monkeypatch):
+    table = pd.DataFrame({"text": ["a", "b" * 100]})
+
+    def run(ctx, **options):
+        model = llm.load(path, ctx=ctx)
+        sent = watch_requests(model, monkeypatch)
+        result = model.map("{{text}}", table, max_tokens=50, checkpoint=file, details=True, **options)
+        return len(sent), {found["id"] for found in result.attrs["findings"]}, result.answer.notna().tolist()
+
+    assert run(64, overflow="truncate") == (2, {"context-overflow", "input-truncated"}, [True, True])
+    assert run(64, overflow="truncate") == (0, {"context-overflow", "input-truncated"}, [True, True])
+    assert run(64) == (2, {"context-overflow"}, [True, False])
+    assert run(256) == (2, {"max-tokens-reached"}, [True, True])
+    assert run(512) == (0, {"max-tokens-reached"}, [True, True])
+
+
+def test_findings_count_every_duplicate_and_survive_a_resume(tiny, file):
+    prompts = [f"{number % 100}" for number in range(1100)]
+    first, again = (tiny.map(prompts, max_tokens=1, checkpoint=file) for _ in range(2))
+    assert first.findings == again.findings and first.findings[0].summary.startswith("1,100 rows")
+
+
+def test_a_checkpoint_follows_the_content_not_the_file(path, file, tmp_path, monkeypatch):
+    llm.load(path).map(["a", "b"], max_tokens=4, checkpoint=file)
+    os.utime(path, (1, 1))
+    monkeypatch.setenv("JUPYTER_LLM_CACHE_DIR", str(tmp_path / "another machine"))
+    for same in (path, shutil.copy(path, tmp_path / "renamed.gguf")):
+        model = llm.load(same)
+        sent = watch_requests(model, monkeypatch)
+        assert None not in model.map(["a", "b"], max_tokens=4, checkpoint=file) and not sent
+
+
+def test_a_replaced_file_never_gets_the_old_rows(path, file, tmp_path):
+    model = llm.load(path)
+    old = model.map(["a", "b"], max_tokens=8, checkpoint=file)
+    lose_worker(model)
+    write_model(tmp_path / "new.gguf", layers=1, seed=1).replace(path)
+    assert old != model.map(["a", "b"], max_tokens=8, checkpoint=file) == model.map(["a", "b"], max_tokens=8)
+
+
+def test_one_map_never_mixes_two_models(path, file, tmp_path):
+    model = llm.load(path)
+    run = MapRun(backend_of(model), Rows(["a", "b"]), {"max_tokens": 2, "checkpoint": file})
+    lose_worker(model)
+    write_model(tmp_path / "new.gguf", layers=1, seed=1).replace(path)
+    with fails("model-changed"):
+        run.run(lambda *_: None)
+    assert len(file.read_text().splitlines()) == 1
+
+
+def test_a_stored_row_meets_todays_validators(tiny, file):
+    allowed = {1, 2}
+
+    class Row(pydantic.BaseModel):
+        n: int = pydantic.Field(ge=1, le=2)
+
+        @pydantic.field_validator("n")
+        @classmethod
+        def check(cls, n):
+            assert n in allowed
+            return n
+
+    assert tiny.map(["a"], schema=Row, checkpoint=file) != [None]
+    allowed.clear()
+    assert ids(tiny.map(["a"], schema=Row, checkpoint=file).findings) == ["constraint-failed"]
+
+
+def test_rows_of_the_first_release_are_used_and_called_unverified(tiny, file, monkeypatch):
+    questions = MapRun(backend_of(tiny), Rows(["a"]), {"choices": ["x", "y"], "checkpoint": file}).questions
+    with file.open("a") as lines:
+        print(json.dumps({"key": questions.file_key(next(iter(questions))), "text": "y"}), file=lines)
+    sent = watch_requests(tiny, monkeypatch)
+    result = tiny.map(["a"], choices=["x", "y"], checkpoint=file)
+    assert (result, ids(result.findings), sent) == (["y"], ["rows-unverified"], [])
+    assert tiny.map(["a"], choices=["x", "y"], checkpoint=file, details=True).confidence[0] >= 0.5 and sent

@@ -1,0 +1,98 @@
+"""Labels on the real model. The reviews were written for these tests."""
+
+import math
+
+import pandas as pd
+import pytest
+
+from tests.support.helpers import fails, ids, prompt_of, watch_requests
+from tests.support.reviews import EXAMPLES, LABELS, REVIEWS, TEMPLATE
+
+
+def found(result):
+    return {finding["id"]: finding for finding in result.attrs["findings"]}
+
+
+def test_a_guess_is_called_a_guess_whatever_the_capitals(smol, caplog):
+    lower = smol.map(TEMPLATE, REVIEWS, choices=LABELS, details=True, exact=True)
+    upper = smol.map(TEMPLATE, REVIEWS, choices=["Positive", "NEGATIVE"], details=True, exact=True)
+    assert upper.p_Positive.tolist() == pytest.approx(lower.p_positive.tolist(), abs=0.005)
+    assert lower.label_mass.max() < 0.05 and "`examples`" in found(lower)["labels-unlikely"]["fix"]
+    assert "labels-one-sided" in found(lower) and "labels-unlikely" in caplog.text
+    reply = smol.chat(TEMPLATE.replace("{{text}}", REVIEWS.text[0]), choices=LABELS, exact=True)
+    assert reply.label_mass == pytest.approx(lower.label_mass[0]) and ids(reply.findings) == ["labels-unlikely"]
+
+
+def test_examples_give_the_labels_their_mass_and_are_computed_once(smol, monkeypatch):
+    sent = watch_requests(smol, monkeypatch)
+    result = smol.map(TEMPLATE, REVIEWS, choices=LABELS, examples=EXAMPLES, details=True)
+    assert result.label_mass.min() > 0.5 and not found(result)
+    assert list(result) == ["answer", "confidence", "p_positive", "p_negative", "label_mass", "finish_reason", "error"]
+    assert result.confidence.tolist() == result[["p_positive", "p_negative"]].max(axis=1).tolist()
+    messages = [{"role": message.role, "content": message.text} for message in sent[0].prompt.messages]
+    assert [message["content"] for message in messages[1::2]] == EXAMPLES.answer.tolist()
+    usage = smol.chat([*messages[:-1], {"role": "user", "content": "New"}], max_tokens=1).usage
+    assert usage.prompt_tokens - usage.cached_tokens < 10
+
+
+def test_calibration_takes_off_each_labels_mean(smol, tmp_path, monkeypatch):
+    options = {"choices": LABELS, "details": True, "checkpoint": tmp_path / "rows.jsonl"}
+    plain = smol.map(TEMPLATE, REVIEWS, **options)
+    sent = watch_requests(smol, monkeypatch)
+    calibrated = smol.map(TEMPLATE, REVIEWS, calibrate=True, **options)
+    odds = (plain.p_positive / plain.p_negative).map(math.log)
+    assert (calibrated.p_positive / calibrated.p_negative).map(math.log).tolist() == pytest.approx(odds - odds.mean())
+    assert (calibrated.answer == "positive").tolist() == (odds > odds.mean()).tolist() and not sent
+    assert "equally common" in found(calibrated)["labels-calibrated"]["summary"]
+    few = smol.map(TEMPLATE, REVIEWS[:1], calibrate=True, **options)
+    assert found(few)["labels-calibrated"]["severity"] == "warning" and few.answer[0] == plain.answer[0]
+
+
+def test_calibration_measures_every_one_of_many_labels(tiny, tmp_path):
+    options = {"choices": [f"{letter * size}z" for letter in "abcde" for size in (1, 4)], "details": True}
+    options["checkpoint"] = tmp_path / "rows.jsonl"
+    assert (tiny.map(["a", "b"], **options).filter(like="p_") == 0).any(axis=None)
+    assert (tiny.map(["a", "b"], calibrate=True, **options).filter(like="p_") > 1e-30).all(axis=None)
+
+
+def test_examples_are_written_as_the_model_must_answer(tiny, monkeypatch):
+    sent = watch_requests(tiny, monkeypatch)
+
+    def turns(examples, **options):
+        tiny.map("Q {{n}}", pd.DataFrame({"n": [9]}), examples=examples, max_tokens=1, **options)
+        return [message.text for message in sent[-1].prompt.messages][:-1]
+
+    assert turns(pd.DataFrame({"N ": [1], "Answer": [" YES"]}), choices=["yes", "no"]) == ["Q 1", "yes"]
+    assert turns(zip(["p"], [1.0], strict=True), choices=[0, 1]) == ["p", "1"]
+    schema = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "integer"}}}
+    assert turns([("p", {"b": 1, "a": "é"}), ("q", '{"a":"x"}')], schema=schema)[1::2] == [
+        '{"a": "é", "b": 1}',
+        '{"a": "x"}',
+    ]
+    for examples, options, phrase in [
+        ([("p", "yse")], {"choices": ["yes", "no"]}, "`yes`"),
+        ([("p", {"b": "x"})], {"schema": schema}, "does not fit"),
+        (["p"], {}, "not a prompt and its answer"),
+        (pd.DataFrame({"n": [1], "label": ["x"]}), {}, "`answer`"),
+        (pd.DataFrame({"n": [1], "answer": [None]}, index=["k"]), {}, "Example k"),
+    ]:
+        with fails("invalid-argument", phrase):
+            turns(examples, **options)
+
+
+def test_describe_shows_the_labels_and_the_fields(tiny, monkeypatch):
+    sent = watch_requests(tiny, monkeypatch)
+    tiny.map(["row"], choices=["cat", "dog"], describe=True, examples=[("solved", "cat")])
+    assert prompt_of(tiny, sent[0]).count("dog") == 2
+    schema = {"type": "object", "properties": {"n": {"enum": [1], "description": "the legs"}}, "required": ["n"]}
+    tiny.map(["row"], schema=schema, describe=True, system="Be brief.")
+    prompt = prompt_of(tiny, sent[-1])
+    assert prompt.index("Be brief.") < prompt.index("the legs") < prompt.rindex("row")
+
+
+@pytest.mark.parametrize(
+    "options", [{"calibrate": True}, {"calibrate": True, "choices": "a,b", "temperature": 1}, {"describe": True}]
+)
+def test_options_that_could_do_nothing_are_refused(tiny, options):
+    with fails("invalid-argument"):
+        tiny.map(["a"], **options)
