@@ -30,6 +30,8 @@ def load(
     mlock: bool | None = None,
     keep_alive: float | str | None = None,
     rpc: str | Sequence[str] | None = None,
+    replicas: int | str | None = None,
+    prompt_cache: int | str | None = None,
     quant: str | None = None,
     name: str | None = None,
 ) -> Model:
@@ -65,6 +67,8 @@ def plan(
     mlock: bool | None = None,
     keep_alive: float | str | None = None,
     rpc: str | Sequence[str] | None = None,
+    replicas: int | str | None = None,
+    prompt_cache: int | str | None = None,
     quant: str | None = None,
     name: str | None = None,
 ) -> Plan:
@@ -147,6 +151,8 @@ class SessionManager:
         mlock: bool | None = None,
         keep_alive: float | str | None = None,
         rpc: str | Sequence[str] | None = None,
+        replicas: int | str | None = None,
+        prompt_cache: int | str | None = None,
         quant: str | None = None,
         name: str | None = None,
     ) -> Model:
@@ -181,6 +187,8 @@ class SessionManager:
         mlock: bool | None = None,
         keep_alive: float | str | None = None,
         rpc: str | Sequence[str] | None = None,
+        replicas: int | str | None = None,
+        prompt_cache: int | str | None = None,
         quant: str | None = None,
         name: str | None = None,
     ) -> Plan:

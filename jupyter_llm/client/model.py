@@ -27,6 +27,7 @@ from .reply import Reply, start_reply
 from .requests.generation import chat_for, settings_for, text_to_inspect
 from .requests.messages import as_messages, as_text
 from .requests.stream import call
+from .tables.frames import is_dask
 from .tables.mapping import MapRun
 from .tables.rows import Rows
 
@@ -187,7 +188,7 @@ class Model(Viewable):
         prompts
             A list or Series of prompts; or, with `frame`, a template with `{{column}}` fields.
         frame
-            A pandas or polars DataFrame.
+            A pandas, polars or Dask DataFrame. On Dask, the result is lazy.
 
         Returns
         -------
@@ -200,6 +201,10 @@ class Model(Viewable):
         ['The capital of France is Paris', 'The capital of Japan is Tokyo']
         """
         options = given(declared.MAP, locals())
+        if is_dask(prompts if frame is None else frame):
+            from .tables.partitions import map_lazily  # Dask is optional
+
+            return map_lazily(self, prompts, frame, options)
         run = MapRun(self._backend, Rows(prompts, frame), options)
         with progress_bar() as progress:
             run.run(progress)

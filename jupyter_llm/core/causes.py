@@ -394,6 +394,13 @@ CAUSES: dict[str, Cause] = {
         "To compute such rows again, use a new checkpoint file.",
     ),
     "rows-left-out": Cause("info", "Some rows were left out of the evaluation.", ""),
+    "answer-replayed": Cause(
+        "info", "The answer was replayed from a checkpoint.", "To compute it again, pass `refresh` or `--refresh`."
+    ),
+    "prompt-slow": Cause(
+        "info", "Reading the prompt took a while.", "Load with `--prompt-cache 2GiB` to keep long prompts on disk."
+    ),
+    "prompt-cache-unused": Cause("warning", "The prompt could not be kept on disk.", "Give `prompt_cache` more room."),
     "tool-format-fallback": Cause(
         "info",
         "The model's template has no syntax for tools that can be used, so they were described in a common one.",

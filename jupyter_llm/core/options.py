@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from .findings import invalid, suggest
 from .json_values import MAX_DEPTH, too_deep
-from .units import brief, parse_duration, parse_size
+from .units import MIB, brief, parse_duration, parse_size
 
 Options = dict[str, Any]
 
@@ -174,6 +174,26 @@ def _gpu_layers(value: Any) -> int:
     return -1 if str(value).strip().lower() == "all" else whole(-1, 100_000)(value)
 
 
+def _replicas(value: Any) -> int | str:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    try:
+        return whole(1, 64)(value)
+    except ValueError:
+        raise ValueError("a whole number from 1 to 64, or auto") from None
+
+
+def _prompt_cache(value: Any) -> int:
+    """In bytes; 0 for none."""
+    if value is False or str(value).strip().lower() in ("0", "off"):
+        return 0
+    with contextlib.suppress(ValueError):
+        size = value if type(value) is int else parse_size(str(value))
+        if MIB <= size < 1 << 60:
+            return size
+    raise ValueError("a size of at least 1MiB with its unit, such as 2GiB, or off")
+
+
 def _stop(value: Any) -> list[str]:
     stops = list(value) if isinstance(value, list | tuple) else [value]
     if len(stops) > 64 or not all(isinstance(stop, str) and 0 < len(stop) <= 1000 for stop in stops):
@@ -274,6 +294,18 @@ LOAD = declare(
         "TIME",
     ),
     Option("rpc", _rpc, "llama.cpp RPC servers, as `host:port[=4GiB],...`.", "SERVERS"),
+    Option(
+        "replicas",
+        _replicas,
+        "Whole copies to run, one on each card or equal group of the cards, or `auto` for as many as fit. Default: 1.",
+        "N",
+    ),
+    Option(
+        "prompt_cache",
+        _prompt_cache,
+        "Keep long prompts on disk, up to this size, such as `2GiB`, so that none is read twice. Default: off.",
+        "SIZE",
+    ),
     Option("quant", lambda v: word(v).upper(), "Quantisation to fetch or convert to, such as `Q8_0`.", "QUANT"),
     Option("name", word, "The name to call the model by. Default: from its file.", "NAME"),
 )

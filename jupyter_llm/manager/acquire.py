@@ -137,7 +137,8 @@ class Acquisition:
     def _hold(self, worker: Worker, started: bool) -> Lease:
         connection, options = Connection(worker), self._wanted.options
         try:
-            ready = connection.hold(Hold(self._holder, options.get("keep_alive"), options.get("ctx")), self._progress)
+            hold = Hold(self._holder, options.get("keep_alive"), options.get("ctx"), options.get("prompt_cache", 0))
+            ready = connection.hold(hold, self._progress)
         except BaseException:
             connection.release()  # a cancelled load must not carry on for nobody
             raise

@@ -120,6 +120,7 @@ class Hold(Tagged, frozen=True):
     holder: Holder
     keep_alive: float | None = None
     ctx: int | None = None  # if the holder named one, the context must not shrink below it
+    prompt_cache: int = 0  # bytes on disk for this holder's long prompts
 
 
 class Release(Tagged, frozen=True):

@@ -34,6 +34,10 @@ def _is_numpy_nan(value: Any) -> bool:
     return type(value).__module__ == "numpy" and not getattr(value, "ndim", 1) and bool(value != value)
 
 
+def is_dask(value: object) -> bool:
+    return type(value).__module__.startswith(("dask.dataframe", "dask_expr"))
+
+
 def is_frame(value: object) -> bool:
     return bool(frame_library(value)) and hasattr(type(value), "columns")
 
