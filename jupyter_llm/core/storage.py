@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import filelock
 import platformdirs
@@ -33,7 +33,8 @@ def digest(value: Any, length: int = 16) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]
 
 
-def write_atomically(path: Path, text: str) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old content or the new, never a part. Only the owner may read it."""
 
     def private(name: str, flags: int) -> int:
@@ -41,11 +42,16 @@ def write_atomically(path: Path, text: str) -> None:
 
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with open(draft, "x", encoding="utf-8", errors="backslashreplace", opener=private) as out:
-            out.write(text)
+        with open(draft, "xb", opener=private) as out:
+            yield out
         despite_sharing(lambda: os.replace(draft, path))
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with replacing(path) as out:
+        out.write(text.encode(errors="backslashreplace"))
 
 
 def despite_sharing(action: Callable[[], T]) -> T:

@@ -21,7 +21,7 @@ from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
 from . import exact_schema
-from .grammar import JSON_LAYOUT, allow_only, compile_matcher, schema_matcher
+from .grammar import JSON_LAYOUT, compile_matcher, schema_matcher
 
 
 class CallGrammar:
@@ -40,16 +40,15 @@ class CallGrammar:
         self._matchers = [matcher for matcher in self._matchers if matcher.try_consume_tokens(tokens) == len(tokens)]
         return bool(self._matchers)
 
-    def pick(self, sampler: Sampler, row: int, logits: Logits) -> int | None:
+    def pick(self, sampler: Sampler, logits: Logits) -> int | None:
         """The model's own choice if that is allowed, so it keeps its own spelling. None ends the calls."""
-        token = sampler.sample(row, logits)
+        token = sampler.sample(logits)
         if token not in self._endings and self._consume(token):
             return token
         if any(matcher.is_accepting() for matcher in self._matchers):
             return None
         masks = [np.frombuffer(matcher.compute_bitmask(), np.uint8) for matcher in self._matchers]
-        allow_only(logits, np.bitwise_or.reduce(masks))
-        token = sampler.sample(row, logits)
+        token = sampler.sample(logits, np.bitwise_or.reduce(masks))
         if not self._consume(token):
             raise error("constraint-failed", evidence=shorten(self._matchers[0].get_error(), 300))
         return token

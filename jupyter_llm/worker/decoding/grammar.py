@@ -8,11 +8,11 @@ import threading
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from ...core.findings import LLMError, error
 from ...core.json_values import JsonSchema
 from ...core.units import shorten
+from ..engine.candidates import Mask
 from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
@@ -20,10 +20,6 @@ from . import exact_schema
 
 # With whitespace fixed, everything between two values is forced and costs no step of its own.
 JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-
-
-def allow_only(logits: Logits, mask: npt.NDArray[np.uint8]) -> None:
-    np.putmask(logits, np.unpackbits(~mask, count=len(logits), bitorder="little").view(bool), -np.inf)
 
 
 def compile_matcher(tokenizer: Any, kind: str, grammar: str, *, strict: bool) -> Any:
@@ -70,22 +66,31 @@ class Grammar:
 
     def __init__(self, matcher: Any) -> None:
         self._matcher = matcher
+        self._mask: Mask | None = None
 
     @property
     def complete(self) -> bool:
         return bool(self._matcher.is_stopped())
 
-    def pick(self, sampler: Sampler, row: int, logits: Logits) -> int:
-        # The likeliest token is usually allowed, and checking one is far cheaper than masking all.
+    def mask(self) -> Mask:
+        """The tokens that may come next. It can be asked for early."""
+        if self._mask is None:
+            self._mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        return self._mask
+
+    def pick(self, sampler: Sampler, logits: Logits) -> int:
+        # The likeliest token is usually allowed, and checking one is far cheaper than masking all. A sample cannot be
+        # checked so: top-k, top-p and min-p would then cut among all tokens, which changes the distribution.
         if sampler.greedy:
-            token = sampler.sample(row, logits)
+            token = sampler.sample(logits)
             if self._matcher.try_consume_tokens([token]):
-                self._check()
+                self._moved_on()
                 return token
-        allow_only(logits, np.frombuffer(self._matcher.compute_bitmask(), np.uint8))
-        token = sampler.sample(row, logits)
-        self._matcher.consume_token(token)
+        mask = self.mask()
         self._check()
+        token = sampler.sample(logits, mask)
+        self._matcher.consume_token(token)
+        self._moved_on()
         return token
 
     def forced(self) -> list[int]:
@@ -93,8 +98,12 @@ class Grammar:
         tokens: list[int] = [] if self.complete else self._matcher.compute_ff_tokens()
         if tokens:
             self._matcher.consume_tokens(tokens)
-            self._check()
+            self._moved_on()
         return tokens
+
+    def _moved_on(self) -> None:
+        self._mask = None
+        self._check()
 
     def _check(self) -> None:
         if self._matcher.is_error():

@@ -66,6 +66,10 @@ def _native(path: str) -> bytes:
     return path.encode() if os.name == "nt" else os.fsencode(path)
 
 
+def _bytes_at(data: npt.NDArray[np.uint8]) -> Any:
+    return data.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+
+
 def load_vocabulary(path: str) -> Any:
     params = lib.llama_model_default_params()
     params.vocab_only = True
@@ -230,7 +234,24 @@ class Engine:
     def earliest(self, slot: int) -> int:
         return max(0, lib.llama_memory_seq_pos_min(self._memory, slot))
 
+    def state_size(self, slot: int) -> int:
+        return int(lib.llama_state_seq_get_size(self.context, slot))
+
+    def state(self, slot: int) -> memoryview:
+        """A copy of all that the slot holds, from whichever devices."""
+        data = np.empty(self.state_size(slot), np.uint8)
+        size = lib.llama_state_seq_get_data(self.context, _bytes_at(data), len(data), slot)
+        return data[:size].data
+
+    def set_state(self, slot: int, state: memoryview) -> bool:
+        """Into an empty slot, which stays empty if the engine refuses."""
+        data = np.frombuffer(state, np.uint8)
+        if lib.llama_state_seq_set_data(self.context, _bytes_at(data), len(data), slot):
+            return True
+        lib.llama_memory_seq_rm(self._memory, slot, -1, -1)
+        return False
+
     def logits(self, row: int) -> Logits:
-        """The engine's own array: valid until the next step, and what `Sampler` reads."""
+        """The engine's own array: valid until the next step."""
         address = ctypes.addressof(lib.llama_get_logits_ith(self.context, row).contents)
         return np.frombuffer((ctypes.c_float * self.vocabulary_size).from_address(address), np.float32)

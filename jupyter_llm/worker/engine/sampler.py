@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
+from collections import deque
 from typing import Any
 
 import llama_cpp as lib
+import numpy as np
 
-from ...core.findings import Finding, finding
+from ...core.findings import Finding, error, finding
 from ...core.options import SAMPLING, Sampling
 from ...protocol.requests import GenerationOptions
+from .candidates import MOST_NARROWED, Mask, Tokens, allowed, likeliest, likeliest_allowed
 from .model import Engine, Logits
 
+_ENTRY = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # llama_token_data
 _PENALISED_TOKENS = 64
 _LEAST_TEMPERATURE = 1e-6
 _IN_THE_FILE = {
@@ -51,19 +56,20 @@ def sampling_of(options: GenerationOptions, defaults: Sampling) -> Sampling:
 
 
 class Sampler:
-    """One request's chain of llama.cpp's samplers."""
+    """One request's chain of llama.cpp's samplers, which is shown only the tokens that could survive it."""
 
-    def __init__(self, engine: Engine, sampling: Sampling) -> None:
-        self._engine = engine
+    def __init__(self, vocabulary_size: int, sampling: Sampling) -> None:
         self._chain: Any = None
         penalties = sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty
         penalised = penalties != (1, 0, 0)
+        self._recent: deque[int] = deque(maxlen=_PENALISED_TOKENS if penalised else 0)
+        self._kept = (sampling.top_k or vocabulary_size) if sampling.temperature else 1
         self.greedy = not penalised and not sampling.temperature
         if self.greedy:
             return
         stages = []
         if penalised:
-            stages.append(lib.llama_sampler_init_penalties(engine.vocabulary_size, _PENALISED_TOKENS, *penalties))
+            stages.append(lib.llama_sampler_init_penalties(vocabulary_size, _PENALISED_TOKENS, *penalties))
         if sampling.temperature:
             seed = lib.LLAMA_DEFAULT_SEED if sampling.seed is None else sampling.seed % lib.LLAMA_DEFAULT_SEED
             stages += [
@@ -79,10 +85,41 @@ class Sampler:
         for stage in stages:
             lib.llama_sampler_chain_add(self._chain, stage)
 
-    def sample(self, row: int, logits: Logits) -> int:
-        if self.greedy:
+    def sample(self, logits: Logits, mask: Mask | None = None) -> int:
+        """With a mask, it is as if no other tokens existed: top-k and the rest apply to those that it allows."""
+        if self.greedy and mask is None:
             return int(logits.argmax())
-        return int(lib.llama_sampler_sample(self._chain, self._engine.context, row))
+        tokens = self._candidates(logits, mask)
+        if self.greedy:
+            return int(tokens[logits[tokens].argmax()])
+        entries = np.empty(len(tokens), _ENTRY)
+        entries["id"], entries["logit"], entries["p"] = tokens, logits[tokens], 0
+        shown = lib.llama_token_data_array(
+            ctypes.pointer(lib.llama_token_data.from_buffer(entries.data)), len(tokens), -1
+        )
+        lib.llama_sampler_apply(self._chain, ctypes.byref(shown))
+        token = int(shown.data[shown.selected].id)
+        if self._recent.maxlen:
+            lib.llama_sampler_accept(self._chain, token)
+            self._recent.append(token)
+        return token
+
+    def _candidates(self, logits: Logits, mask: Mask | None) -> Tokens:
+        # A penalty may drop each recent token out of the top, or lift it from anywhere.
+        count = self._kept + len(self._recent)
+        if count > MOST_NARROWED:
+            tokens = np.arange(len(logits))
+        elif mask is None:
+            tokens = likeliest(logits, count)
+        else:
+            tokens = likeliest_allowed(logits, count, mask)
+        if self._recent:
+            tokens = np.union1d(tokens, self._recent)
+        if mask is not None and (self._recent or count > MOST_NARROWED):
+            tokens = allowed(tokens, mask)
+        if not len(tokens):
+            raise error("constraint-failed" if mask is not None else "internal-error", evidence="no token is possible")
+        return tokens
 
     def __del__(self) -> None:
         if self._chain:

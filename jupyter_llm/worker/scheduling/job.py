@@ -25,6 +25,7 @@ class Job(Key):
     following: bool = False  # it is waiting for another job to compute their shared prefix
     snapshot_at: int = 0  # stop at this position for a step, so that the state can be snapshotted
     history_length: int = 0  # a later turn will share this much, though perhaps no more
+    saved_at: int = 0  # stop at this position for a step, so that the state can be saved to disk
     arrival: int = 0
 
     @property

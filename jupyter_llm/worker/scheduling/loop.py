@@ -6,6 +6,7 @@ import contextlib
 import queue
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from ...core.findings import as_finding, finding
 from ...protocol.events import Failed, Refused
@@ -16,6 +17,7 @@ from ..tasks.task import SequenceTask, Task
 from .job import Chunk
 from .pace import Pace, Throughput
 from .prefix_cache import PrefixCache
+from .prompt_cache import PromptCache
 from .scheduler import Scheduler
 
 # Each message wakes threads here and in the client, and on a small machine those stall the engine's.
@@ -26,10 +28,13 @@ _DRAFTING_BATCH = 16
 
 
 class Loop:
-    def __init__(self, engine: Engine, ctx: int, parallel: int) -> None:
+    def __init__(self, engine: Engine, ctx: int, parallel: int, state_key: Callable[[], str]) -> None:
         self._engine, self._parallel = engine, parallel
         self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)
         self._scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
+        self.prompt_cache = PromptCache(engine, self._cache, state_key)
+        # On the CPU no core is free during a step.
+        self._assistant = ThreadPoolExecutor(1) if engine.device_names else None
         self._inbox: queue.SimpleQueue[SequenceTask | Embedding | Callable[[], None] | None] = queue.SimpleQueue()
         self._sequences: list[SequenceTask] = []
         self._embeddings: list[Embedding] = []
@@ -90,8 +95,18 @@ class Loop:
             summary = f"The prompt has {len(task.tokens):,} tokens, and the context now holds {self._cache.capacity:,}."
             task.finish(Failed(finding("context-overflow", summary)))
             return
+        if not any(job.exact for job in self._scheduler.running):  # which has the pool to itself
+            self._between_steps(self.prompt_cache.restore, task)
         self._sequences.append(task)
         self._scheduler.add(task)
+
+    def _between_steps(self, action: Callable[[SequenceTask], None], task: SequenceTask) -> None:
+        """The prompt cache applies the pool's pending edits, which can fail as they would have in the next step."""
+        try:
+            action(task)
+        except PoolError:
+            self._cache.rewinds = self._engine.rewinds
+            self._scheduler.forget()
 
     def _honour_tickets(self) -> None:
         for task in (*self._sequences, *self._embeddings):
@@ -104,6 +119,7 @@ class Loop:
     def _retire(self) -> None:
         for task in self._sequences:
             if task.done:
+                self._between_steps(self.prompt_cache.save, task)
                 self._scheduler.remove(task)
         self._sequences = [task for task in self._sequences if not task.done]
         self._embeddings = [task for task in self._embeddings if not task.done]
@@ -137,8 +153,15 @@ class Loop:
             return
         finally:
             self.busy_since = None
-        self._pace.observe(sum(len(chunk.tokens) for chunk in step.chunks), time.monotonic() - started, budget)
+        seconds = time.monotonic() - started
+        self._pace.observe(sum(len(chunk.tokens) for chunk in step.chunks), seconds, budget)
+        for chunk in step.chunks:
+            if not chunk.job.answering:
+                _task_of(chunk).reading_seconds += seconds
         self._apply(step, rows)
+        for chunk in step.chunks:
+            if chunk.job.saved_at == chunk.start + len(chunk.tokens):
+                self._between_steps(self.prompt_cache.save, _task_of(chunk))
         self._flush_if_due()
 
     def _lone_prompt(self, budget: int) -> SequenceTask | None:
@@ -151,7 +174,14 @@ class Loop:
     def _compute(self, step: Step[Chunk], lone_prompt: SequenceTask | None) -> list[range]:
         if lone_prompt:
             return self._engine.run(step, give_up=lambda: lone_prompt.ticket.cancelled or not self._inbox.empty())
-        return self._engine.run(step)
+        ahead = [_task_of(chunk) for chunk in step.chunks if chunk.outputs and _task_of(chunk).can_look_ahead]
+        if not (self._assistant and ahead):
+            return self._engine.run(step)
+        looking = self._assistant.submit(_look_ahead, ahead)
+        try:
+            return self._engine.run(step)
+        finally:
+            looking.result()
 
     def _apply(self, step: Step[Chunk], rows: list[range]) -> None:
         if self._engine.window:
@@ -189,6 +219,11 @@ class Loop:
             no_room = finding("context-overflow", "The engine found no room in its cache for this request.")
             _task_of(step.chunks[0]).finish(Failed(no_room))
         scheduler.forget()
+
+
+def _look_ahead(tasks: list[SequenceTask]) -> None:
+    for task in tasks:
+        task.look_ahead()
 
 
 def _task_of(chunk: Chunk) -> SequenceTask:

@@ -122,6 +122,16 @@ class PrefixCache:
         slot.in_use, slot.marks = True, key.marks
         return slot
 
+    def vacate(self, cells: int) -> Slot | None:
+        """An empty slot, with room for a state from elsewhere. None if the running jobs leave too little."""
+        if not self.could_hold(Match(self.slots[0], 0, 0), cells):
+            return None
+        slot = self._next_to_evict([slot for slot in self.slots if not slot.in_use])
+        self.truncate(slot, 0)
+        self.make_room(cells)
+        slot.marks = frozenset()
+        return slot
+
     def release(self, slot: Slot, retention: Retention) -> None:
         """What it holds stays, as a cache."""
         slot.in_use, slot.retention, slot.used_at = False, retention, next(self._clock)

@@ -194,8 +194,9 @@ class Scheduler:
         start = job.computed
         end = start + min(job.pending, allowance, batch_left)
         end = min(end, self.cache.capacity)
-        if job.snapshot_at > start:
-            end = min(end, job.snapshot_at)
+        for stop in (job.snapshot_at, job.saved_at):
+            if stop > start:
+                end = min(end, stop)
         if job.logits_from is not None:
             end = min(end, max(start, job.logits_from) + spare_outputs + 1)
         if end <= start:

@@ -95,6 +95,7 @@ class Dispatcher:
             peer.hang_up()
             return
         peer.holder, peer.named_ctx = request.holder, request.ctx or 0
+        peer.prompt_cache = request.prompt_cache
         self._lifetime.used_at = time.monotonic()
         if request.keep_alive is not None:
             self._lifetime.keep_alive = request.keep_alive
@@ -150,6 +151,7 @@ class Dispatcher:
             send=functools.partial(peer.send, number),
             close=functools.partial(self._close, peer, number),
             bulk=isinstance(request, Generate) and request.bulk,
+            prompt_cache=peer.prompt_cache,
         )
         peer.tickets[number] = ticket
         peer.send(number, Accepted())

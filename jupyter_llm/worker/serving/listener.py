@@ -25,6 +25,7 @@ class Peer:
         self._writer = threading.Thread(target=self._write, daemon=True)
         self.holder: Holder | None = None
         self.named_ctx = 0
+        self.prompt_cache = 0
         self.tickets: dict[int, Ticket] = {}
 
     def send(self, number: int, event: Event) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...core.findings import error, finding, invalid
+from ...core.storage import digest
 from ...files.fingerprint import fingerprint
 from ...protocol.events import Ready, Tokenized, Vocabulary
 from ...protocol.placement import Placement
@@ -59,7 +60,16 @@ class Service:
         self._embeds = layout.embeds
         self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
         self.ready = Ready(placement, tuple(findings), content)
-        self.loop = Loop(engine, layout.ctx, layout.parallel)
+        self.loop = Loop(engine, layout.ctx, layout.parallel, self._state_key)
+
+    def _state_key(self) -> str:
+        """All that a sequence's state depends on, besides its tokens."""
+        engine, record = self._model.engine, self._record
+        kinds_of_device = sorted({name.rstrip("0123456789") for name in engine.device_names})
+        # Some models rotate positions differently once the context is larger than their original one.
+        original = engine.metadata(f"{engine.metadata('general.architecture')}.rope.scaling.original_context_length")
+        is_stretched = bool(original and original.isdigit() and self._model.ctx > int(original))
+        return digest([self.ready.fingerprint, record.engine, record.layout.kv_type, kinds_of_device, is_stretched], 32)
 
     def _open(self, engine: Engine) -> Placement:
         """Make the context, and measure."""
@@ -95,7 +105,11 @@ class Service:
             case _:
                 task = self._sequence(request, ticket)
                 if not task.done:  # a constraint may leave nothing to choose
+                    self.loop.prompt_cache.look_up(task, self._bytes_per_token())
                     self.loop.submit(task)
+
+    def _bytes_per_token(self) -> float:
+        return sum(device.kv for device in self.ready.placement.devices) / self._model.ctx
 
     def _tokenize(self, prompt: Prompt) -> list[int]:
         if self._embeds and isinstance(prompt, RawText):
@@ -124,5 +138,6 @@ class Service:
         return Scoring(ticket, tokens, model.engine, model.vocab)
 
     def close(self) -> None:
+        self.loop.prompt_cache.close()
         self._model.prompts.close()
         self._model.engine.close()

@@ -26,12 +26,14 @@ from ..engine.model import Engine, Logits
 from ..engine.sampler import Sampler, sampling_of
 from ..engine.vocab import Vocab
 from ..scheduling.job import Chunk
+from ..scheduling.prompt_cache import LONG_PROMPT
 from ..scheduling.scheduler import Scheduler
 from .analysis import describe, log_softmax, rate
 from .calling import Calling, call_openers
 from .task import SequenceTask, Ticket
 from .truncation import truncated
 
+_SLOW_PROMPT_SECONDS = 5
 _THOROUGH_STEPS = 32  # enough to measure each of a few labels, and a bound on the cost of many
 
 
@@ -87,7 +89,7 @@ class Generation(SequenceTask):
         self._splitter = Splitter(style, self._prompt.text, self._calling.triggers if self._calling else Triggers())
         stops = [*(options.stop or []), *self._prompt.stop]
         self._transcript = Transcript(self._vocab, self._splitter, stops, strip_space=opens_answer)
-        self._sampler = Sampler(model.engine, self._sampling)
+        self._sampler = Sampler(model.engine.vocabulary_size, self._sampling)
         self._drafter = Drafter()
         self._constrained_from: int | None = None  # the position at which the constraint took over
         self._logprobs: list[TokenInfo] = []
@@ -126,6 +128,15 @@ class Generation(SequenceTask):
     def propose(self, limit: int) -> None:
         if self._shortcuts and self.answering and not (self.exact or self._grammar or self._labels or self._calling):
             self.draft = self._drafter.propose(self.tokens, min(limit, self._tokens_left() - 1))
+
+    @property
+    def can_look_ahead(self) -> bool:
+        """A greedy answer seldom needs a mask."""
+        return bool(self._grammar) and self._constrained_from is not None and not self._sampler.greedy
+
+    def look_ahead(self) -> None:
+        if self._grammar:
+            self._grammar.mask()
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         is_first = not self.answering
@@ -170,34 +181,34 @@ class Generation(SequenceTask):
         in_answer = self._splitter.phase not in (Phase.THINKING, Phase.CALL)
         logprobs = None
         if alternatives is not None and in_answer:
-            logprobs = log_softmax(logits)  # now, as a grammar will mask the logits
-        self._choose(row, logits)
+            logprobs = log_softmax(logits)
+        self._choose(logits)
         if self.done:
             return
         if logprobs is not None and len(self.tokens) > length:
             self._logprobs.append(rate(self._vocab, logprobs, self.tokens[length], alternatives or 0))
         self._settle()
 
-    def _choose(self, row: int, logits: Logits) -> None:
+    def _choose(self, logits: Logits) -> None:
         constrained = self._constrained_from is not None
         if constrained and self._labels:
             self._labels.observe(log_softmax(logits))
         elif constrained and self._grammar:
-            self._append([self._grammar.pick(self._sampler, row, logits)])
+            self._append([self._grammar.pick(self._sampler, logits)])
         elif constrained and self._calling and self._calling.grammar:
-            self._continue_calls(self._calling.grammar, row, logits)
+            self._continue_calls(self._calling.grammar, logits)
         else:
-            self._sample_freely(row, logits)
+            self._sample_freely(logits)
 
-    def _continue_calls(self, grammar: CallGrammar, row: int, logits: Logits) -> None:
-        token = grammar.pick(self._sampler, row, logits)
+    def _continue_calls(self, grammar: CallGrammar, logits: Logits) -> None:
+        token = grammar.pick(self._sampler, logits)
         if token is not None:
             self._append([token])
         if token is None or grammar.complete:
             self._end("stop")
 
-    def _sample_freely(self, row: int, logits: Logits) -> None:
-        token = self._sampler.sample(row, logits)
+    def _sample_freely(self, logits: Logits) -> None:
+        token = self._sampler.sample(logits)
         if token not in self._vocab.endings:
             self._append([token])
         elif self._splitter.phase is Phase.THINKING:  # it would end with no answer at all
@@ -302,7 +313,9 @@ class Generation(SequenceTask):
     def _end(self, reason: FinishReason) -> None:
         self._transcript.end(whole=reason == "stop")
         prompt = self._prompt
-        findings = list(prompt.findings)
+        findings = [*prompt.findings, *self.findings]
+        if self._was_slow_to_read():
+            findings.append(finding("prompt-slow", f"Reading the prompt took {self.reading_seconds:.0f} s."))
         if reason == "length":
             findings.append(self._limit_met())
         calls: tuple[FunctionCall, ...] = ()
@@ -338,6 +351,12 @@ class Generation(SequenceTask):
         return replace(
             answer, probabilities=probabilities, label_mass=labels.mass, rough=labels.rough, findings=findings
         )
+
+    def _was_slow_to_read(self) -> bool:
+        """And a prompt cache, which is off, would spare that."""
+        if self.bulk or self.exact or self.ticket.prompt_cache or self.findings:
+            return False
+        return len(self._prompt.tokens) >= LONG_PROMPT and self.reading_seconds > _SLOW_PROMPT_SECONDS
 
     def _limit_met(self) -> Finding:
         if self.generated >= self._max_tokens:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...core.findings import Finding
 from ...protocol.events import Cancelled, Outcome, Refused, Text
 from ..scheduling.job import Chunk, Job
+from ..scheduling.prompt_files import SavedState
 from ..scheduling.scheduler import Scheduler
 
 
@@ -17,6 +19,7 @@ class Ticket:
     send: Callable[[Text], None]
     close: Callable[[Outcome | Refused], None]
     bulk: bool = False
+    prompt_cache: int = 0  # bytes on disk that its caller allows for long prompts
     cancelled: bool = False
     withdrawn: bool = False  # hand it back, unless it has started
 
@@ -41,6 +44,9 @@ class SequenceTask(Task, Job):
         Task.__init__(self, ticket)
         Job.__init__(self, tokens, bulk=ticket.bulk, exact=exact)
         self.generated = 0
+        self.saved: SavedState | None = None  # read from disk, and not yet in the engine
+        self.reading_seconds = 0.0  # of the steps that computed its prompt
+        self.findings: list[Finding] = []  # from the loop, for its result
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         """Use the logits in `rows`, and either add tokens or finish."""
@@ -48,6 +54,13 @@ class SequenceTask(Task, Job):
 
     def propose(self, limit: int) -> None:
         """Perhaps set `draft`."""
+
+    @property
+    def can_look_ahead(self) -> bool:
+        return False
+
+    def look_ahead(self) -> None:
+        """Work for its next token that needs no logits. It runs on another thread, while a card computes them."""
 
     def flush(self) -> None:
         """Send what has been held back."""
