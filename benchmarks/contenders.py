@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import random
 import re
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,10 +24,21 @@ CTX = 8192
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def timed(action):
+def timed(action, *arguments, **keywords):
     started = time.perf_counter()
-    result = action()
+    result = action(*arguments, **keywords)
     return time.perf_counter() - started, result
+
+
+def interleaved(contenders, round_number):
+    """In another order each round, as a shared machine's speed drifts."""
+    return random.Random(round_number).sample(list(contenders), len(contenders))
+
+
+def ratio(these, those):
+    """Of the medians, with the range of each round's own."""
+    each = [this / that for this, that in zip(these, those, strict=True)]
+    return f"**{statistics.median(these) / statistics.median(those):.2f}** ({min(each):.2f} to {max(each):.2f})"
 
 
 def resident(pid):
@@ -45,17 +58,17 @@ class Ours:
         stack.callback(self._kernel.stop_channels)
         self.pid = manager.provisioner.pid
         self._manager, self._load = manager, f"%llm_load '{path}'"
-        self._cell(f"%load_ext jupyter_llm\n{self._load}")
-        self._cell("%%chat --no-history --max-tokens 2\nHello")
+        self.cell(f"%load_ext jupyter_llm\n{self._load}")
+        self.cell("%%chat --no-history --max-tokens 2\nHello")
 
     def restart(self):
         """Seconds that `%load_ext` and then `%llm_load` take in a restarted kernel."""
         self._manager.restart_kernel()
         self._kernel.wait_for_ready()
-        self._cell("pass")
-        return [timed(lambda code=code: self._cell(code))[0] for code in ("%load_ext jupyter_llm", self._load)]
+        self.cell("pass")
+        return [timed(self.cell, code)[0] for code in ("%load_ext jupyter_llm", self._load)]
 
-    def _cell(self, code):
+    def cell(self, code):
         shown = []
         reply = self._kernel.execute_interactive(
             code, output_hook=lambda message: shown.append(message["content"].get("data"))
@@ -66,7 +79,7 @@ class Ours:
     def run(self, work):
         options = {"temperature": 0, "max_tokens": work.max_tokens, **work.constraint}
         if work.in_kernel:
-            shown = self._cell(f"%%chat --no-history --temperature 0 --max-tokens {work.max_tokens}\n{work.prompts[0]}")
+            shown = self.cell(f"%%chat --no-history --temperature 0 --max-tokens {work.max_tokens}\n{work.prompts[0]}")
             return int(re.search(r"· (\d+) tokens", shown[-1])[1])
         if work.rows and len(work.prompts) > 1:
             assert None not in self.model.map(work.prompts, **options)
@@ -121,7 +134,10 @@ class Server:
             time.sleep(0.02)
         sys.exit(f"{command[0]} did not start")
 
-    def _post(self, route, body):
+    def use_context(self, tokens):
+        """For a server whose context is an option of each request."""
+
+    def post(self, route, body):
         request = urllib.request.Request(
             self._url + route, json.dumps(body).encode(), {"Content-Type": "application/json"}
         )
@@ -158,7 +174,7 @@ class LlamaServer(Server):
             body["grammar"] = _gbnf(constraint["choices"])
         if "schema" in constraint:
             body["response_format"] = {"type": "json_schema", "json_schema": {"schema": constraint["schema"]}}
-        reply = self._post("/v1/chat/completions", body)
+        reply = self.post("/v1/chat/completions", body)
         return reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]
 
 
@@ -201,6 +217,9 @@ class Ollama(Server):
             capture_output=True,
         )
 
+    def use_context(self, tokens):
+        self._options["num_ctx"] = tokens
+
     def ask(self, messages, max_tokens, constraint):
         body = {
             "model": "m",
@@ -210,5 +229,5 @@ class Ollama(Server):
         }
         if constraint:
             body["format"] = constraint.get("schema") or {"type": "string", "enum": constraint["choices"]}
-        reply = self._post("/api/chat", body)
+        reply = self.post("/api/chat", body)
         return reply["message"]["content"], reply.get("eval_count", 0)

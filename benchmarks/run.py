@@ -1,13 +1,12 @@
 """Runs every workload on jupyter-llm and its peers, interleaved, and prints a Markdown table.
 
-python run.py python benchmarks/run.py --llama-server PATH --ollama PATH
+python run.py python -m benchmarks.run --llama-server PATH --ollama PATH
 """
 
 import argparse
 import contextlib
 import itertools
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -15,12 +14,13 @@ import tempfile
 from collections import defaultdict
 from dataclasses import replace
 
-from contenders import Gateway, Library, LlamaServer, Ollama, Ours, resident, timed
-from workloads import workloads
-
 import jupyter_llm as llm
+from benchmarks.contenders import Gateway, Library, LlamaServer, Ollama, Ours, interleaved, ratio, resident, timed
+from benchmarks.repeats import print_document, print_long_turn, print_run_all
+from benchmarks.workloads import workloads
 
 DRAFTING = "n-gram drafting"
+REPEATS = {"document": print_document, "turn": print_long_turn, "run-all": print_run_all}
 
 
 def label(contender):
@@ -33,11 +33,11 @@ def race(contenders, chosen, rounds):
     for number in range(rounds):
         for key, work in workloads(100 + number).items():
             entrants = [c for c in contenders if key in chosen and c.setting in ("", *work.settings)]
-            for contender in random.Random(number).sample(entrants, len(entrants)):
+            for contender in interleaved(entrants, number):
                 contender.run(
                     replace(work, prompts=["Hello"], max_tokens=64 if work.constraint else 1, in_kernel=False)
                 )  # wakes it
-                seconds, tokens = timed(lambda: contender.run(work))  # noqa: B023
+                seconds, tokens = timed(contender.run, work)
                 rates[key][label(contender)].append((len(work.prompts) if work.rows else tokens) / seconds)
                 print(
                     f"round {number + 1}, {key}, {label(contender)}: {seconds:.2f} s, {tokens} tokens", file=sys.stderr
@@ -56,12 +56,10 @@ def print_table(rates):
             if peers:
                 best, *others = sorted(peers, key=lambda name: -statistics.median(peers[name]))
                 median = {name: statistics.median(values) for name, values in peers.items()}
-                ratios = [mine / theirs for mine, theirs in zip(ours, peers[best], strict=True)]
                 print(
                     f"| {title} | {statistics.median(ours):.3g} {'prompts' if work.rows else 'tokens'}/s "
                     f"| {best}: {median[best]:.3g} "
-                    f"| **{statistics.median(ours) / median[best]:.2f}** ({min(ratios):.2f} to "
-                    f"{max(ratios):.2f}) | {goal} "
+                    f"| {ratio(ours, peers[best])} | {goal} "
                     f"| {'; '.join(f'{name}: {median[name]:.3g}' for name in others)} |"
                 )
 
@@ -147,8 +145,18 @@ def print_classroom(path):
     )
 
 
+def print_throughput(path, arguments):
+    with contextlib.ExitStack() as stack:
+        common = stack, path, arguments.threads
+        contenders = [Ours(*common), Library(*common)]
+        needed = {""}.union(*(work.settings for key, work in workloads(0).items() if key in arguments.only))
+        for kind, executable in ((LlamaServer, arguments.llama_server), (Ollama, arguments.ollama)):
+            contenders += [kind(*common, executable, *s) for s in kind.SETTINGS if executable and s[0] in needed]
+        print_table(race(contenders, arguments.only, arguments.rounds))
+
+
 def main():
-    every = [*workloads(0), "latencies", "gateway", "classroom"]
+    every = [*workloads(0), "latencies", "gateway", "classroom", *REPEATS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-server", help="one built from the same llama.cpp source, with the same flags")
     parser.add_argument("--ollama")
@@ -159,13 +167,8 @@ def main():
     path = llm.inspect("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0").parts[0]
     with tempfile.TemporaryDirectory() as runtime:
         os.environ["JUPYTER_LLM_RUNTIME_DIR"] = runtime
-        with contextlib.ExitStack() as stack:
-            common = stack, path, arguments.threads
-            contenders = [Ours(*common), Library(*common)]
-            needed = {""}.union(*(work.settings for key, work in workloads(0).items() if key in arguments.only))
-            for kind, executable in ((LlamaServer, arguments.llama_server), (Ollama, arguments.ollama)):
-                contenders += [kind(*common, executable, *s) for s in kind.SETTINGS if executable and s[0] in needed]
-            print_table(race(contenders, arguments.only, arguments.rounds))
+        if workloads(0).keys() & arguments.only:
+            print_throughput(path, arguments)
         subprocess.run([sys.executable, "-m", "jupyter_llm", "stop", "--all"], check=True, capture_output=True)
         if "latencies" in arguments.only:
             print_latencies(path, arguments.threads, arguments.llama_server)
@@ -173,6 +176,9 @@ def main():
             print_gateway(path, arguments.rounds)
         if "classroom" in arguments.only:
             print_classroom(path)
+        for name, measure in REPEATS.items():
+            if name in arguments.only:
+                measure(path, arguments)
         subprocess.run([sys.executable, "-m", "jupyter_llm", "stop", "--all"], check=True, capture_output=True)
 
 
