@@ -185,7 +185,8 @@ def test_fields_are_described():
 
 
 def test_answers_without_fields_are_described():
-    assert describe_fields(answer_type({"choices": [Mood.GLAD, Mood.SAD]})) == "Answer with one of: glad, sad."
+    assert describe_fields(answer_type({"choices": [Mood.GLAD, Mood.SAD]})) == "Answer with one word: glad or sad."
+    assert describe_fields(answer_type({"choices": ["very glad", "sad"]})) == "Answer with one of: very glad, sad."
     assert describe_fields(typed(set[Mood])).endswith('may be several, out of "glad", "sad".')
     assert describe_fields(typed({})) == "Answer in JSON: any value."
     assert "list, each item list" in describe_fields(typed({"type": "array", "items": {"$ref": "#"}}))
