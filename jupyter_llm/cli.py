@@ -180,12 +180,18 @@ def _rpc_serve(arguments: argparse.Namespace) -> int:
 def _serve(arguments: argparse.Namespace) -> int:
     """Serve your models over OpenAI's and Ollama's APIs, from the workers that your notebooks use."""
     from .server.gateway.app import serve
+    from .server.gateway.model_pool import ModelPool
     from .server.gateway.route import Gateway
 
     token = arguments.token if arguments.token is not None else os.environ.get("JUPYTER_LLM_API_KEY") or None
     made = secrets.token_urlsafe(24) if token is None and not arguments.no_token else None
+    pool = ModelPool(options.validate(options.LOAD, arguments.options))
     gateway = Gateway(
-        None if arguments.no_token else made or token, arguments.host, arguments.allow_host, arguments.allow_origin
+        None if arguments.no_token else made or token,
+        arguments.host,
+        arguments.allow_host,
+        arguments.allow_origin,
+        pool,
     )
     note = (
         f"Token: {made}"
@@ -248,6 +254,7 @@ def commands() -> dict[str, tuple[Parser, Command]]:
     )
     add_setup_flags(add(_setup))
     _address(serve := add(_serve), 11435)
+    serve.declare({"replicas": options.LOAD["replicas"]})
     tokens = serve.add_mutually_exclusive_group()
     tokens.add_argument(
         "--token", metavar="TOKEN", help="What clients must send. Default: `JUPYTER_LLM_API_KEY`, or a new one."

@@ -1,1 +1,1 @@
-"""What a `Model` can stand on: a local worker, or a remote server."""
+"""What a `Model` can stand on: a local worker, a remote server, or several of either."""

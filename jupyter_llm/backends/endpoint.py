@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..core.cancellation import Cancellation
-from ..core.findings import LLMError, error, invalid
+from ..core.findings import Finding, LLMError, error, invalid
 from ..core.json_values import JsonObject
 from ..core.units import MIB, shorten
 
@@ -131,8 +131,8 @@ class Endpoint:
         with self._open(route, body, cancellation, attempts) as response:
             return json.loads(response.read(_MAX_RESPONSE))
 
-    def stream(self, route: str, body: JsonObject, cancellation: Cancellation) -> Iterator[Any]:
-        with self._open(route, body, cancellation, ATTEMPTS) as response:
+    def stream(self, route: str, body: JsonObject, cancellation: Cancellation, attempts: int) -> Iterator[Any]:
+        with self._open(route, body, cancellation, attempts) as response:
             while (line := response.readline(_MAX_RESPONSE)) and (
                 data := line.removeprefix(b"data:").strip()
             ) != b"[DONE]":
@@ -166,6 +166,13 @@ class Endpoint:
             return error("context-overflow", "The prompt is too long for the server.", said, "Shorten it.")
         cause = "queue-full" if status in (429, 503) else "unsupported" if status == 501 else "remote-refused"
         return error(cause, f"{self.url} answered with status {status}.", said)
+
+
+def is_server_s_fault(failure: Finding) -> bool:
+    """Whether another server might answer the same request."""
+    if failure.id == "remote-refused":
+        return bool(re.search(r"answered with status (408|5\d\d)\.$", failure.summary))
+    return failure.id in ("remote-unreachable", "queue-full")
 
 
 def _retry_after(value: str) -> float:

@@ -9,6 +9,7 @@ import queue
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,9 +21,10 @@ from ..files.fingerprint import fingerprint
 from ..files.source import Source
 from ..manager.acquire import Acquisition, Lease
 from ..manager.connection import Connection, GoneError
+from ..manager.replica_sets import Membership
 from ..protocol.events import Cancelled, Failed, Notice, Outcome, Refused, Reloading, Update
 from ..protocol.placement import Placement
-from ..protocol.requests import Holder, ModelRequest, Request, Status
+from ..protocol.requests import Generate, Holder, ModelRequest, Request, Status
 from .base import Handler, Submit
 from .notices import reload_notices
 from .recipe import LocalRecipe
@@ -36,7 +38,7 @@ _RELEASE_SECONDS, _EXIT_SECONDS = 5, 15
 class _Batch:
     unloads: int  # how many there had been when it began
     fingerprint: str | None  # of the model that it began with
-    failure: Finding | None = None  # of a load that it waited for
+    load_failed: bool = False  # while it waited
 
 
 @dataclass(eq=False)
@@ -48,6 +50,7 @@ class _Delivery:
     cancellation: Cancellation
     batch: _Batch | None = None
     refusals: int = 0
+    is_wanted: Callable[[], bool] = lambda: True
 
 
 class _NobodyWaitsError(Exception):
@@ -57,9 +60,9 @@ class _NobodyWaitsError(Exception):
 class LocalBackend:
     """Requests that find no worker wait together for one load, on one thread, and share its outcome."""
 
-    def __init__(self, recipe: LocalRecipe, holder: Holder) -> None:
-        """Nothing is loaded until `load`, or the first use."""
-        self._recipe, self._holder = recipe, holder
+    def __init__(self, recipe: LocalRecipe, holder: Holder, membership: Membership | None = None) -> None:
+        """Nothing is loaded until `load`, or the first use. With a `membership`, it is one of several copies."""
+        self._recipe, self._holder, self._membership = recipe, holder, membership
         self._lock = threading.RLock()  # guards all that follows; nothing slow happens under it
         self._lease: Lease | None = None  # the latest, even when its worker has gone
         self._finalizer: weakref.finalize[[], LocalBackend] | None = None
@@ -67,13 +70,15 @@ class LocalBackend:
         self._let_go = False  # the latest lease was given up by `unload`
         self._unloads = 0
         self._told: list[Finding] = []
+        self._told_of_split = False
+        self._load_failure: Finding | None = None  # of the latest load
         self._waiting: list[_Delivery] = []
         self._loader: threading.Thread | None = None
         _BACKENDS.add(self)
 
-    def load(self, progress: Progress) -> None:
-        """As the user asked, in this thread."""
-        lease = Acquisition(self.source, self._recipe.options, self._holder, progress).acquire()
+    def load(self, progress: Progress, *, automatic: bool = False) -> None:
+        """In this thread."""
+        lease = self._acquire(progress, automatic=automatic)
         with self._lock:
             self._adopt(lease)
             self._held = True
@@ -99,8 +104,13 @@ class LocalBackend:
         return list(self._latest_lease().findings)
 
     @property
+    def started(self) -> bool:
+        """Whether its worker was started for it, rather than shared."""
+        return self._latest_lease().started
+
+    @property
     def headline(self) -> str:
-        how = "loaded" if self._latest_lease().started else "already loaded"
+        how = "loaded" if self.started else "already loaded"
         return f"{how} on {self.placement.where} · pid {self.pid}"
 
     @property
@@ -130,6 +140,24 @@ class LocalBackend:
         return self._connection() is not None
 
     @property
+    def failure(self) -> Finding | None:
+        """Why it has no worker, if that is through a fault."""
+        if self.connected or self._let_go or not self._lease or self._lease.connection.stopped:
+            return self._load_failure
+        return self._load_failure or self._lease.connection.failure
+
+    @property
+    def unloads(self) -> int:
+        """By `unload`, or for everyone."""
+        stopped = bool(self._lease and self._lease.connection.stopped)
+        return self._unloads + stopped
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its worker has a file that has since been replaced."""
+        return self.connected and self._latest_lease().worker.record.files != self.source.identity()
+
+    @property
     def occupies_memory(self) -> bool:
         return bool(self._loader or (self._lease and self._lease.worker.files.alive()))
 
@@ -142,13 +170,17 @@ class LocalBackend:
     def open_batch(self) -> Submit:
         content = self._next_fingerprint() if self._lease else None
         with self._lock:
-            batch = _Batch(self._count_unloads(), content)
+            batch = _Batch(self.unloads, content)
         return lambda request, handler, cancellation: self._accept(_Delivery(request, handler, cancellation, batch))
+
+    def wake(self, handler: Handler, is_wanted: Callable[[], bool]) -> None:
+        """Get a worker in the background, unless that ceases to be wanted."""
+        self._accept(_Delivery(Status(), handler, Cancellation(), is_wanted=is_wanted))
 
     def unload(self) -> None:
         """Answers that have been asked for still finish, even if they are waiting for a load."""
         with self._lock:
-            self._held, self._let_go = False, True
+            self._held, self._let_go, self._load_failure = False, True, None
             self._unloads += 1
             connection = self._lease.connection if self._lease else None
             if not (connection and connection.usable and self._finalizer and self._finalizer.detach()):
@@ -157,6 +189,15 @@ class LocalBackend:
         with contextlib.suppress(GoneError, LLMError):
             if released(_RELEASE_SECONDS).exiting:
                 connection.worker.wait_for_exit(_EXIT_SECONDS)
+        if self._membership:
+            self._membership.unmark(connection.worker)
+
+    def _acquire(self, progress: Progress, *, automatic: bool) -> Lease:
+        options, membership = self._recipe.options, self._membership
+        acquisition = Acquisition(
+            self.source, options, self._holder, progress, automatic=automatic, membership=membership
+        )
+        return acquisition.acquire()
 
     def _latest_lease(self) -> Lease:
         """A model that was unpickled has none until now."""
@@ -192,18 +233,13 @@ class LocalBackend:
             return lease.connection
         return None
 
-    def _count_unloads(self) -> int:
-        """By `unload`, or for everyone."""
-        stopped = bool(self._lease and self._lease.connection.stopped)
-        return self._unloads + stopped
-
     def _reason_to_drop(self, delivery: _Delivery) -> Outcome | None:
-        if delivery.cancellation.requested:
+        if delivery.cancellation.requested or not delivery.is_wanted():
             return Cancelled()
-        if delivery.batch and delivery.batch.unloads != self._count_unloads():
+        if delivery.batch and delivery.batch.unloads != self.unloads:
             return Failed(finding("model-unloaded", f"{self._holder.name} was unloaded while this was running."))
-        if delivery.batch and delivery.batch.failure:
-            return Failed(delivery.batch.failure)
+        if delivery.batch and delivery.batch.load_failed and self._load_failure:
+            return Failed(self._load_failure)
         if delivery.batch and self._has_changed(delivery.batch):
             return Failed(finding("model-changed"))
         if delivery.refusals > _MAX_REFUSALS:
@@ -240,7 +276,17 @@ class LocalBackend:
             self._told += news
             delivery.handler(Notice(tuple(news)))
 
+    def _mention_split(self, delivery: _Delivery, connection: Connection) -> None:
+        """Once, and to a map, as only many rows would gain from more copies."""
+        request = delivery.request
+        if not self._told_of_split and isinstance(request, Generate) and request.bulk:
+            self._told_of_split = True
+            cards = " + ".join(card.label for card in connection.worker.record.layout.cards)
+            delivery.handler(Notice((finding("split-needlessly", evidence=f"it is on {cards}"),)))
+
     def _send(self, delivery: _Delivery, connection: Connection) -> None:
+        if connection.worker.record.needlessly_split:
+            self._mention_split(delivery, connection)
         receive = functools.partial(self._receive, delivery, connection)
         try:
             connection.submit(delivery.request, receive, delivery.cancellation)
@@ -261,9 +307,8 @@ class LocalBackend:
 
     def _load_for_waiting(self) -> None:
         try:
-            recipe = self._recipe = self._recipe.found_here(self._drop_given_up)
-            acquisition = Acquisition(recipe.source, recipe.options, self._holder, self._drop_given_up, automatic=True)
-            lease = acquisition.acquire()
+            self._recipe = self._recipe.found_here(self._drop_given_up)
+            lease = self._acquire(self._drop_given_up, automatic=True)
         except _NobodyWaitsError:
             for latecomer in self._take_waiting():
                 self._route(latecomer)
@@ -291,10 +336,10 @@ class LocalBackend:
 
     def _fail_waiting(self, failure: Finding) -> None:
         with self._lock:
-            waiting = self._take_waiting()
+            waiting, self._load_failure = self._take_waiting(), failure
             for delivery in waiting:
                 if delivery.batch:
-                    delivery.batch.failure = failure
+                    delivery.batch.load_failed = True
         for delivery in waiting:
             delivery.handler(Failed(failure))
 
@@ -312,10 +357,10 @@ class LocalBackend:
                 self._finalizer()
 
     def _adopt(self, lease: Lease) -> None:
-        self._unloads = self._count_unloads()
+        self._unloads = self.unloads
         if self._finalizer:
             self._finalizer()  # lets go of the last worker
-        self._lease, self._told = lease, []
+        self._lease, self._told, self._load_failure = lease, [], None
         # A forgotten model lets go. At exit it does not, so that a restarted kernel finds its worker.
         self._finalizer = weakref.finalize(self, lease.connection.release)
         self._finalizer.atexit = False

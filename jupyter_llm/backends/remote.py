@@ -18,7 +18,7 @@ from ..protocol.events import Answer, Cancelled, Embedded, Failed, Text
 from ..protocol.requests import Chat, Embed, Generate, ModelRequest
 from . import openai_format
 from .base import Handler, RemotePlacement, Submit
-from .endpoint import Endpoint
+from .endpoint import ATTEMPTS, Endpoint
 
 DEFAULT_PARALLEL = 8
 _MALFORMED = (OSError, http.client.HTTPException, ValueError, KeyError, TypeError, AttributeError, OverflowError)
@@ -41,12 +41,12 @@ class RemoteBackend:
 
     @classmethod
     def connect(cls, url: str, model: str | None, key: str | None, parallel: int) -> RemoteBackend:
-        endpoint = Endpoint(url, _key_or_default(key))
-        return cls(endpoint, _served_name(endpoint, model), parallel)
+        endpoint = Endpoint(url, key_or_default(key))
+        return cls(endpoint, served_name(endpoint, model), parallel)
 
     @classmethod
     def from_recipe(cls, data: JsonObject) -> RemoteBackend:
-        backend = cls(Endpoint(data["url"], _key_or_default(None)), data["model"], data["parallel"])
+        backend = cls(Endpoint(data["url"], key_or_default(None)), data["model"], data["parallel"])
         backend.held = False
         return backend
 
@@ -57,12 +57,14 @@ class RemoteBackend:
     def findings(self) -> list[Finding]:
         return [finding("remote-unencrypted")] if self._endpoint.exposes_key else []
 
-    def submit(self, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
+    def submit(
+        self, request: ModelRequest, handler: Handler, cancellation: Cancellation, attempts: int = ATTEMPTS
+    ) -> None:
         if isinstance(request, Generate):
             body = openai_format.as_body(request, self._model)
-            events = self._generate(request, body, cancellation)
+            events = self._generate(request, body, cancellation, attempts)
         elif isinstance(request, Embed) and not request.truncate:
-            events = self._embed(request, cancellation)
+            events = self._embed(request, cancellation, attempts)
         else:
             fix = "Load the model here with `%llm_load`."
             raise error("unsupported", "OpenAI's API has no way to do that.", fix=fix)
@@ -90,32 +92,33 @@ class RemoteBackend:
             else:
                 handler(Failed(as_finding(problem)))
 
-    def _generate(self, request: Generate, body: JsonObject, cancellation: Cancellation) -> _Events:
+    def _generate(self, request: Generate, body: JsonObject, cancellation: Cancellation, attempts: int) -> _Events:
         route = "/chat/completions"
         if not isinstance(request.prompt, Chat):
             route = "/completions"
             if request.options.max_tokens is None:
-                body = body | {"max_tokens": self._tokens_left(body, cancellation)}
-        yield from openai_format.as_events(self._endpoint.stream(route, body, cancellation), request)
+                body = body | {"max_tokens": self._tokens_left(body, cancellation, attempts)}
+        yield from openai_format.as_events(self._endpoint.stream(route, body, cancellation, attempts), request)
 
-    def _tokens_left(self, body: JsonObject, cancellation: Cancellation) -> int | None:
+    def _tokens_left(self, body: JsonObject, cancellation: Cancellation, attempts: int) -> int | None:
         """What a completion's prompt leaves of the context, on a server that lists its context as vLLM does.
 
         vLLM may take a null `max_tokens` for its default of 16, and refuses one that does not fit. So a completion of
         one token counts the prompt first, which also puts it in the server's prefix cache.
         """
-        served = self._endpoint.call("/models", None, cancellation)["data"] or []
+        served = self._endpoint.call("/models", None, cancellation, attempts)["data"] or []
         context = next((entry.get("max_model_len") for entry in served if entry["id"] == self._model), None)
         if not isinstance(context, int):
             return None
-        chunks = self._endpoint.stream("/completions", body | {"max_tokens": 1}, cancellation)
+        chunks = self._endpoint.stream("/completions", body | {"max_tokens": 1}, cancellation, attempts)
         counts = [int(chunk["usage"]["prompt_tokens"]) for chunk in chunks if chunk.get("usage")]
         if not counts:
             return None
         return max(1, context - counts[-1])
 
-    def _embed(self, request: Embed, cancellation: Cancellation) -> _Events:
-        rows = self._endpoint.call("/embeddings", {"model": self._model, "input": request.texts}, cancellation)["data"]
+    def _embed(self, request: Embed, cancellation: Cancellation, attempts: int) -> _Events:
+        body = {"model": self._model, "input": request.texts}
+        rows = self._endpoint.call("/embeddings", body, cancellation, attempts)["data"]
         if len(rows) != len(request.texts):
             raise ValueError(f"{len(rows)} vectors came for {len(request.texts)} texts")
         values: list[float] = []
@@ -125,13 +128,13 @@ class RemoteBackend:
         yield Embedded(struct.pack(f"<{len(values)}f", *values))
 
 
-def _key_or_default(key: str | None) -> str | None:
+def key_or_default(key: str | None) -> str | None:
     if key is None:
         return os.environ.get("JUPYTER_LLM_API_KEY") or None
     return key
 
 
-def _served_name(endpoint: Endpoint, wanted: str | None) -> str:
+def served_name(endpoint: Endpoint, wanted: str | None) -> str:
     try:
         served = [
             str(entry["id"]) for entry in endpoint.call("/models", None, Cancellation(), attempts=2)["data"] or []

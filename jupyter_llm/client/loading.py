@@ -103,7 +103,7 @@ def ps() -> Statuses:
 
 @public_call(declared.CONNECT)
 def connect(
-    url: str,
+    url: str | Sequence[str],
     model: str | None = None,
     api_key: str | None = None,
     *,
@@ -115,7 +115,7 @@ def connect(
     Parameters
     ----------
     url
-        Such as `http://host:8000/v1`.
+        Such as `http://host:8000/v1`. Several servers of one model, in a list or between commas, share the work.
     api_key
         Default: the variable `JUPYTER_LLM_API_KEY`. It is never shown, and never pickled.
 
@@ -125,7 +125,9 @@ def connect(
     >>> remote.chat("What is the capital of France?", temperature=0, stop=".").text
     'The capital of France is Paris'
     """
-    return DEFAULT.connect(url, api_key, given(declared.CONNECT, locals()))
+    connected = DEFAULT.connect(url, api_key, given(declared.CONNECT, locals()))
+    log_warnings(connected.findings)
+    return connected
 
 
 class SessionManager:

@@ -6,12 +6,15 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..backends.base import Backend
 from ..backends.local import LocalBackend
 from ..backends.recipe import LocalRecipe
 from ..backends.remote import DEFAULT_PARALLEL, RemoteBackend
+from ..backends.replicas.cards import ReplicasBackend
+from ..backends.replicas.servers import ServersBackend, urls_in
 from ..core import options as declared
 from ..core.findings import error, suggest
 from ..core.json_values import JsonObject
@@ -22,6 +25,7 @@ from ..files.resolve import resolve
 from ..files.source import Source
 from ..manager import status
 from ..manager.acquire import Acquisition
+from ..manager.replicas import Replication, is_replicated
 from ..protocol.placement import Plan
 from ..protocol.requests import Holder
 from .model import Model, backend_of
@@ -41,19 +45,26 @@ class Session:
 
     def load(self, source: SourceName | Source, options: Options, progress: Progress = silent) -> Model:
         recipe, holder = self._prepare(source, options, progress)
-        backend = LocalBackend(recipe, holder)
+        backend = _local_backend(recipe, holder)
         backend.load(progress)
         return self._remember(Model(holder.name, backend))
 
-    def connect(self, url: str, api_key: str | None, options: Options) -> Model:
+    def connect(self, url: str | Sequence[str], api_key: str | None, options: Options) -> Model:
         named = declared.validate(declared.CONNECT, options)
-        backend = RemoteBackend.connect(url, named.get("model"), api_key, named.get("parallel", DEFAULT_PARALLEL))
+        urls, model, parallel = urls_in(url), named.get("model"), named.get("parallel", DEFAULT_PARALLEL)
+        backend: Backend
+        if len(urls) == 1:
+            backend = RemoteBackend.connect(urls[0], model, api_key, parallel)
+        else:
+            backend = ServersBackend.connect(urls, model, api_key, parallel)
         return self._remember(Model(named.get("name", backend.source.name), backend))
 
     def plan(
         self, source: SourceName | Source, options: Options, progress: Progress = silent, *, quick: bool = False
     ) -> Plan:
         recipe, holder = self._prepare(source, options, progress, headers_only=True)
+        if is_replicated(recipe.source, recipe.options):
+            return Replication(recipe.source, recipe.options, holder, progress, quick=quick).plan()
         return Acquisition(recipe.source, recipe.options, holder, progress).plan(quick=quick)
 
     def ps(self) -> status.Statuses:
@@ -67,8 +78,10 @@ class Session:
                 backend: Backend
                 if recipe["kind"] == "remote":
                     backend = RemoteBackend.from_recipe(recipe)
+                elif recipe["kind"] == "servers":
+                    backend = ServersBackend.from_recipe(recipe)
                 else:
-                    backend = LocalBackend(LocalRecipe.from_data(recipe), self._holder(name))
+                    backend = _local_backend(LocalRecipe.from_data(recipe), self._holder(name))
                 self._unpickled[key] = Model(name, backend)
                 self._models.insert(0, weakref.ref(self._unpickled[key]))  # it does not take over the magics
             return backend_of(self._unpickled[key])
@@ -133,6 +146,12 @@ class Session:
 
     def _holder(self, name: str) -> Holder:
         return Holder(f"{self._id}-{os.getpid()}", f"{_program()} (pid {os.getpid()})", name)
+
+
+def _local_backend(recipe: LocalRecipe, holder: Holder) -> LocalBackend | ReplicasBackend:
+    if is_replicated(recipe.source, recipe.options):
+        return ReplicasBackend(recipe, holder)
+    return LocalBackend(recipe, holder)
 
 
 def _program() -> str:

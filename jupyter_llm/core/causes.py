@@ -256,6 +256,19 @@ CAUSES: dict[str, Cause] = {
     "settings-reduced": Cause(
         "info", "Default settings were reduced to fit.", "Name `--ctx` or `--parallel` to keep them."
     ),
+    "replicas-chosen": Cause(
+        "info", "This is how many copies run, and on which cards.", "To choose, name `--replicas` and `--gpu`."
+    ),
+    "replicas-differ": Cause(
+        "info",
+        "The copies have different contexts, so a prompt beyond the smallest fits only some of them.",
+        "Name `--ctx` to give them the same.",
+    ),
+    "split-needlessly": Cause(
+        "warning",
+        "The model is split over cards that could each hold all of it. They take turns, which adds no speed.",
+        'Load it with `--replicas auto` (`replicas="auto"`) and no `--tensor-split`, for a copy on each card.',
+    ),
     "cpu-threads-oversubscribed": Cause(
         "warning",
         "More threads are used than there are cores for this process.",
@@ -335,6 +348,11 @@ CAUSES: dict[str, Cause] = {
         "Run `jupyter llm stop NAME` if nobody needs it.",
     ),
     "worker-restarted": Cause("info", "The model's worker had gone, so it was loaded again.", ""),
+    "replica-lost": Cause(
+        "warning",
+        "One of the model's copies or servers is out of use, and the others do its work.",
+        "It is tried again whenever the others are busy. If it stays away, remove the cause above.",
+    ),
     "worker-retired": Cause("info", "An idle model was unloaded to make room.", "It reloads at next use."),
     "model-unloaded": Cause(
         "error",

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-
-import filelock
 
 from ..core.findings import Finding, LLMError, error, finding, root_first
 from ..core.options import Options
@@ -28,12 +24,12 @@ from .devices.inventory import inventory, recent_inventory, visibility
 from .neighbours import Neighbours
 from .placement.plan import Decision, Planner
 from .registry import Registry, Worker
+from .replica_sets import Membership
 from .reuse import Wanted
 
 _OOM_RETRIES = 2
 _OOM_SHARE = 0.85  # of the last plan, that a retry may use
 _ATTEMPTS = 100  # each follows a change in the running workers
-_TURN_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,14 @@ class Lease:
 
 class Acquisition:
     def __init__(
-        self, source: Source, options: Options, holder: Holder, progress: Progress = silent, *, automatic: bool = False
+        self,
+        source: Source,
+        options: Options,
+        holder: Holder,
+        progress: Progress = silent,
+        *,
+        automatic: bool = False,
+        membership: Membership | None = None,
     ) -> None:
         """An `automatic` load is one that the user did not ask for, so it never displaces a copy that they hold.
 
@@ -74,6 +77,7 @@ class Acquisition:
         """
         self._source, self._holder, self._progress, self._automatic = source, holder, progress, automatic
         self._wanted = Wanted(source.identity(), build_id(), options)
+        self._membership = membership
         self._registry = Registry()
         self._notices: list[Finding] = []
         self._caps: dict[str, int] = {}  # on devices that have run out of memory
@@ -135,6 +139,8 @@ class Acquisition:
         return None
 
     def _hold(self, worker: Worker, started: bool) -> Lease:
+        if self._membership:
+            self._membership.mark(worker)
         connection, options = Connection(worker), self._wanted.options
         try:
             hold = Hold(self._holder, options.get("keep_alive"), options.get("ctx"), options.get("prompt_cache", 0))
@@ -158,7 +164,7 @@ class Acquisition:
 
     def _start(self) -> Worker | None:
         """None if the running workers changed meanwhile."""
-        with self._turn_to_plan():
+        with self._registry.turn("planning"):  # spares eight simultaneous loads eight dry runs
             self._registry.await_repairs()
             workers = self._registry.workers()
             if self._serving(workers):
@@ -183,18 +189,9 @@ class Acquisition:
                 self._drain_replaced(neighbours)
                 return self._registry.launch(self._record(neighbours, decision))
 
-    @contextlib.contextmanager
-    def _turn_to_plan(self) -> Iterator[None]:
-        """Spares eight simultaneous loads eight dry runs. Nothing depends on it, so nobody waits long."""
-        lock = filelock.FileLock(self._registry.folder / "planning.lock")
-        with contextlib.suppress(filelock.Timeout):
-            lock.acquire(timeout=_TURN_SECONDS, poll_interval=0.02)
-        try:
-            yield
-        finally:
-            lock.release()
-
     def _neighbours(self, workers: list[Worker]) -> Neighbours:
+        if self._membership:  # the other copies are neither to be replaced nor in the way
+            workers = [worker for worker in workers if not self._membership.is_sibling(worker, self._wanted)]
         answers = status.ask(workers, Status(), Report)
         reports = {worker: answer for worker, answer in answers.items() if isinstance(answer, Report)}
         return Neighbours(self._wanted, reports, own_hold=None if self._automatic else self._holder)
@@ -256,6 +253,7 @@ class Acquisition:
             replaces=[worker.files.id for worker in (*neighbours.replaced, *decision.retired)],
             reload_reason=neighbours.reload_reason,
             growth=decision.growth,
+            needlessly_split=decision.needlessly_split,
         )
 
 

@@ -7,9 +7,11 @@ import os
 import subprocess
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import filelock
 import psutil
 
 from ..core.findings import error, writing
@@ -23,6 +25,7 @@ from .placement.footprint import environment
 
 LOCK_SECONDS = 30.0
 _START_SECONDS = 25.0
+_TURN_SECONDS = 10.0
 REPAIR_SECONDS = 2.0  # for a worker to put back the files that a cleaner removed
 _WORKER = "jupyter_llm.worker.main"
 # Only a parent learns how a child ended. The newest are kept for the errors that report it.
@@ -71,6 +74,17 @@ class Registry:
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
         return locked(self.folder / "registry.lock", LOCK_SECONDS)
+
+    @contextlib.contextmanager
+    def turn(self, at: str) -> Iterator[None]:
+        """A lock that only spares needless work. Nothing depends on it, so nobody waits long."""
+        lock = filelock.FileLock(self.folder / f"{at}.lock")
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire(timeout=_TURN_SECONDS, poll_interval=0.02)
+        try:
+            yield
+        finally:
+            lock.release()
 
     def _registered(self) -> list[WorkerFiles]:
         ids = {path.name.partition(".")[0] for path in self.folder.glob(f"{scope()}-*")}

@@ -49,7 +49,7 @@ class Wanted:
             case "gpu" if value == "cpu":
                 return not layout.cards and ("rpc" in self.options or not layout.endpoints)
             case "gpu":
-                return _is_on_cards(record, value)
+                return is_on_cards(record, value)
             case "rpc":
                 return _is_on_servers(record, value)
             case "gpu_layers":
@@ -89,7 +89,7 @@ def _is_visible(record: Record) -> bool:
     return all(card.uuid in granted for card in cards)
 
 
-def _is_on_cards(record: Record, words: list[str]) -> bool:
+def is_on_cards(record: Record, words: list[str]) -> bool:
     cards = record.layout.cards
     if len(words) != len(cards):
         return False

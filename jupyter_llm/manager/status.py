@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,13 +15,14 @@ from ..core.findings import Finding, LLMError, finding
 from ..core.units import format_duration, format_size
 from ..protocol import framing
 from ..protocol.events import Drained, Ready, Report, Result
-from ..protocol.placement import Placement
+from ..protocol.placement import Placement, combined
 from ..protocol.record import WorkerFiles
 from ..protocol.requests import Drain, Request, Status
 from ..views.blocks import Block, Callout, Note, Table
 from ..views.viewable import Listing
 from .connection import Connection, GoneError
 from .registry import Registry, Worker, wait_for_exit
+from .replica_sets import grouped
 
 _STATUS_SECONDS = 3.0
 _FORCE_SECONDS = 1.0
@@ -30,7 +31,10 @@ R = TypeVar("R", bound=Result)
 
 @dataclass(frozen=True)
 class WorkerStatus:
-    """A loaded model. `state` is loading, ready, draining, unresponsive or incompatible."""
+    """A loaded model. `state` is loading, ready, draining, unresponsive or incompatible.
+
+    Replicas are one model, whose `pid` is the lowest of its `replica_pids`.
+    """
 
     name: str
     pid: int
@@ -45,10 +49,11 @@ class WorkerStatus:
     expires_in: float | None = None
     reload_reason: str = ""
     findings: tuple[Finding, ...] = ()
+    replica_pids: tuple[int, ...] = ()
 
     def is_called(self, name: str) -> bool:
         return name.strip().casefold() in {
-            str(known).casefold() for known in (self.name, self.pid, self.path, *self.aliases)
+            str(known).casefold() for known in (self.name, self.pid, self.path, *self.aliases, *self.replica_pids)
         }
 
 
@@ -75,7 +80,8 @@ def _row(status: WorkerStatus) -> list[object]:
         if status.state == "ready":
             where = placement.where
     holders = ", ".join(status.holders) or "nobody"
-    return [status.name, status.pid, where, memory, context, f"{status.running} / {status.waiting}", holders, expires]
+    pids = ", ".join(map(str, status.replica_pids)) or status.pid
+    return [status.name, pids, where, memory, context, f"{status.running} / {status.waiting}", holders, expires]
 
 
 def ask(
@@ -106,7 +112,10 @@ def statuses(*, thorough: bool = False) -> Statuses:
     if thorough:
         registry.await_repairs()
     registry.tidy()
-    found = Statuses(_status(*pair) for pair in ask(registry.workers(), Status(), Report).items())
+    reports = ask(registry.workers(), Status(), Report)
+    found = Statuses()
+    for copies in grouped(list(reports)):
+        found.append(_as_one([_status(worker, reports[worker]) for worker in copies]))
     for files in registry.live():
         envelope = files.envelope()
         if envelope and envelope.get("protocol") != framing.VERSION:
@@ -138,6 +147,29 @@ def _status(worker: Worker, report: Report | LLMError) -> WorkerStatus:
     )
 
 
+def _as_one(copies: list[WorkerStatus]) -> WorkerStatus:
+    """It is where its ready copies are."""
+    if len(copies) == 1:
+        return copies[0]
+    shown = [copy for copy in copies if copy.state == "ready"] or copies
+    placements = [copy.placement for copy in shown if copy.placement]
+    expiries = [copy.expires_in for copy in shown if copy.expires_in is not None]
+    pids = sorted(copy.pid for copy in copies)
+    return replace(
+        shown[0],
+        pid=pids[0],
+        placement=combined(placements) if placements else None,
+        running=sum(copy.running for copy in copies),
+        waiting=sum(copy.waiting for copy in copies),
+        tokens_per_second=sum(copy.tokens_per_second for copy in copies),
+        holders=tuple(dict.fromkeys(holder for copy in copies for holder in copy.holders)),
+        aliases=tuple(sorted({alias for copy in copies for alias in (copy.name, *copy.aliases)})),
+        expires_in=max(expiries) if len(expiries) == len(shown) else None,
+        findings=tuple(dict.fromkeys(found for copy in copies for found in copy.findings)),
+        replica_pids=tuple(pids),
+    )
+
+
 def findings_of(worker: Worker, loaded: Ready | None) -> list[Finding]:
     """The plan's and the load's, which may both have seen the same thing."""
     listed = [*worker.record.findings, *(loaded.findings if loaded else ())]
@@ -145,18 +177,33 @@ def findings_of(worker: Worker, loaded: Ready | None) -> list[Finding]:
 
 
 def stop(pid: int, *, force: bool = False, wait: float = 30) -> bool:
-    """Drain a worker for everyone; one that cannot be asked is killed. False if it is still finishing answers."""
+    """Drain a worker and its replicas for everyone; one that cannot be asked is killed.
+
+    False if any is still finishing answers.
+    """
     registry = Registry()
-    files = next((files for files in registry.live() if files.envelope().get("pid") == pid), None)
-    if not files:
-        return True
+    chosen = _with_replicas(registry, pid)
     # Even one that is about to be killed is asked, so that its holders know better than to start another.
-    agreed = _ask_to_stop(files, pid, _FORCE_SECONDS if force else _STATUS_SECONDS)
-    if force or not agreed:
-        _kill(files, pid)
-    stopped = wait_for_exit(files, pid, wait)
+    seconds = _FORCE_SECONDS if force else _STATUS_SECONDS
+    agreed = {each: _ask_to_stop(files, each, seconds) for each, files in chosen.items()}
+    for each, files in chosen.items():
+        if force or not agreed[each]:
+            _kill(files, each)
+    deadline = time.monotonic() + wait
+    stopped = all(wait_for_exit(files, each, deadline - time.monotonic()) for each, files in chosen.items())
     registry.tidy()
     return stopped
+
+
+def _with_replicas(registry: Registry, pid: int) -> dict[int, WorkerFiles]:
+    for copies in grouped(registry.workers()):
+        by_pid = {worker.record.pid: worker.files for worker in copies}
+        if pid in by_pid:
+            return by_pid
+    for files in registry.live():  # it may be of another protocol version
+        if files.envelope().get("pid") == pid:
+            return {pid: files}
+    return {}
 
 
 def _ask_to_stop(files: WorkerFiles, pid: int, seconds: float) -> bool:

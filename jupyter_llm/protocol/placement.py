@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ..core.findings import Finding
@@ -38,10 +38,13 @@ class Placement(Viewable):
     ctx: int
     parallel: int
     cpu_expert_layers: int = field(default=0, kw_only=True)  # offloaded layers whose experts stay in RAM
+    copies: tuple[Placement, ...] = field(default=(), kw_only=True, repr=False)  # each one's, if there are several
 
     @property
     def where(self) -> str:
         """In a few words, such as `GPU 0 + CPU (20/33 layers offloaded)`."""
+        if self.copies:
+            return f"{len(self.copies)} copies ({', '.join(copy.where for copy in self.copies)})"
         offloaded = [device.name for device in self.devices if device.name != CPU and device.weights]
         if not offloaded:
             return CPU
@@ -64,7 +67,33 @@ class Placement(Viewable):
         layers = f"{self.gpu_layers}/{self.total_layers} layers offloaded"
         if self.cpu_expert_layers:
             layers += f", {self._experts()}"
+        if self.copies:
+            layers = f"{len(self.copies)} copies, each with {layers}"
         yield Note(f"{layers} · context {self.ctx:,} tokens · {self.parallel} at once")
+
+
+def combined(copies: Sequence[Placement]) -> Placement:
+    """Copies as one model. Memory and answers at once add up; the rest is what the least of them has."""
+    if len(copies) == 1:
+        return copies[0]
+    by_name: dict[str, list[DeviceMemory]] = {}
+    for copy in copies:
+        for device in copy.devices:
+            by_name.setdefault(device.name, []).append(device)
+    return Placement(
+        gpu_layers=min(copy.gpu_layers for copy in copies),
+        total_layers=copies[0].total_layers,
+        devices=tuple(_added(by_name[name]) for name in sorted(by_name, key=lambda name: name == CPU)),
+        ctx=min(copy.ctx for copy in copies),
+        parallel=sum(copy.parallel for copy in copies),
+        cpu_expert_layers=max(copy.cpu_expert_layers for copy in copies),
+        copies=tuple(copies),
+    )
+
+
+def _added(shares: list[DeviceMemory]) -> DeviceMemory:
+    weights, kv = sum(share.weights for share in shares), sum(share.kv for share in shares)
+    return DeviceMemory(shares[0].name, weights, kv, sum(share.compute for share in shares), shares[0].free)
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,7 @@ class Record:
     replaces: list[str] = field(default_factory=list)  # workers that must exit before this one loads
     reload_reason: str = ""
     growth: Growth | None = None
+    needlessly_split: bool = False  # each of its several cards had room for all of it
     pid: int = 0
     address: str | int = ""  # a socket's path, or a loopback port
     state: WorkerState = "loading"

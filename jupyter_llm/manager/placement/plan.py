@@ -31,6 +31,7 @@ class Decision:
     growth: Growth | None
     shrunk: list[Worker]
     retired: list[Worker]
+    needlessly_split: bool
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,15 @@ class Planner:
         devices = [*(target.id for target in choice.targets), CPU]
         planned = {device: memory.total for device, memory in zip(devices, choice.memory, strict=True)}
         plan = self._plan(fitter, free, choice)
-        return Decision(plan, self._layout(choice), planned, self._growth(fitter, choice), shrunk, retired)
+        layout, growth = self._layout(choice), self._growth(fitter, choice)
+        return Decision(plan, layout, planned, growth, shrunk, retired, self._is_needlessly_split(choice, free))
+
+    def _is_needlessly_split(self, choice: Choice, free: FreeMemory) -> bool:
+        if len(choice.targets) < 2 or any(target.endpoint for target in choice.targets):
+            return False
+        fitter = Fitter(self._model, replace(self._request, tensor_split=None), free.ram)
+        whole = fitter.whole(self._request.ctx, self._request.parallel)
+        return all(fitter.spread([target], whole).fits for target in choice.targets)
 
     def _least_concessions(
         self,

@@ -20,16 +20,22 @@ POLL_SECONDS = 1.5
 
 class _WorkerRow(widgets.VBox):  # type: ignore[misc]
     def __init__(self, worker: status.WorkerStatus) -> None:
-        title, self.body = Pane(), Pane()
-        title.show(Card(Title(worker.name, f"pid {worker.pid}")))
-        title.layout.width = "auto"
+        self._title, self.body = Pane(), Pane()
+        self._title.layout.width = "auto"
         self.unload = widgets.Button(
             description="Unload", tooltip="Unload it for every notebook", layout={"width": "6em"}
         )
         self.unload.on_click(lambda _: in_background(lambda: status.stop(worker.pid)))
         super().__init__(
-            [widgets.HBox([title, self.unload], layout={**ROW, "justify_content": "space-between"}), self.body]
+            [widgets.HBox([self._title, self.unload], layout={**ROW, "justify_content": "space-between"}), self.body]
         )
+
+    def show(self, worker: status.WorkerStatus) -> None:
+        pids = f"pid {worker.pid}"
+        if worker.replica_pids:
+            pids = f"pids {', '.join(map(str, worker.replica_pids))}"
+        self._title.show(Card(Title(worker.name, pids)))
+        self.body.show(panels.worker_card(worker))
 
 
 class Monitor(widgets.VBox):  # type: ignore[misc]
@@ -73,5 +79,5 @@ class Monitor(widgets.VBox):  # type: ignore[misc]
         self.devices.show(Card(*blocks_of(panels.devices_card(recent_inventory())), *idle))
         self._rows = {worker.pid: self._rows.get(worker.pid) or _WorkerRow(worker) for worker in running}
         for worker in running:
-            self._rows[worker.pid].body.show(panels.worker_card(worker))
+            self._rows[worker.pid].show(worker)
         self.workers.children = tuple(self._rows.values())

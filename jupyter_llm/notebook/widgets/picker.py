@@ -25,6 +25,7 @@ RECOMMENDED = {
 }
 _CONTEXTS = [512 << doubling for doubling in range(10)]
 _KV_TYPES = [("Full (f16)", ""), ("Half the memory (q8_0)", "q8_0"), ("A quarter, less exact (q4_0)", "q4_0")]
+_REPLICAS = "replicas"  # among the places, which are otherwise values of `gpu`
 _STYLE = {"description_width": "7em"}
 
 
@@ -67,7 +68,8 @@ class Picker(widgets.VBox):  # type: ignore[misc]
             ),
         ]
         cards = [word for _, word in places[1:-1] if word and not word.startswith("MIG-")]
-        places += [("All GPUs", ",".join(cards))] * (len(cards) > 1)
+        if len(cards) > 1:
+            places += [("All GPUs", ",".join(cards)), ("A copy on each GPU that has room", _REPLICAS)]
 
         def control(kind: type, description: str, **settings: object) -> widgets.ValueWidget:
             return kind(description=description, layout=WIDE, style=_STYLE, **settings)
@@ -114,6 +116,8 @@ class Picker(widgets.VBox):  # type: ignore[misc]
 
     def _choice(self) -> tuple[str | None, Options]:
         options = {"gpu": self.device.value, "ctx": self.context.value, "kv_type": self.kv_type.value}
+        if self.device.value == _REPLICAS:
+            options |= {"gpu": "", "replicas": "auto"}
         return self.repository.value.strip() or self.model.value, {name: v for name, v in options.items() if v}
 
     def _filter(self, *_: object) -> None:

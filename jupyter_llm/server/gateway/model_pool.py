@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...backends.local import LocalBackend
+from ...backends.replicas.cards import ReplicasBackend
 from ...client.model import Model, backend_of
 from ...client.session import Session
 from ...core.findings import LLMError, error, suggest
@@ -47,7 +48,9 @@ class _Load:
 class ModelPool:
     """Used only on the event loop. Clients that wait for one load share it, and hold no thread meanwhile."""
 
-    def __init__(self) -> None:
+    def __init__(self, load_options: Options | None = None) -> None:
+        """`load_options` apply to every model."""
+        self._load_options = load_options or {}
         self._session = Session()
         self._held: dict[str, tuple[Model, Options]] = {}
         self._loading: dict[str, _Load] = {}
@@ -84,7 +87,7 @@ class ModelPool:
             return None
         model, had = self._held[name]
         backend = backend_of(model)
-        assert isinstance(backend, LocalBackend)
+        assert isinstance(backend, LocalBackend | ReplicasBackend)
         if not backend.connected or options.get("ctx", 0) > backend.placement.ctx:
             return None
         if options.get("keep_alive") not in (None, had.get("keep_alive")):
@@ -101,7 +104,7 @@ class ModelPool:
 
     async def _load(self, source: Source, options: Options) -> Model:
         try:
-            model = await in_own_thread(lambda: self._session.load(source, options))
+            model = await in_own_thread(lambda: self._session.load(source, self._load_options | options))
         finally:
             del self._loading[source.name]
         self._held[source.name] = model, options

@@ -71,7 +71,7 @@ class _Body(requests.GenerationBody, kw_only=True):
 
 def _translate(key: str, value: Any) -> Options | None:
     """None for an option that is not applied."""
-    if key in ("num_gpu", "num_thread"):
+    if key in ("num_gpu", "num_thread", "replicas"):
         return None
     ours = _OUR_NAMES.get(key, key)
     if ours in MINUS_ONE and value in (-1, -2):  # for `num_predict`, -2 is "until the context is full"

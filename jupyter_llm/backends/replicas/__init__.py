@@ -1,0 +1,1 @@
+"""One model that stands on several copies: workers on this machine's cards, or remote servers."""

@@ -1,0 +1,91 @@
+"""Loads several copies at once: all of them, or none."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+
+from ...core.findings import error
+from ...core.progress import Progress
+from ..local import LocalBackend
+
+_PROGRESS_SECONDS = 0.1
+
+
+class AbandonedError(Exception):
+    """Ends a load that is no longer wanted."""
+
+
+def until(is_abandoned: Callable[[], bool]) -> Progress:
+    def check(stage: str, fraction: float | None) -> None:
+        if is_abandoned():
+            raise AbandonedError
+
+    return check
+
+
+def load_together(copies: Sequence[LocalBackend], progress: Progress, *, automatic: bool) -> None:
+    """They plan in turn, as any loads do, and read their weights at once."""
+    if len(copies) == 1:
+        copies[0].load(progress, automatic=automatic)
+    else:
+        _JointLoad(copies, automatic).run(progress)
+
+
+class _JointLoad:
+    """Each copy has a thread, which also undoes its load, so that a second Stop cannot leave one behind."""
+
+    def __init__(self, copies: Sequence[LocalBackend], automatic: bool) -> None:
+        self._copies, self._automatic = copies, automatic
+        self._fractions = dict.fromkeys(copies, 0.0)
+        self._outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+        self._ended = threading.Event()
+        self._succeeded = False
+
+    def run(self, progress: Progress) -> None:
+        threads = [threading.Thread(target=self._load, args=(copy,)) for copy in self._copies]
+        try:
+            for thread in threads:
+                thread.start()
+            self._wait(progress)
+            self._succeeded = True
+        except Exception:  # Stop, by contrast, does not wait for the memory to be free
+            self._ended.set()
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join()
+            raise
+        finally:
+            self._ended.set()
+
+    def _wait(self, progress: Progress) -> None:
+        name, total, loaded = self._copies[0].source.name, len(self._copies), 0
+        while loaded < total:
+            progress(f"Loading {total} copies of {name}", sum(self._fractions.values()) / total)
+            try:
+                failure = self._outcomes.get(timeout=_PROGRESS_SECONDS)
+            except queue.Empty:
+                continue
+            if failure:
+                raise failure
+            if any(copy.unloads for copy in self._copies):
+                raise error("model-unloaded", f"{name} was stopped while it was loading.")
+            loaded += 1
+
+    def _load(self, copy: LocalBackend) -> None:
+        def note(stage: str, fraction: float | None) -> None:
+            if self._ended.is_set():
+                raise AbandonedError
+            if fraction:
+                self._fractions[copy] = fraction
+
+        try:
+            copy.load(note, automatic=self._automatic)
+        except Exception as problem:
+            self._outcomes.put(problem)
+            return
+        self._fractions[copy] = 1
+        self._outcomes.put(None)
+        self._ended.wait()
+        if not self._succeeded:
+            copy.unload()
