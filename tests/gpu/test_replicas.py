@@ -26,7 +26,7 @@ from jupyter_llm.manager.placement.targets import GPU_MARGIN
 from jupyter_llm.manager.registry import Registry
 from jupyter_llm.notebook.widgets.monitor import Monitor
 from jupyter_llm.notebook.widgets.picker import Picker
-from jupyter_llm.protocol.requests import Embed, Generate
+from jupyter_llm.protocol.requests import Generate
 from tests.support.cards import occupied
 from tests.support.helpers import cli, eventually, fails, gone, ids
 from tests.support.tiny import write_model
@@ -52,7 +52,7 @@ def sent(monkeypatch):
     cards, submit = [], Connection.submit
 
     def watching(connection, request, *rest):
-        if isinstance(request, Generate | Embed):
+        if isinstance(request, Generate):
             cards.append(connection.worker.record.layout.cards[0].index)
         submit(connection, request, *rest)
 
@@ -120,6 +120,7 @@ def test_a_map_spreads_and_its_checkpoint_moves_between_one_copy_and_two(simulat
     assert "chose 2 copies: GPU 0, GPU 1" in model.findings[0].summary
     assert [listed.placement.where for listed in llm.ps()] == [BOTH]  # the split one has been replaced
     assert (backend_of(model).identity, backend_of(model).file_identity) == identities
+    assert backend_of(model).concurrency == 2 * backend_of(split).concurrency
     sent.clear()
     answers = model.map(PROMPTS, **options)
     assert answers[:5] == first and len(sent) == 190 and min(sent.count(0), sent.count(1)) >= 48
@@ -140,6 +141,9 @@ def test_a_copy_that_dies_costs_no_rows_even_if_it_cannot_come_back(simulate, ti
         eventually(lambda: "vram-oom" in model.findings[0].evidence)
         assert model.placement.where == llm.ps()[0].placement.where == "GPU 0"
         assert "lost its copy on GPU 1" in model.chat("a", **SHORT).findings[0].summary
+    with fails("model-unloaded"):  # the copy that is away does not hear of the stop
+        map_with(model, lambda: status.stop(model.pid))
+    assert not llm.ps()
 
 
 def test_a_stop_or_an_unload_ends_every_copy_and_the_map(simulate, tiny_path):
@@ -199,6 +203,13 @@ def test_a_model_too_large_for_one_card_gets_groups(simulate, tmp_path):
     assert plan.where == "2 copies (GPU 0 + GPU 1, GPU 2 + GPU 3)"
     refused = DEFAULT.plan(path, {"replicas": 4, "ctx": 512}, quick=True).findings[0]
     assert (refused.id, refused.severity) == ("partial-offload", "error")
+
+
+def test_unequal_contexts_are_reported_and_the_smallest_is_promised(simulate, tmp_path):
+    simulate(cards="Large:8192:8.0,Small:900:8.0")
+    plan = DEFAULT.plan(write_model(tmp_path / "long.gguf", context=131072), {"replicas": 2}, quick=True)
+    large, small = plan.copies
+    assert large.ctx > small.ctx == plan.ctx and ids(plan.findings) == ["replicas-differ"]
 
 
 @pytest.mark.parametrize("problem", [KeyboardInterrupt, llm.LLMError])

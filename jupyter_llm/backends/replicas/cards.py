@@ -93,7 +93,7 @@ class ReplicasBackend:
         if len(present) == 1:
             return present[0].headline
         how = "loaded" if any(copy.started for copy in present) else "already loaded"
-        return f"{how} on {self.placement.where} · pids {', '.join(str(copy.pid) for copy in present)}"
+        return f"{how} as {self.placement.where} · pids {', '.join(str(copy.pid) for copy in present)}"
 
     @property
     def context(self) -> int | None:

@@ -55,7 +55,7 @@ class _Server:
             if isinstance(event, Failed):
                 self._note(event.finding)
             elif not isinstance(event, Update | Cancelled):
-                self.failure = None
+                self.failure = self.doubt
             handler(event)
 
         if self.doubt:  # some servers answer with whatever model they have
