@@ -74,7 +74,8 @@ def reference():
         parts += [f"## {title.capitalize()}", table(["Option", "Meaning"], rows)]
     parts += [
         "## Magics",
-        "`%config LLMMagics` sets `default_model`, and defaults in `load_options` and `chat_options`.",
+        "`%config LLMMagics` sets `default_model`, the notebook's `checkpoint`, and defaults in `load_options` and "
+        "`chat_options`.",
     ]
     parts += [part for build in PARSERS.values() for part in command(build())]
     public = {name: getattr(llm, name) for name in llm.__all__}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -60,6 +61,8 @@ class Conversation(Viewable):
         exact: bool | None = None,
         tools: Sequence[Callable[..., Any]] | None = None,
         tool_choice: str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        refresh: bool | None = None,
     ) -> Reply:
         """Like `Model.chat`. A turn that fails is not remembered; a cancelled one is, as far as it got.
 

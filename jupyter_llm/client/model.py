@@ -23,6 +23,7 @@ from .conversation import Conversation
 from .evaluation.run import EvaluationRun
 from .evaluation.scores import Evaluation
 from .microscope.tokens import Score, Tokens, read_token, read_tokenized
+from .replay.store import store_for
 from .reply import Reply, start_reply
 from .requests.generation import chat_for, settings_for, text_to_inspect
 from .requests.messages import as_messages, as_text
@@ -94,6 +95,8 @@ class Model(Viewable):
         exact: bool | None = None,
         tools: Sequence[Callable[..., Any]] | None = None,
         tool_choice: str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        refresh: bool | None = None,
     ) -> Reply:
         """Start an answer, and return its `Reply` at once.
 
@@ -329,8 +332,15 @@ class Model(Viewable):
         request = requests.Score(text_to_inspect(self._backend.source, text))
         return Score(map(read_token, call(self._backend.submit, request, Scored).tokens))
 
-    @public_call()
-    def embed(self, texts: str | Iterable[str], *, truncate: bool = False) -> NDArray[float32]:
+    @public_call(declared.EMBED)
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        truncate: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        refresh: bool | None = None,
+    ) -> NDArray[float32]:
         """One unit-length row for each text, or one vector for a string.
 
         Parameters
@@ -346,12 +356,13 @@ class Model(Viewable):
         >>> embedder.embed(["A kitten naps.", "Interest rates rose."]).shape
         (2, 384)
         """
+        store = store_for(declared.validate(declared.EMBED, given(declared.EMBED, locals())))
         from .retrieval.embedding import embed, texts_of
 
         if isinstance(texts, str) or not isinstance(texts, Iterable):
-            vector: NDArray[float32] = embed(self._backend, [as_text(texts)], truncate=bool(truncate))[0]
+            vector: NDArray[float32] = embed(self._backend, [as_text(texts)], store, truncate=bool(truncate))[0]
             return vector
-        return embed(self._backend, texts_of(texts), truncate=bool(truncate))
+        return embed(self._backend, texts_of(texts), store, truncate=bool(truncate))
 
     @public_call()
     def conversation(self, system: str | None = None) -> Conversation:

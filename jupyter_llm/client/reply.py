@@ -14,6 +14,7 @@ from ..protocol.requests import Chat, Generate, RawText
 from . import pickles
 from .constraints import AnswerType
 from .microscope.tokens import Score, read_token
+from .replay.answers import CheckpointedChat
 from .requests.answer_stream import AnswerStream
 from .requests.generation import Settings
 from .tools import ToolCall
@@ -187,7 +188,10 @@ def _cancel_with_task(reference: weakref.ref[AnswerStream], task: asyncio.Future
 
 
 def start_reply(backend: Backend, prompt: RawText | Chat, settings: Settings, *, echo: bool = False) -> Reply:
-    stream = AnswerStream(backend.submit, Generate(prompt, settings.options, echo=echo), settings.toolbox)
+    request, submit = Generate(prompt, settings.options, echo=echo), backend.submit
+    if settings.store:
+        submit = CheckpointedChat(backend, request, settings.answer_type, settings.store).submit
+    stream = AnswerStream(submit, request, settings.toolbox)
     with stream.cancel_on_error():
         stream.start()
         return Reply(stream, settings.answer_type, has_logprobs=settings.options.logprobs is not None)

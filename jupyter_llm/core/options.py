@@ -399,7 +399,7 @@ MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | dec
     ),
 )
 EVALUATE = {name: option for name, option in MAP.items() if name not in ("schema", "regex", "stop", "details")}
-CHAT = ROW | declare(
+COMPARE = ROW | declare(
     Option(
         "tools",
         _tools,
@@ -410,6 +410,14 @@ CHAT = ROW | declare(
     Option(
         "tool_choice", one_of("auto", "required"), "`required` makes it call a tool first. Default: `auto`.", "MODE"
     ),
+)
+REPLAY = declare(
+    Option("checkpoint", _path, "A file that keeps answers, and replays them when the same is asked again.", "FILE"),
+    Option("refresh", switch, "Compute it again although the checkpoint has it, and store the new result."),
+)
+CHAT = COMPARE | REPLAY
+EMBED = REPLAY | declare(
+    replace(REPLAY["checkpoint"], help="A file that keeps each text's vector, so that only new texts are embedded.")
 )
 TURN = {name: option for name, option in CHAT.items() if name != "system"}  # a conversation has its own
 

@@ -19,7 +19,7 @@ DECLARED = {
     "plan": options.LOAD,
     "pull": {"quant": options.LOAD["quant"]},
     "connect": options.CONNECT,
-    "compare": options.CHAT,
+    "compare": options.COMPARE,
     "SessionManager.load": options.LOAD,
     "SessionManager.plan": options.LOAD,
     "Model.chat": options.CHAT,
@@ -27,10 +27,11 @@ DECLARED = {
     "Model.map": options.MAP,
     "Model.evaluate": options.EVALUATE,
     "Model.next_tokens": options.SHAPING,
+    "Model.embed": options.EMBED,
     "Conversation.chat": options.TURN,
 }
 OTHERS = ["ps", "models", "devices", "inspect", "doctor", "remove"]
-OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "embed", "conversation")]
+OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "conversation")]
 
 
 def public(name):
@@ -41,6 +42,8 @@ def public(name):
 def test_keywords_are_the_declared_options(name):
     parameters = inspect.signature(public(name)).parameters
     keywords = [p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY or p.name in DECLARED[name]]
+    if name == "Model.embed":
+        keywords.remove("truncate")  # which has no flag, and so no declaration
     assert keywords == list(DECLARED[name]) and all(parameters[keyword].default is None for keyword in keywords)
     assert all(p.kind is not p.VAR_KEYWORD for p in parameters.values())
 
@@ -57,7 +60,7 @@ def test_no_public_function_is_left_out():
 
 
 def test_the_wire_and_the_help_agree_with_the_declarations():
-    assert set(GenerationOptions.__struct_fields__) == set(options.TURN)
+    assert set(GenerationOptions.__struct_fields__) == set(options.TURN) - set(options.REPLAY)
     for name, default in dataclasses.asdict(options.Sampling()).items():
         assert default is None or f"Default: {default:g}" in options.SAMPLING[name].help
 

@@ -77,7 +77,7 @@ def _divergences(backends: Sequence[Backend], ids: list[int]) -> list[float | No
     return [0.0, *map(means.get, others)]
 
 
-@public_call(declared.CHAT)
+@public_call(declared.COMPARE)
 def compare(
     models: Iterable[Model | SourceName],
     text: str,
@@ -120,7 +120,7 @@ def compare(
     >>> small.size < full.size, small.kl < 0.1
     (True, True)
     """
-    options: Options = {"temperature": 0, "max_tokens": 64} | given(declared.CHAT, locals())
+    options: Options = {"temperature": 0, "max_tokens": 64} | given(declared.COMPARE, locals())
     listed = [] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
     if not listed:
         raise invalid("`compare` takes a list of models.", "Pass loaded models, or what `load` takes.")

@@ -125,12 +125,14 @@ class ShownPrompt(Viewable):
     cached: int
     answered: int
     ctx: int
+    replayed: bool = False
 
     @classmethod
-    def of(cls, answer: Answer, usage: Usage) -> ShownPrompt:
+    def of(cls, answer: Answer, usage: Usage, *, replayed: bool = False) -> ShownPrompt:
         """For an answer that echoed its prompt."""
         assert answer.prompt and answer.context
-        return cls(list(map(read_token, answer.prompt)), usage.cached_tokens, usage.completion_tokens, answer.context)
+        tokens = list(map(read_token, answer.prompt))
+        return cls(tokens, usage.cached_tokens, usage.completion_tokens, answer.context, replayed)
 
     def _blocks(self) -> Iterable[Block]:
         used = len(self.tokens) + self.answered
@@ -151,4 +153,5 @@ class ShownPrompt(Viewable):
             ],
             flowing=True,
         )
-        yield Note("Green came from the cache, and blue was computed now. Control tokens are outlined.")
+        when = "when the stored answer was written" if self.replayed else "now"
+        yield Note(f"Green came from the cache, and blue was computed {when}. Control tokens are outlined.")

@@ -54,6 +54,10 @@ class AnswerStream(Stream):
     def tool_calls(self) -> list[ToolCall]:
         return [event for event in self.events if isinstance(event, ToolCall)]
 
+    @property
+    def replayed(self) -> bool:
+        return any(found.id == "answer-replayed" for found in self.notices)
+
     def _record(self, event: Update | Outcome | ToolCall) -> None:
         if isinstance(event, Cancelled):
             self._end_round(Answer("cancelled"))

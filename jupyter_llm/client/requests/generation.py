@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.findings import invalid
-from ...core.options import Options
+from ...core.options import REPLAY, Options
 from ...files.source import Source
 from ...protocol.messages import ChatMessage, text_message
 from ...protocol.requests import Chat, GenerationOptions, RawText, Trimming
 from ..constraints import AnswerType, answer_type
+from ..replay.store import Store, store_for
 from ..tools import Toolbox
 from .messages import as_messages, as_text
 
@@ -23,12 +24,14 @@ class Settings:
     system: str | None
     answer_type: AnswerType | None
     toolbox: Toolbox | None
+    store: Store | None
 
 
 def settings_for(source: Source, named: Options) -> Settings:
     """`named` has been validated."""
     options = source.chat_options | named
-    options.pop("system", None)
+    for name in ("system", *REPLAY):
+        options.pop(name, None)
     typed = answer_type(named)
     if typed:
         options[typed.kind] = typed.enforced
@@ -40,7 +43,7 @@ def settings_for(source: Source, named: Options) -> Settings:
         options["tools"] = toolbox.descriptions
     elif "tool_choice" in named:
         raise invalid("`tool_choice` needs `tools`.", "Pass some, or leave it out.")
-    return Settings(GenerationOptions(**options), named.get("system"), typed, toolbox)
+    return Settings(GenerationOptions(**options), named.get("system"), typed, toolbox, store_for(named))
 
 
 def chat_for(

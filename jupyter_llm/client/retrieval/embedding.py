@@ -1,25 +1,30 @@
-"""Embeds any number of texts, a request's worth at a time."""
+"""Embeds any number of texts, a few requests' worth at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from ...backends.base import Backend
-from ...core.findings import Finding, invalid
+from ...backends.base import Backend, Submit
+from ...core.findings import Finding, LLMError, invalid
 from ...core.units import shorten
-from ...protocol.events import Embedded, LongTexts
+from ...protocol.events import Embedded, Failed, LongTexts
 from ...protocol.requests import Embed
 from ...views.progress import log_warnings
+from ..replay.store import Store
+from ..replay.vectors import StoredVectors, Vector, vectors_in
 from ..requests.messages import as_text
-from ..requests.stream import call
+from ..requests.stream import Stream, call
 from ..tables.frames import column_at, column_names, is_frame, is_missing, row_label
 
 _TEXTS_AT_ONCE = 256
 _CHARACTERS_AT_ONCE = 1_000_000
+_ANSWERS_A_REQUEST = 32  # a backend counts its concurrency in answers, and one request here is as much work as these
 
 
 def texts_of(given: Iterable[Any]) -> list[str]:
@@ -43,32 +48,87 @@ def texts_of(given: Iterable[Any]) -> list[str]:
     return texts
 
 
-def embed(backend: Backend, texts: list[str], *, truncate: bool) -> npt.NDArray[np.float32]:
+def embed(backend: Backend, texts: list[str], store: Store | None, *, truncate: bool) -> npt.NDArray[np.float32]:
     if not texts:
         return np.empty((0, 0), np.float32)
-    submit = backend.open_batch()
-    results = [call(submit, request, Embedded) for request in _requests(texts, truncate)]
-    log_warnings(_findings(results))
-    vectors = np.concatenate([np.frombuffer(result.vectors, "<f4") for result in results])
-    return vectors.reshape(len(texts), -1)
+    embedding = _Embedding(backend, texts, truncate=truncate)
+    if store:
+        stored = StoredVectors(backend, texts, store, truncate=truncate)
+        embedding.run(stored.missing(), stored.add)
+        vectors = stored.in_order()
+    else:
+        computed: dict[int, Vector] = {}
+        embedding.run(list(range(len(texts))), computed.update)
+        vectors = list(computed.values())
+    log_warnings(_findings(vectors))
+    if len({len(vector.vector) for vector in vectors}) > 1:
+        summary = "The vectors differ in length, so they are not all from one model."
+        raise invalid(summary, "If the server's model has changed, embed them again, with `refresh=True` if stored.")
+    values = bytearray().join(vector.vector for vector in vectors)
+    return np.frombuffer(values, "<f4").reshape(len(texts), -1)
 
 
-def _requests(texts: list[str], truncate: bool) -> Iterator[Embed]:
-    first = characters = 0
-    for number, text in enumerate(texts):
-        full = number - first == _TEXTS_AT_ONCE or characters + len(text) > _CHARACTERS_AT_ONCE
-        if full and number > first:
-            yield Embed(texts[first:number], truncate, first)
-            first, characters = number, 0
-        characters += len(text)
-    yield Embed(texts[first:], truncate, first)
+class _Embedding:
+    """Texts go by their numbers, which the user sees in findings."""
+
+    def __init__(self, backend: Backend, texts: list[str], *, truncate: bool) -> None:
+        self._backend, self._texts, self._truncate = backend, texts, truncate
+
+    def run(self, numbers: list[int], keep: Callable[[dict[int, Vector]], None]) -> None:
+        """`keep` gets the vectors of each request, in order."""
+        at_once = max(1, self._backend.concurrency // _ANSWERS_A_REQUEST)
+        submit = self._backend.open_batch()
+        unsent = deque(self._groups(numbers, min(_TEXTS_AT_ONCE, math.ceil(len(numbers) / at_once))))
+        in_flight: deque[tuple[list[int], Stream]] = deque()
+        try:
+            while unsent or in_flight:
+                while unsent and len(in_flight) < at_once:
+                    group = unsent.popleft()
+                    stream = Stream(submit, self._request(group, truncate=self._truncate))
+                    in_flight.append((group, stream))
+                    stream.start()
+                keep(self._collect(submit, *in_flight[0]))
+                in_flight.popleft()
+        finally:
+            for _, stream in in_flight:
+                stream.cancel()
+
+    def _groups(self, numbers: list[int], size: int) -> Iterator[list[int]]:
+        group: list[int] = []
+        characters = 0
+        for number in numbers:
+            length = len(self._texts[number])
+            if group and (len(group) == size or characters + length > _CHARACTERS_AT_ONCE):
+                yield group
+                group, characters = [], 0
+            group.append(number)
+            characters += length
+        if group:
+            yield group
+
+    def _request(self, group: list[int], *, truncate: bool) -> Embed:
+        return Embed([self._texts[number] for number in group], truncate, group[0])
+
+    def _collect(self, submit: Submit, group: list[int], stream: Stream) -> dict[int, Vector]:
+        outcome = stream.wait()
+        has_gaps = group[-1] - group[0] >= len(group)
+        if has_gaps and self._backend.path and isinstance(outcome, Failed) and outcome.finding.id == "context-overflow":
+            # The worker numbers texts consecutively, so its error would name the wrong ones.
+            cut = call(submit, self._request(group, truncate=True), Embedded).truncated
+            if cut:
+                sizes = {group[number - group[0]]: size for number, size in cut.sizes.items()}
+                raise LLMError(LongTexts(cut.limit, sizes).as_finding(truncated=False))
+        result = stream.result(Embedded)
+        log_warnings(stream.notices)
+        texts = [self._texts[number] for number in group]
+        return dict(zip(group, vectors_in(result, texts, group[0], self._backend.context), strict=True))
 
 
-def _findings(results: list[Embedded]) -> list[Finding]:
+def _findings(vectors: list[Vector]) -> list[Finding]:
     """Each once, for the whole call."""
-    findings = list(dict.fromkeys(found for result in results for found in result.findings))
-    cuts = [result.truncated for result in results if result.truncated]
+    findings = list(dict.fromkeys(found for vector in vectors for found in vector.findings))
+    cuts = {number: vector.cut for number, vector in enumerate(vectors) if vector.cut}
     if cuts:
-        sizes = {number: size for cut in cuts for number, size in cut.sizes.items()}
-        findings.append(LongTexts(cuts[0].limit, sizes).as_finding(truncated=True))
+        sizes = {number: cut.size for number, cut in cuts.items()}
+        findings.append(LongTexts(min(cut.limit for cut in cuts.values()), sizes).as_finding(truncated=True))
     return findings

@@ -74,7 +74,8 @@ class AnswerView:
             likeliest = sorted(self._reply.probabilities.items(), key=lambda pair: -pair[1])[:_LABELS_SHOWN]
             shares = " · ".join(f"{label_of(label)} {probability:.0%}" for label, probability in likeliest)
             notes.insert(0, f"{shares} (together, {self._reply.label_mass:.1%} of the model's probability)")
-        footer = [self._model.name, self._model.placement.where, count(answer.usage.completion_tokens, "token")]
+        origin = "replayed" if self._stream.replayed else self._model.placement.where
+        footer = [self._model.name, origin, count(answer.usage.completion_tokens, "token")]
         if answer.tokens_per_second:
             footer.append(f"{answer.tokens_per_second:.0f} tokens/s")
         if answer.finish_reason == "cancelled":

@@ -43,7 +43,8 @@ class Chats:
             view.stream()
         answer = view.finish()
         if answer.prompt:
-            show(self._shell, ShownPrompt.of(answer, stream_of(reply).last_usage))
+            stream = stream_of(reply)
+            show(self._shell, ShownPrompt.of(answer, stream.last_usage, replayed=stream.replayed))
         if "logprobs" in options and reply.logprobs:
             show(self._shell, reply.logprobs)
         if not arguments.no_history and (reply.text or not view.interrupted):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, magics_class, no_var_expand
+from traitlets import Any as AnyValue
 from traitlets import Dict, Unicode
 
 from ...core import options
@@ -44,6 +45,8 @@ class LLMMagics(Magics):
     default_model = Unicode(options.DEFAULT_MODEL, help="What %llm_load loads when given no model.").tag(config=True)
     load_options = Dict(help="Defaults for %llm_load, by their Python names.").tag(config=True)
     chat_options = Dict(help="Defaults for %%chat, by their Python names.").tag(config=True)
+    # Checked at its use, as `%config` only logs a value that it refuses.
+    checkpoint = AnyValue(help="The checkpoint of each %%chat and %%llm_map that names none.").tag(config=True)
     shell: Any
 
     def __init__(self, shell: Any) -> None:
@@ -120,14 +123,19 @@ class LLMMagics(Magics):
         from .fields import with_variables
 
         model = self._session.find(arguments.model)
-        self._chats.ask(
-            model, arguments, self.chat_options | with_variables(arguments.options, self.shell.user_ns), cell
-        )
+        defaults = self._default_checkpoint() | self.chat_options
+        self._chats.ask(model, arguments, defaults | with_variables(arguments.options, self.shell.user_ns), cell)
+
+    def _default_checkpoint(self) -> options.Options:
+        if not self.checkpoint:
+            return {}
+        return {"checkpoint": self.checkpoint}
 
     @_magic("%%llm_map")
     def _map(self, arguments: argparse.Namespace, cell: str) -> None:
         from .rows import map_cell
 
+        arguments.options = self._default_checkpoint() | arguments.options
         map_cell(self.shell, self._session.find(arguments.model), arguments, cell)
 
     @_magic("%%llm_tokens")
