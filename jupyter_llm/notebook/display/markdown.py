@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _RISK = re.compile(r"\\?<(?=[A-Za-z/!?])|!\[|\]\((?!https?://)|\]:")
 _SAFE = {"<": "&lt;", "\\<": "&lt;", "![": "!&#91;", "](": "]&#40;", "]:": "]&#58;"}
+_MAYBE_CODE = re.compile(r"```|~~~| {4}|\t")
 _SPAN = re.compile(
     r"(?<!`)(?P<ticks>`{1,2})(?!`)(?P<code>[^\n]{1,500}?)(?<!`)(?P=ticks)(?!`)|(?P<math>\$\$[^$`]{1,2000}\$\$"
     r"|\$[^\s$`][^$`\n]{0,300}(?<!\s)\$)|`{3,}|~{3,}"
@@ -39,7 +40,10 @@ def literal(text: str) -> str:
 def _pieces(text: str) -> Iterator[tuple[str, str | None]]:
     """Prose, and code blocks with their languages, in order."""
     lines, done = re.split(r"\r\n|\r|\n", text), 0
-    for token in _parser().parse(text):
+    tokens = []
+    if _MAYBE_CODE.search(text):  # importing the parser takes as long as twenty replayed cells
+        tokens = _parser().parse(text)
+    for token in tokens:
         if token.type in ("fence", "code_block") and token.map:
             yield "\n".join(lines[done : token.map[0]]), None
             yield token.content, "".join(re.findall(r"^[\w+#-]+", token.info.strip()))
