@@ -34,6 +34,7 @@ _OUR_NAMES = {
     "num_thread": "threads",
     "use_mlock": "mlock",
     "num_predict": "max_tokens",
+    "replicas": "replicas",
 }
 _BLANK = re.compile(r"[ \t\u00a0]*(#[^\n]*)?(\n|\Z)")
 _WORD = re.compile(r"[ \t\u00a0]*(\S*)[ \t\u00a0]*")

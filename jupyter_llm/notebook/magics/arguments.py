@@ -53,7 +53,7 @@ def _load(parser: Parser) -> None:
 @_magic("%llm_connect")
 def _connect(parser: Parser) -> None:
     """Use a model on an OpenAI-compatible server. The key comes from `JUPYTER_LLM_API_KEY`."""
-    parser.add_argument("url", metavar="URL", help="Such as `http://host:8000/v1`.")
+    parser.add_argument("url", metavar="URL", help="Such as `http://host:8000/v1`, or several between commas.")
     parser.add_argument("--api-key-env", metavar="NAME", help="Take the key from this environment variable instead.")
     _out(parser.declare(options.CONNECT), "the `Model`")
 

@@ -9,24 +9,25 @@ Tokens = npt.NDArray[np.intp]
 Mask = npt.NDArray[np.uint8]  # one bit for each token, the lowest first
 _Values = npt.NDArray[np.float32]
 
-_COLUMNS = 2048
-MOST_NARROWED = _COLUMNS // 4
+_ROWS = 32
 _SPARSE_WORDS = 512  # a mask with no more non-zero words of 32 bits is listed outright
 
 
 def likeliest(logits: _Values, count: int) -> Tokens:
     """All the tokens above some threshold, and at least `count` of them."""
-    whole = len(logits) - len(logits) % _COLUMNS
-    if not whole:
+    if len(logits) < 2 * _ROWS * count:
         return np.arange(len(logits))
     # Laid out as a table, `count` columns reach the threshold, and only those need a second look.
-    table = logits[:whole].reshape(-1, _COLUMNS)
-    peaks = np.maximum.reduce(table)
-    threshold = np.partition(peaks, -count)[-count]
-    columns = (peaks >= threshold).nonzero()[0]
-    rows, places = np.divmod((table.take(columns, axis=1) >= threshold).ravel().nonzero()[0], len(columns))
-    rest = (logits[whole:] >= threshold).nonzero()[0]
-    return np.concatenate([rows * _COLUMNS + columns[places], whole + rest])
+    width = len(logits) // _ROWS
+    peaks = np.maximum.reduce(logits[: _ROWS * width].reshape(_ROWS, width))
+    ranked = peaks.copy()
+    ranked.partition(-count)
+    threshold = ranked[-count]
+    tokens: Tokens = (np.arange(0, _ROWS * width, width)[:, None] + (peaks >= threshold).nonzero()[0]).ravel()
+    if len(logits) % _ROWS:
+        tokens = np.append(tokens, np.arange(_ROWS * width, len(logits)))
+    tokens = tokens[logits.take(tokens) >= threshold]
+    return tokens
 
 
 def likeliest_allowed(logits: _Values, count: int, mask: Mask) -> Tokens:
@@ -38,7 +39,7 @@ def likeliest_allowed(logits: _Values, count: int, mask: Mask) -> Tokens:
         tokens: Tokens = filled[word] * 32 + bit
         return tokens[tokens < len(logits)]
     tokens = allowed(likeliest(logits, 2 * count), mask)
-    if len(tokens) >= count:  # as inside a string, where nearly every token will do
+    if len(tokens) >= count or 2 * count >= len(logits):  # as inside a string, where nearly every token will do
         return tokens
     return allowed(likeliest(masked(logits, mask), count), mask)
 

@@ -13,7 +13,7 @@ import numpy as np
 from ...core.findings import Finding, error, finding
 from ...core.options import SAMPLING, Sampling
 from ...protocol.requests import GenerationOptions
-from .candidates import MOST_NARROWED, Mask, Tokens, allowed, likeliest, likeliest_allowed
+from .candidates import Mask, Tokens, allowed, likeliest, likeliest_allowed
 from .model import Engine, Logits
 
 _ENTRY = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # llama_token_data
@@ -60,6 +60,8 @@ class Sampler:
 
     def __init__(self, vocabulary_size: int, sampling: Sampling) -> None:
         self._chain: Any = None
+        self._entries = np.empty(0, _ENTRY)
+        self._start: Any = None  # the address of the entries
         penalties = sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty
         penalised = penalties != (1, 0, 0)
         self._recent: deque[int] = deque(maxlen=_PENALISED_TOKENS if penalised else 0)
@@ -92,31 +94,31 @@ class Sampler:
         tokens = self._candidates(logits, mask)
         if self.greedy:
             return int(tokens[logits[tokens].argmax()])
-        entries = np.empty(len(tokens), _ENTRY)
-        entries["id"], entries["logit"], entries["p"] = tokens, logits[tokens], 0
-        shown = lib.llama_token_data_array(
-            ctypes.pointer(lib.llama_token_data.from_buffer(entries.data)), len(tokens), -1
-        )
-        lib.llama_sampler_apply(self._chain, ctypes.byref(shown))
+        shown = self._show(tokens, logits)
+        lib.llama_sampler_apply(self._chain, shown)
         token = int(shown.data[shown.selected].id)
         if self._recent.maxlen:
             lib.llama_sampler_accept(self._chain, token)
             self._recent.append(token)
         return token
 
+    def _show(self, tokens: Tokens, logits: Logits) -> Any:
+        """As the engine's array, which is kept from token to token."""
+        if len(tokens) > len(self._entries):
+            self._entries = np.empty(len(tokens), _ENTRY)
+            self._start = ctypes.pointer(lib.llama_token_data.from_buffer(self._entries.data))
+        entries = self._entries[: len(tokens)]
+        entries["id"], entries["logit"], entries["p"] = tokens, logits.take(tokens), 0
+        return lib.llama_token_data_array(self._start, len(tokens), -1)
+
     def _candidates(self, logits: Logits, mask: Mask | None) -> Tokens:
         # A penalty may drop each recent token out of the top, or lift it from anywhere.
         count = self._kept + len(self._recent)
-        if count > MOST_NARROWED:
-            tokens = np.arange(len(logits))
-        elif mask is None:
-            tokens = likeliest(logits, count)
-        else:
-            tokens = likeliest_allowed(logits, count, mask)
+        tokens = likeliest(logits, count) if mask is None else likeliest_allowed(logits, count, mask)
         if self._recent:
             tokens = np.union1d(tokens, self._recent)
-        if mask is not None and (self._recent or count > MOST_NARROWED):
-            tokens = allowed(tokens, mask)
+            if mask is not None:
+                tokens = allowed(tokens, mask)
         if not len(tokens):
             raise error("constraint-failed" if mask is not None else "internal-error", evidence="no token is possible")
         return tokens
