@@ -13,7 +13,16 @@ from ...core.progress import Progress
 from ...core.units import brief, count
 from ..constraints import label_of
 from ..tables.examples import match_label
-from ..tables.frames import column_names, find_column, frame_library, is_frame, is_missing, named_column, row_label
+from ..tables.frames import (
+    column_names,
+    find_column,
+    frame_library,
+    is_dask,
+    is_frame,
+    is_missing,
+    named_column,
+    row_label,
+)
 from ..tables.mapping import MapRun
 from ..tables.rows import Rows
 from ..tables.template import Variables
@@ -28,6 +37,9 @@ class EvaluationRun:
     def __init__(
         self, backend: Backend, prompts: Any, frame: Any, truth: Any, options: Options, variables: Variables | None
     ) -> None:
+        if is_dask(frame):
+            summary = "`evaluate` keeps every row to show its mistakes, so it does not take a Dask table."
+            raise invalid(summary, "Give it some rows in pandas, such as `table.sample(frac=0.01).compute()`.")
         if not is_frame(frame):
             raise invalid(f"`evaluate` takes a DataFrame, not {type(frame).__name__}.", "Use pandas or polars.")
         if options.keys() & {"schema", "regex"}:

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import msgspec
 
-from ...core.findings import Finding, invalid, writing
+from ...core.findings import Finding
 from ...core.storage import digest
 from ...protocol.events import Answer, FinishReason
 from ...protocol.requests import Chat, Generate
 from ..constraints import AnswerType
+from .journal import Journal
 
-FORMAT, VERSION = "jupyter-llm-checkpoint", 1
-_HEADER = json.dumps({"format": FORMAT, "version": VERSION}).encode()
 _REMEMBERED_MAPS = 4
+_OPEN_CHECKPOINTS = 2
 _FROM_THE_CONTEXT = ("context-overflow", "input-truncated")
 
 
@@ -110,46 +110,56 @@ class RowStore:
             _unfinished.pop(self._signature, None)
 
 
+class PartitionStore(RowStore):
+    """For one of a map's many partitions. A process reads the file once for all of them, and then only what is new."""
+
+    def __init__(self, signature: str, path: Path | None) -> None:
+        self._signature, self._checkpoint = signature, None
+        self.rows, self._unwritten = {}, {}
+        if path:
+            with _open_checkpoints_lock:
+                self._checkpoint = _open_checkpoint(path)
+                self._checkpoint.catch_up()
+                self.rows = dict(self._checkpoint.rows)
+
+    def keep_in_memory(self) -> None:
+        """Dask may try a partition again on any host, so only the file counts."""
+
+
 class Checkpoint:
     """A JSON Lines file that only grows. A torn line is passed over, and of two with one key the later counts."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, *, shared: bool = False) -> None:
+        self._journal = Journal(path, shared=shared)
         self.rows: dict[str, StoredRow] = {}
-        with writing(path), path.open("a+b") as file:
-            file.seek(0)
-            last = file.readline(1000)
-            if _HEADER.startswith(last):  # new, or killed as it began
-                file.truncate(0)
-                file.write(_HEADER + b"\n")
-                return
-            self._check(last)
-            for last in file:
-                try:
-                    row = json.loads(last)
-                    self.rows[row["key"]] = msgspec.convert(row, StoredRow)
-                except (ValueError, KeyError, TypeError):
-                    continue
-            if not last.endswith(b"\n"):
-                file.write(b"\n")
+        self._read, self._last_line = 0, b""
+        self.catch_up()
 
-    def _check(self, line: bytes) -> None:
-        try:
-            header = dict(json.loads(line.decode("utf-8-sig")))
-        except (ValueError, TypeError):
-            header = {}
-        if header.get("format") != FORMAT:
-            raise invalid(
-                f"{self._path} is not a checkpoint in UTF-8, so it was left alone.", "Choose another file name."
-            )
-        if header.get("version") != VERSION:
-            raise invalid(
-                f"{self._path} is a version {header.get('version')} checkpoint; this release reads {VERSION}.",
-                "Upgrade jupyter-llm.",
-            )
+    def catch_up(self) -> None:
+        """Adds to `rows` what anyone has written since."""
+        if self._last_line and self._last_line != next(self._journal.lines_from(self._last_start), b""):
+            self.rows, self._read = {}, 0  # the file was deleted or replaced
+        for line in self._journal.lines_from(self._read):
+            self._read, self._last_line = self._read + len(line), line
+            try:
+                row = json.loads(line)
+                self.rows[row["key"]] = msgspec.convert(row, StoredRow)
+            except (ValueError, KeyError, TypeError):
+                continue
+
+    @property
+    def _last_start(self) -> int:
+        return self._read - len(self._last_line)
 
     def add(self, rows: dict[str, StoredRow]) -> None:
         if rows:
-            with writing(self._path), self._path.open("a", encoding="utf-8", newline="\n") as file:
-                lines = (json.dumps({"key": key} | msgspec.to_builtins(row)) + "\n" for key, row in rows.items())
-                file.write("".join(lines))
+            lines = (json.dumps({"key": key} | msgspec.to_builtins(row)) + "\n" for key, row in rows.items())
+            self._journal.append("".join(lines).encode())
+
+
+_open_checkpoints_lock = threading.Lock()
+
+
+@functools.lru_cache(_OPEN_CHECKPOINTS)
+def _open_checkpoint(path: Path) -> Checkpoint:
+    return Checkpoint(path, shared=True)

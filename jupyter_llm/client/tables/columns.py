@@ -9,6 +9,9 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from ...core.findings import invalid
+from ...core.units import brief
+
 _DTYPES: dict[type, tuple[Any, str]] = {  # for pandas, and for polars
     str: ("string", "String"),
     int: ("Int64", "Int64"),
@@ -20,16 +23,38 @@ _DTYPES: dict[type, tuple[Any, str]] = {  # for pandas, and for polars
 
 def make_column(library: str, name: str, values: list[Any], expected: set[type]) -> Any:
     """`expected` settles the type where the values do not: when all are missing, or all floats happen to be whole."""
-    kinds = {type(value) for value in values if value is not None} or expected
-    if kinds <= {int, float} and float in kinds | expected:
-        kinds = {float}
-    kind = next(iter(kinds)) if len(kinds) == 1 else None
-    if any(type(value) is int and abs(value) >= 1 << 63 for value in values):
+    kind = _kind({type(value) for value in values if value is not None} or expected, expected)
+    if any(map(_is_huge, values)):
         kind = object
     if library == "pandas":
-        dtype = _DTYPES[kind][0] if kind in _DTYPES else object
-        return importlib.import_module("pandas").Series(values, name=name, dtype=dtype)
+        return _pandas_column(name, values, kind)
     return _polars_column(name, values, kind)
+
+
+def make_declared_column(name: str, values: list[Any], expected: set[type]) -> Any:
+    """For pandas, in a type that the values have no say in: Dask must know it before there are any."""
+    kind = _kind(expected, expected)
+    if kind in (str, int, float, bool):
+        for value in values:
+            if value is not None and (_kind({type(value)}, expected) is not kind or (kind is int and _is_huge(value))):
+                summary = f"The column `{name}` is declared as {_DTYPES[kind][0]}, which cannot hold {brief(value)}."
+                raise invalid(summary, "Annotate that field with the type that it ends up as, and bound its numbers.")
+    return _pandas_column(name, values, kind)
+
+
+def _kind(kinds: set[type], expected: set[type]) -> type | None:
+    if kinds <= {int, float} and float in kinds | expected:
+        return float
+    return next(iter(kinds)) if len(kinds) == 1 else None
+
+
+def _is_huge(value: Any) -> bool:
+    return type(value) is int and abs(value) >= 1 << 63
+
+
+def _pandas_column(name: str, values: list[Any], kind: type | None) -> Any:
+    dtype = _DTYPES[kind][0] if kind in _DTYPES else object
+    return importlib.import_module("pandas").Series(values, name=name, dtype=dtype)
 
 
 def make_frame(library: str, columns: Mapping[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 from ...core.findings import LLMError, invalid, suggest
 from ...core.units import brief
 from ..constraints import AnswerType, label_of
-from .frames import cell_value, column_names, find_column, is_frame, is_missing, named_column, row_label
+from .frames import cell_value, column_names, find_column, is_dask, is_frame, is_missing, named_column, row_label
 from .rows import cells_of
 from .template import Template
 
@@ -26,6 +26,8 @@ class Example:
 
 
 def read_examples(given: Any, template: Template, typed: AnswerType | None, *, blank: bool) -> list[Example]:
+    if is_dask(given):
+        raise invalid("The `examples` cannot be a Dask table.", "Give `examples.compute()`.")
     if len(given) > MAX_EXAMPLES:
         raise invalid(f"There are {len(given):,} examples; the limit is {MAX_EXAMPLES:,}.", "Give a few of each kind.")
     pairs = _from_frame(given, template, blank) if is_frame(given) else _from_pairs(given)

@@ -35,7 +35,7 @@ def _is_numpy_nan(value: Any) -> bool:
 
 
 def is_dask(value: object) -> bool:
-    return type(value).__module__.startswith(("dask.dataframe", "dask_expr"))
+    return any(kind.__module__.startswith(("dask.dataframe", "dask_expr")) for kind in type(value).__mro__)
 
 
 def is_frame(value: object) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -18,15 +19,31 @@ _CALIBRATION_ROWS_A_LABEL = 5
 _LEAST_PROBABILITY = 1e-300
 
 
-def calibrated(rows: Sequence[StoredRow | None], labels: list[str]) -> list[StoredRow | None]:
+@dataclass(frozen=True)
+class LabelSums:
+    """What calibration needs of a table, or of a partition of it."""
+
+    logprobs: list[float]  # each label's, summed over the rows
+    rows: int
+    different: list[StoredRow]  # two of the rows, unless all are equal
+
+    @classmethod
+    def of(cls, rows: Sequence[StoredRow | None]) -> LabelSums:
+        return cls.total(cls(_logprobs(row), 1, [row]) for row in rows if row)
+
+    @classmethod
+    def total(cls, parts: Iterable[LabelSums]) -> LabelSums:
+        filled = [part for part in parts if part.rows]
+        logprobs = [math.fsum(column) for column in zip(*(part.logprobs for part in filled), strict=True)]
+        different = {row for part in filled for row in part.different}
+        return cls(logprobs, sum(part.rows for part in filled), list(different)[:2])
+
+
+def calibrated(rows: Sequence[StoredRow | None], labels: list[str], table: LabelSums) -> list[StoredRow | None]:
     """Batch calibration (Zhou et al. 2023): each label's mean log-probability over the table is taken off."""
-    answered = [row for row in rows if row]
-    if len(set(answered)) < 2:  # the correction would leave nothing but ties
+    if len(table.different) < 2:  # the correction would leave nothing but ties
         return list(rows)
-    totals = [0.0] * len(labels)
-    for row in answered:
-        totals = [total + logprob for total, logprob in zip(totals, _logprobs(row), strict=True)]
-    bias = [total / len(answered) for total in totals]
+    bias = [total / table.rows for total in table.logprobs]
     return [row and _corrected(row, bias, labels) for row in rows]
 
 
@@ -42,11 +59,14 @@ def _corrected(row: StoredRow, bias: list[float], labels: list[str]) -> StoredRo
     return replace(row, text=labels[scores.index(best)], probabilities=tuple(weight / total for weight in weights))
 
 
-def remarks(rows: Sequence[StoredRow | None], labels: list[str], *, calibrating: bool) -> Iterator[Finding]:
-    tally = Counter(row.text for row in rows if row)
+def tally_of(rows: Sequence[StoredRow | None]) -> Counter[str]:
+    return Counter(row.text for row in rows if row)
+
+
+def remarks(tally: Counter[str], labels: list[str], *, calibrated_over: int | None) -> Iterator[Finding]:
     answered = tally.total()
-    if calibrating:
-        yield _calibration(answered, len(labels))
+    if calibrated_over is not None:
+        yield _calibration(calibrated_over, len(labels))
     if len(labels) > 1 and answered >= _ONE_SIDED_ROWS:
         label, taken = tally.most_common(1)[0]
         if taken >= _ONE_SIDED_SHARE * answered:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import queue
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,7 @@ from ...core.progress import Progress
 from ...protocol.events import Answer, Failed, Notice, Outcome, Update
 from ...protocol.requests import Generate
 from . import labels
-from .checkpoint import RowStore, StoredRow
+from .checkpoint import PartitionStore, RowStore, StoredRow
 from .questions import Question, Questions
 from .report import MapReport, RowState
 from .results import Shape, Unanswered
@@ -42,16 +43,20 @@ class _InFlight:
 
 
 class MapRun:
-    def __init__(self, backend: Backend, rows: Rows, options: Options) -> None:
+    _store_type = RowStore
+
+    def __init__(
+        self, backend: Backend, rows: Rows, options: Options, earlier: Mapping[str, int] | None = None
+    ) -> None:
         named = declared.validate(declared.MAP, options)
-        self.questions = Questions(backend, rows, named)
+        self.questions = Questions(backend, rows, named, earlier)
         self._typed, self._details = self.questions.answer_type, bool(named.get("details"))
         self.shape = Shape(rows, self._typed, details=self._details, truncates=self.questions.truncates)
-        self._store = RowStore(self.questions.signature, named.get("checkpoint"))
+        self._store = self._store_type(self.questions.signature, named.get("checkpoint"))
         self._submit = backend.open_batch()
         self._concurrency, self._context = backend.concurrency, backend.context
         self.answers: list[StoredRow | None] = [None] * rows.count
-        self._unanswered: dict[int, Unanswered] = {}
+        self.unanswered: dict[int, Unanswered] = {}
         self._in_flight: dict[str, _InFlight] = {}
         self._failures: dict[str, Finding] = {}  # by key
         self._events: queue.SimpleQueue[tuple[str, Update | Outcome]] = queue.SimpleQueue()
@@ -80,17 +85,19 @@ class MapRun:
 
     def result(self) -> Any:
         try:
-            return self.shape.build(self.answers, self._unanswered, self.report.findings)
+            return self.shape.build(self.answers, self.unanswered, self.report.findings)
         except BaseException:
             self._store.keep_in_memory()
             raise
 
     def _judge_labels(self) -> None:
-        choices, calibrating = self.questions.labels, self.questions.calibrates
-        if calibrating:
-            self.answers = labels.calibrated(self.answers, choices)
+        choices, calibrated_over = self.questions.labels, None
+        if self.questions.calibrates:
+            sums = labels.LabelSums.of(self.answers)
+            self.answers, calibrated_over = labels.calibrated(self.answers, choices, sums), sums.rows
         if choices:
-            self.report.remarks += labels.remarks(self.answers, choices, calibrating=calibrating)
+            tally = labels.tally_of(self.answers)
+            self.report.remarks += labels.remarks(tally, choices, calibrated_over=calibrated_over)
 
     def _answer_rows(self, progress: Progress) -> None:
         if self._store.rows:  # filled in first, so that a Stop never shows fewer than an earlier run had
@@ -99,7 +106,7 @@ class MapRun:
             if self._unloaded:
                 break
             if not question:
-                self._unanswered[number] = _NO_INPUT
+                self.unanswered[number] = _NO_INPUT
                 self.report.count(RowState.MISSING)
             elif not self.answers[number]:
                 self._start(question)
@@ -202,7 +209,7 @@ class MapRun:
 
     def _give_up(self, rows: list[int], failure: Finding) -> None:
         reason = "length" if failure.id == "answer-incomplete" else None
-        self._unanswered |= dict.fromkeys(rows, Unanswered(f"{failure.summary} [{failure.id}]", reason))
+        self.unanswered |= dict.fromkeys(rows, Unanswered(f"{failure.summary} [{failure.id}]", reason))
         self.report.note(failure, rows)
         self.report.count(RowState.FAILED, len(rows))
 
@@ -224,3 +231,12 @@ class MapRun:
                 finding("labels-unlikely", evidence=f"label_mass={mass:.2g} in the first", severity=severity)
             )
         return remarks
+
+
+class PartitionRun(MapRun):
+    """One partition of a Dask table."""
+
+    _store_type = PartitionStore
+
+    def _judge_labels(self) -> None:
+        """That takes all the partitions."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from ...backends.base import Backend
 from ...core.findings import error, invalid
 from ...core.options import Options
+from ...core.storage import digest
 from ...protocol.messages import ChatMessage, text_message
 from ...protocol.requests import MAX_PROMPT_CHARACTERS, Generate
 from ..requests.generation import chat_for, settings_for
@@ -32,16 +34,24 @@ class Question:
     repeat: int | None  # in a map that samples, how many equal prompts came before it
 
 
+def prompt_digest(prompt: str) -> str:
+    return digest(prompt, 32)
+
+
 class Questions:
-    def __init__(self, backend: Backend, rows: Rows, named: Options) -> None:
-        """`named` has been validated."""
-        self._source, self._rows = backend.source, rows
+    """Making one checks the options, and does not load the model."""
+
+    def __init__(self, backend: Backend, rows: Rows, named: Options, earlier: Mapping[str, int] | None = None) -> None:
+        """`named` has been validated. `earlier` counts the prompts of the partitions before these rows, by digest."""
+        self._backend, self._source, self._rows, self._earlier = backend, backend.source, rows, earlier
         asked = {name: value for name, value in named.items() if name not in _NOT_FOR_THE_WORKER}
         self._settings = settings_for(backend.source, {"temperature": 0.0} | asked)
         self.answer_type = self._settings.answer_type
         self.labels: list[str] = self._settings.options.choices or []
         self.truncates = named.get("overflow") == "truncate"
         self.calibrates = bool(named.get("calibrate"))
+        self.samples = bool(self._settings.options.temperature)
+        self.is_seeded = self._settings.options.seed is not None
         self._blank = named.get("missing") == "blank"
         self._check(is_remote=backend.path is None)
         self.examples: list[Example] = []
@@ -51,14 +61,22 @@ class Questions:
         if named.get("describe"):
             self._describe()
         self._turns = [message for example in self.examples for message in self._as_turn(example)]
-        empty_row = self._request("")
-        self.signature = map_signature(backend.identity, empty_row, self.answer_type)
-        self._file_signature = map_signature(backend.file_identity, empty_row, self.answer_type)
+        self._empty_row = self._request("")
+
+    @property
+    def signature(self) -> str:
+        return self._signatures[0]
+
+    @functools.cached_property
+    def _signatures(self) -> list[str]:
+        """Today's and the first release's, taken together so that both are of one model."""
+        identities = self._backend.identity, self._backend.file_identity
+        return [map_signature(identity, self._empty_row, self.answer_type) for identity in identities]
 
     def _check(self, *, is_remote: bool) -> None:
         if self.calibrates and not self.labels:
             raise invalid("`calibrate` needs `choices`.", "Pass some, or leave it out.")
-        if self.calibrates and self._settings.options.temperature:
+        if self.calibrates and self.samples:
             raise invalid("`calibrate` takes the likeliest label, so it cannot sample.", "Leave out `temperature`.")
         if self.truncates and not self._rows.template.columns:
             summary = "In a whole prompt, `overflow` cannot tell the data from the instruction."
@@ -85,22 +103,21 @@ class Questions:
 
     def __iter__(self) -> Iterator[Question | None]:
         """None for a row that lacks input."""
-        repeats = Counter[str]()
+        repeats = Counter[str](self._earlier)
         for number, cells in enumerate(self._rows.cells(blank=self._blank)):
             if cells is None:
                 yield None
                 continue
             prompt, repeat = self._rows.template.fill(cells), None
-            key = row_key(self.signature, prompt)
-            if self._settings.options.temperature:  # each copy of a prompt gets a sample of its own
-                repeat = repeats[key]
-                repeats[key] += 1
-                key = row_key(self.signature, prompt, repeat)
-            yield Question(number, cells, prompt, key, repeat)
+            if self.samples:  # each copy of a prompt gets a sample of its own
+                same = prompt_digest(prompt)
+                repeat = repeats[same]
+                repeats[same] += 1
+            yield Question(number, cells, prompt, row_key(self.signature, prompt, repeat), repeat)
 
     def file_key(self, question: Question) -> str:
         """Where the first release would have stored it."""
-        return row_key(self._file_signature, question.prompt, question.repeat)
+        return row_key(self._signatures[1], question.prompt, question.repeat)
 
     def request(self, question: Question) -> Generate:
         if not self.truncates:

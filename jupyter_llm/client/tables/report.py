@@ -6,7 +6,7 @@ import enum
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ...core.findings import Finding
 from ...core.units import count, format_duration, shorten
@@ -20,6 +20,29 @@ class RowState(enum.Enum):
     RESUMED = "kept from before"
     MISSING = "with missing input"
     FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class RowFinding:
+    """The findings of one kind, in the words of the first."""
+
+    first: Finding
+    rows: int
+    labels: list[str]  # of the first few rows
+
+    def plus(self, later: RowFinding) -> RowFinding:
+        return RowFinding(self.first, self.rows + later.rows, (self.labels + later.labels)[:_LISTED_ROWS])
+
+    def summed_up(self) -> Finding:
+        first, labels = self.first, list(self.labels)
+        if self.rows > len(labels):
+            labels.append("…")
+        evidence = f"rows: {shorten(', '.join(labels), 600)}\n{first.evidence}".strip()
+        how_many = count(self.rows, "row")
+        if first.severity == "error":  # for the map, which went on, it is a warning
+            summary = f"{how_many} failed and got no result: {first.summary}"
+            return replace(first, severity="warning", summary=summary, evidence=evidence)
+        return replace(first, summary=f"{how_many}: {first.summary}", evidence=evidence)
 
 
 class MapReport:
@@ -70,17 +93,16 @@ class MapReport:
         return f"{stage} · {rate:.1f} rows/s · {format_duration((self.total - self.done) / rate)} left"
 
     @property
-    def findings(self) -> list[Finding]:
-        of_rows = [self._summed_up(*entry) for entry in self._row_findings.values()]
-        return [*self._notices.values(), *of_rows, *self.remarks]
+    def notices(self) -> list[Finding]:
+        return list(self._notices.values())
 
-    def _summed_up(self, first: Finding, rows: list[int]) -> Finding:
-        labels = [self._rows.label(row) for row in sorted(rows)[:_LISTED_ROWS]]
-        if len(rows) > _LISTED_ROWS:
-            labels.append("…")
-        evidence = f"rows: {shorten(', '.join(labels), 600)}\n{first.evidence}".strip()
-        how_many = count(len(rows), "row")
-        if first.severity == "error":  # for the map, which went on, it is a warning
-            summary = f"{how_many} failed and got no result: {first.summary}"
-            return replace(first, severity="warning", summary=summary, evidence=evidence)
-        return replace(first, summary=f"{how_many}: {first.summary}", evidence=evidence)
+    @property
+    def row_findings(self) -> list[RowFinding]:
+        return [
+            RowFinding(first, len(rows), [self._rows.label(row) for row in sorted(rows)[:_LISTED_ROWS]])
+            for first, rows in self._row_findings.values()
+        ]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.notices, *(found.summed_up() for found in self.row_findings), *self.remarks]

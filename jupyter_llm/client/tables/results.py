@@ -10,8 +10,9 @@ from ...core.findings import Finding, invalid
 from ...core.json_values import JsonSchema
 from ...core.schemas import alternatives, resolved
 from ..constraints import AnswerType
+from .annotations import value_types
 from .checkpoint import StoredRow
-from .columns import make_column, make_frame
+from .columns import make_column, make_declared_column, make_frame
 from .frames import installed_library
 from .rows import Rows
 
@@ -71,12 +72,19 @@ class Shape:
     def _answer_columns(self, values: list[Any]) -> dict[str, Any]:
         if not (self._typed and self.fields):
             values = [_unwrapped(value) for value in values]
-            return {"answer": self._column("answer", values, *_expected(self._schema))}
+            return {"answer": self._column("answer", values, *self._types(self._schema))}
         columns = {}
         for (name, part), attribute in zip(self.fields.items(), self._attributes(self._typed), strict=True):
             cells = [_member(_unwrapped(value), attribute) for value in values]
-            columns[name] = self._column(name, cells, *_expected(_resolved(part, self._typed.constraint)))
+            columns[name] = self._column(name, cells, *self._types(_resolved(part, self._typed.constraint), attribute))
         return columns
+
+    def _types(self, schema: Mapping[str, Any], attribute: str | None = None) -> set[type]:
+        """A date or a member of an enum is a string in JSON, but an object in pandas."""
+        typed = self._typed
+        if self._library == "pandas" and typed and typed.kind == "schema" and not isinstance(typed.declared, dict):
+            return value_types(typed.declared, attribute) or _expected(schema)
+        return _expected(schema)
 
     def _attributes(self, typed: AnswerType) -> list[str]:
         """What Python calls each property, which an alias may have renamed."""
@@ -114,6 +122,13 @@ class Shape:
             cut = [answer and any(found.id == "input-truncated" for found in answer.findings) for answer in answers]
             columns["truncated"] = self._column("truncated", cut, bool)
         return columns
+
+
+class PartitionShape(Shape):
+    """Every partition of a Dask table has the same types, whatever its rows hold."""
+
+    def _column(self, name: str, values: list[Any], *expected: type) -> Any:
+        return make_declared_column(name, values, set(expected))
 
 
 def with_findings(result: Any, findings: list[Finding]) -> Any:

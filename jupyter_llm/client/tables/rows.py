@@ -20,6 +20,9 @@ class Rows:
         self.library = frame_library(self.table)
         if frame is None:
             self.template, self._columns = Template(["", ""]), [self._prompts(source)]
+        elif isinstance(source, Template):  # of a table that this is a partition of
+            self.template = source
+            self._columns = [named_column(as_frame(frame), name) for name in source.columns]
         else:
             self._check(source, frame)
             frame = as_frame(frame)
@@ -34,7 +37,7 @@ class Rows:
         prompts: Any = source if self.library else list(source)
         for number, prompt in enumerate(prompts):
             if not isinstance(prompt, str) and not is_missing(prompt):
-                summary = f"Prompt {number} is {type(prompt).__name__}, not text."
+                summary = f"Prompt {row_label(prompts, number)} is {type(prompt).__name__}, not text."
                 raise invalid(summary, "Convert the prompts with `str`.")
         return prompts
 

@@ -13,10 +13,13 @@ from ...client.evaluation.run import EvaluationRun
 from ...client.microscope.tokens import ShownPrompt
 from ...client.model import Model, backend_of
 from ...client.requests.stream import call
+from ...client.tables.frames import is_dask
 from ...client.tables.mapping import MapRun
 from ...client.tables.report import MapReport, RowState
 from ...client.tables.rows import Rows
+from ...client.tables.template import Variables
 from ...core.findings import invalid
+from ...core.options import Options
 from ...core.units import count, format_duration
 from ...protocol.events import Answer
 from ...views.blocks import Callout, Note, Title
@@ -32,6 +35,9 @@ def map_cell(shell: Any, model: Model, arguments: argparse.Namespace, cell: str)
         raise invalid(f"`--out {arguments.out}` would replace the table itself.", "Give it another name.")
     options = with_variables(arguments.options, namespace)
     variables = functools.partial(text_for_every_row, namespace=namespace)
+    if is_dask(table) and not arguments.truth:
+        _map_lazily(shell, model, arguments, template, table, options, variables)
+        return
     evaluation = None
     if arguments.truth:
         evaluation = EvaluationRun(backend, {arguments.out: template}, table, arguments.truth, options, variables)
@@ -46,6 +52,27 @@ def map_cell(shell: Any, model: Model, arguments: argparse.Namespace, cell: str)
     with working(shell) as (progress, output):
         namespace[arguments.out] = evaluation.run(progress)
     show(shell, namespace[arguments.out], output)
+
+
+def _map_lazily(
+    shell: Any,
+    model: Model,
+    arguments: argparse.Namespace,
+    template: str,
+    table: Any,
+    options: Options,
+    variables: Variables,
+) -> None:
+    from ...client.tables.partitions import map_lazily  # Dask is optional
+
+    if arguments.show_prompt:
+        fix = f"Try the prompt on a few rows first: `sample = {arguments.table}.head()`."
+        raise invalid("`--show-prompt` needs a row, and a map on Dask reads none until it is computed.", fix)
+    out = arguments.out
+    shell.user_ns[out] = result = map_lazily(model, template, table, options, variables)
+    note = Note(f"Run `{out}.compute()`, or use it as any Dask table.")
+    remarks = [Callout(found) for found in result.findings if found.id == "template-text"]
+    show(shell, Card(Title(f"A lazy map in {out}", "no row is computed yet"), note, *remarks))
 
 
 def _show_first_prompt(shell: Any, backend: Backend, run: MapRun) -> None:

@@ -1,9 +1,12 @@
 """A stored row is never stale, and never needlessly lost."""
 
+import errno
 import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import pandas as pd
 import pydantic
@@ -11,6 +14,7 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.tables.checkpoint import Checkpoint, StoredRow
 from jupyter_llm.client.tables.mapping import MapRun
 from jupyter_llm.client.tables.rows import Rows
 from tests.support.helpers import eventually, fails, ids, watch_requests
@@ -107,3 +111,47 @@ def test_rows_of_the_first_release_are_used_and_called_unverified(tiny, file, mo
     result = tiny.map(["a"], choices=["x", "y"], checkpoint=file)
     assert (result, ids(result.findings), sent) == (["y"], ["rows-unverified"], [])
     assert tiny.map(["a"], choices=["x", "y"], checkpoint=file, details=True).confidence[0] >= 0.5 and sent
+
+
+_WRITER = """
+import pathlib, sys
+from jupyter_llm.client.tables.checkpoint import Checkpoint, StoredRow
+print(flush=True)
+sys.stdin.read()
+checkpoint = Checkpoint(pathlib.Path(sys.argv[1]))
+for number in range(100):
+    checkpoint.add({f"{sys.argv[2]}{number}": StoredRow("x" * 20_000)})
+    checkpoint.catch_up()
+"""
+
+
+def test_processes_that_begin_one_file_together_lose_nothing(file):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", _WRITER, file, name], **pipes) for name in "abc"]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.close()
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    header, *rows = map(json.loads, file.read_text().splitlines())
+    assert header["version"] == 1 and len(rows) == len(Checkpoint(file).rows) == 300
+
+
+def test_another_writers_torn_line_costs_no_other_row(file):
+    checkpoint = Checkpoint(file)
+    with file.open("a") as killed:
+        killed.write('{"key": "torn", "te')
+    checkpoint.add({"whole": StoredRow("a")})
+    checkpoint.catch_up()
+    assert checkpoint.rows == Checkpoint(file).rows == {"whole": StoredRow("a")}
+
+
+def test_a_disk_without_locks_serves_one_writer_and_refuses_many(file, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    Checkpoint(file).add({"key": StoredRow("a")})
+    assert list(Checkpoint(file).rows) == ["key"]
+    with fails("cannot-write", "no file locks"):
+        Checkpoint(file, shared=True)

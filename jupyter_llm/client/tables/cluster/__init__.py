@@ -1,0 +1,1 @@
+"""What a map on Dask stands on. Only `partitions` imports these, as Dask is optional."""

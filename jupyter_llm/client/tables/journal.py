@@ -1,0 +1,100 @@
+"""The file behind a checkpoint: a header, then lines that any number of processes and hosts append."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+
+from ...core.findings import error, invalid, writing
+
+FORMAT, VERSION = "jupyter-llm-checkpoint", 1
+_HEADER = json.dumps({"format": FORMAT, "version": VERSION}).encode()
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+class Journal:
+    """Writers take turns, since appending is not atomic on a network disk. `shared` refuses a disk without locks."""
+
+    def __init__(self, path: Path, *, shared: bool = False) -> None:
+        self._path, self._shared = path, shared
+
+    def append(self, lines: bytes = b"") -> int:
+        """Returns the file's size, up to which every line is now ended. It creates the file if need be."""
+        with writing(self._path), self._path.open("a+b") as file, self._turn(file):
+            self._mend(file)
+            file.write(lines)
+            file.flush()
+            return file.seek(0, os.SEEK_END)
+
+    def lines_from(self, start: int) -> Iterator[bytes]:
+        """Reading keeps no writer waiting, and stops short of what one may be adding."""
+        left = self.append() - start
+        with writing(self._path), self._path.open("rb") as file:
+            file.seek(start)
+            for line in file:
+                if left <= 0:
+                    return
+                left -= len(line)
+                yield line
+
+    def _mend(self, file: BinaryIO) -> None:
+        file.seek(0)
+        first = file.readline(1000)
+        if _HEADER.startswith(first):  # new, or killed as it began
+            file.truncate(0)
+            file.write(_HEADER + b"\n")
+            return
+        self._check(first)
+        file.seek(-1, os.SEEK_END)
+        if file.read(1) != b"\n":  # a writer was killed, and its torn line must not spoil the next
+            file.write(b"\n")
+
+    def _check(self, line: bytes) -> None:
+        try:
+            header = dict(json.loads(line.decode("utf-8-sig")))
+        except (ValueError, TypeError):
+            header = {}
+        if header.get("format") != FORMAT:
+            raise invalid(
+                f"{self._path} is not a checkpoint in UTF-8, so it was left alone.", "Choose another file name."
+            )
+        if header.get("version") != VERSION:
+            raise invalid(
+                f"{self._path} is a version {header.get('version')} checkpoint; this release reads {VERSION}.",
+                "Upgrade jupyter-llm.",
+            )
+
+    @contextlib.contextmanager
+    def _turn(self, file: BinaryIO) -> Iterator[None]:
+        if sys.platform == "win32":  # a lock on the file itself would shut out its readers
+            with filelock.FileLock(f"{self._path}.lock"):
+                yield
+        else:
+            import fcntl
+
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as problem:
+                self._without_lock(problem)
+                yield
+                return
+            try:
+                yield
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not release it if a child had been forked meanwhile
+
+    def _without_lock(self, problem: OSError) -> None:
+        if problem.errno not in _NO_LOCKS:
+            raise problem
+        if self._shared:
+            summary = f"The disk of {self._path} has no file locks, so several writers could lose each other's rows."
+            fix = "Choose another disk, or have this one mounted with locks (`flock` on Lustre)."
+            raise error("cannot-write", summary, str(problem), fix)

@@ -1,0 +1,91 @@
+"""A map on a Dask table: everything is checked at once, and the work becomes steps in Dask's graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas
+from dask.dataframe.dispatch import make_meta
+
+from ...core import options as declared
+from ...core.findings import invalid
+from ...core.options import Options
+from ..model import Model, backend_of
+from .cluster import lazy_results
+from .cluster.hosts import CallersModel
+from .cluster.job import Job, find_repeats, sum_labels
+from .cluster.ledger import Ledger
+from .cluster.places import places_of
+from .frames import frame_library, is_frame
+from .journal import Journal
+from .labels import LabelSums
+from .questions import Questions
+from .rows import Rows
+from .template import Variables
+
+_TEXT_KINDS = "OSU"  # of dtypes
+
+
+def map_lazily(model: Model, prompts: Any, frame: Any, options: Options, variables: Variables | None = None) -> Any:
+    table = prompts if frame is None else frame
+    empty = make_meta(table)
+    rows = _no_rows(empty, prompts, frame, variables)
+    named = declared.validate(declared.MAP, options)
+    if "checkpoint" in named:
+        named["checkpoint"] = named["checkpoint"].absolute()  # a Dask worker has a folder of its own
+    backend = backend_of(model)
+    questions = Questions(backend, rows, named)
+    ledger = Ledger(rows.template.findings, questions.labels)
+    template = None if frame is None else rows.template
+    job = Job(CallersModel(model.name, backend), ledger, template, named, questions.labels)
+    meta = job.result(empty.index, [], {})
+    if "checkpoint" in named:
+        Journal(named["checkpoint"], shared=True).append()
+
+    # Selecting only the template's columns would have Dask join small partitions, and leave workers idle.
+    finished = _finished(job, table, questions)
+    delivered = finished.map_partitions(job.deliver, places_of(finished), meta=meta, enforce_metadata=False)
+    kind = lazy_results.DataFrame if is_frame(meta) else lazy_results.Series
+    return kind(delivered, finished, ledger)
+
+
+def _no_rows(empty: Any, prompts: Any, frame: Any, variables: Variables | None) -> Rows:
+    if frame_library(empty) != "pandas":
+        summary = f"On Dask, `map` takes a DataFrame or a Series of pandas partitions, not {type(empty).__name__}."
+        raise invalid(summary, 'Convert it, as with `to_series()` or `to_backend("pandas")`.')
+    if frame is not None:
+        return Rows(prompts, empty, variables)
+    rows = Rows(empty)
+    if empty.dtype.kind not in _TEXT_KINDS:
+        raise invalid(f"The prompts are {empty.dtype}, not text.", "Convert them with `astype(str)`.")
+    return rows
+
+
+def _finished(job: Job, table: Any, questions: Questions) -> Any:
+    # A repeated prompt's number gives it its own seed and key, so it must be counted over the whole table.
+    if questions.samples and (questions.is_seeded or "checkpoint" in job.options):
+        repeats = _gathered(_step(table, job.count_prompts), find_repeats)
+        answered = _step(table, job.answer, _ordinals(table), repeats)
+    else:
+        answered = _step(table, job.answer)
+    if questions.calibrates:
+        return _step(answered, job.finish, _gathered(_step(answered, sum_labels), LabelSums.total))
+    return _step(answered, job.finish)
+
+
+def _step(table: Any, step: Callable[..., Any], *others: Any) -> Any:
+    """Each partition becomes one boxed object."""
+    return table.map_partitions(step, *others, meta=(None, object), enforce_metadata=False)
+
+
+def _gathered(boxes: Any, combine: Callable[[Any], object]) -> Any:
+    """One value for every partition. As a scalar, it leaves the result aligned with the table, to be a column of it."""
+    return boxes.to_frame("box").reduction(
+        lambda frame: frame, lambda frame: combine(frame["box"]), meta=0, split_every=False
+    )
+
+
+def _ordinals(table: Any) -> Any:
+    """Each partition's place in the table, from 1. Dask's `partition_info` counts only those that were selected."""
+    return table.map_partitions(lambda _: pandas.Series([1]), meta=(None, int), enforce_metadata=False).cumsum()
