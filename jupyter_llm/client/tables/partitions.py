@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas
@@ -36,6 +37,8 @@ def map_lazily(model: Model, prompts: Any, frame: Any, options: Options, variabl
         named["checkpoint"] = named["checkpoint"].absolute()  # a Dask worker has a folder of its own
     backend = backend_of(model)
     questions = Questions(backend, rows, named)
+    if "examples" in named:
+        named["examples"] = _as_they_are_now(named["examples"])
     ledger = Ledger(rows.template.findings, questions.labels)
     template = None if frame is None else rows.template
     job = Job(CallersModel(model.name, backend), ledger, template, named, questions.labels)
@@ -60,6 +63,13 @@ def _no_rows(empty: Any, prompts: Any, frame: Any, variables: Variables | None) 
     if empty.dtype.kind not in _TEXT_KINDS:
         raise invalid(f"The prompts are {empty.dtype}, not text.", "Convert them with `astype(str)`.")
     return rows
+
+
+def _as_they_are_now(examples: Any) -> Any:
+    """The caller may change them before the map is computed."""
+    if is_frame(examples) or isinstance(examples, Mapping):
+        return copy.deepcopy(examples)
+    return copy.deepcopy(list(examples))
 
 
 def _finished(job: Job, table: Any, questions: Questions) -> Any:

@@ -182,6 +182,19 @@ def test_a_wide_parquet_table_keeps_its_partitions(tiny, tmp_path):
     assert tiny.map("{{note}}", table).optimize().npartitions == table.npartitions == 5
 
 
+def test_samples_are_numbered_rightly_or_not_at_all_when_dask_joins_files(tiny, tmp_path):
+    table = pd.DataFrame({"text": list("abc") * 4, "a": 1, "b": 2, "c": 3})
+    dd.from_pandas(table, npartitions=6).to_parquet(tmp_path)
+    options = {"temperature": 2, "seed": 3, "max_tokens": 4, "exact": True}
+    lazy = tiny.map("{{text}}", dd.read_parquet(tmp_path, columns=["text"]), **options)
+    assert lazy.optimize().npartitions < 6
+    assert lazy.compute().tolist() == tiny.map("{{text}}", table, **options).tolist()
+    with fails("unsupported", "optimization.tune.active"):
+        lazy.partitions[1].compute()
+    with dask.config.set({"optimization.tune.active": False}):
+        assert lazy.partitions[1].compute().equals(lazy.compute()[2:4])
+
+
 def test_findings_are_logged_early_and_summed_when_the_rows_never_come_back(tiny, caplog):
     table = dd.from_pandas(pd.DataFrame({"text": ["a", "a", TOO_LONG] * 6}), npartitions=6)
     lazy = tiny.map("{{text}}", table, choices=["x", "y"], exact=True)
@@ -230,6 +243,14 @@ def test_a_process_parses_each_stored_row_once(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint.msgspec, "convert", lambda row, kind: parsed.append(row) or convert(row, kind))
     tiny.map(in_parts(prompts, 6), **options).compute()
     assert sum("key" in row for row in parsed) == 12
+
+
+def test_examples_are_taken_as_they_were_when_the_map_was_made(tiny, monkeypatch):
+    examples, sent = pd.DataFrame({"text": ["a"], "answer": ["then"]}), watch_requests(tiny, monkeypatch)
+    lazy = tiny.map("{{text}}", in_parts(["b"], 1).to_frame("text"), examples=examples, max_tokens=1)
+    examples["answer"] = "now"
+    lazy.compute()
+    assert [message.text for message in sent[0].prompt.messages] == ["a", "then", "b"]
 
 
 def test_a_remote_models_key_is_not_in_the_graph():

@@ -13,6 +13,7 @@ import pandas
 from ....core.findings import Finding, error
 from ....core.options import Options
 from ....core.progress import silent
+from ....core.storage import digest
 from ...constraints import answer_type
 from .. import labels
 from ..checkpoint import StoredRow
@@ -48,6 +49,13 @@ class Repeats:
     """For each partition, how often its prompts came in those before it."""
 
     earlier: list[dict[str, int]]
+    digests: list[str]  # of each partition's own prompts
+
+    def before(self, number: int, prompts: Counter[str]) -> dict[str, int]:
+        if digest(prompts) != self.digests[number]:  # Dask joins small Parquet files, unless some are selected
+            summary = "Dask cut the table in two different ways, so its equal prompts cannot be numbered."
+            raise error("unsupported", summary, fix="Set Dask's `optimization.tune.active` to False.")
+        return self.earlier[number]
 
 
 def boxed(value: object) -> Any:
@@ -72,15 +80,19 @@ class Job:
         return Rows(self.template, partition) if self.template else Rows(partition)
 
     def count_prompts(self, partition: Any) -> Any:
-        rows = self._rows(partition)
+        return boxed(self._prompts(self._rows(partition)))
+
+    def _prompts(self, rows: Rows) -> Counter[str]:
         filled = filter(None, rows.cells(blank=self.options.get("missing") == "blank"))
-        return boxed(Counter(prompt_digest(rows.template.fill(cells)) for cells in filled))
+        return Counter(prompt_digest(rows.template.fill(cells)) for cells in filled)
 
     def answer(self, partition: Any, ordinal: Any = None, repeats: Repeats | None = None) -> Any:
         rows = self._rows(partition)
         if not rows.count:
             return boxed(Answered(partition.index, [], {}, [], []))
-        earlier = repeats.earlier[ordinal.item() - 1] if repeats else None
+        earlier = None
+        if repeats:
+            earlier = repeats.before(ordinal.item() - 1, self._prompts(rows))
         self._find_checkpoint()
         backend = self.model.backend()
         run = PartitionRun(backend, rows, self.options, earlier)
@@ -125,7 +137,7 @@ def find_repeats(counts: Any) -> Repeats:
     for partition in counts:
         earlier.append({prompt: seen[prompt] for prompt in partition if prompt in seen})
         seen.update(partition)
-    return Repeats(earlier)
+    return Repeats(earlier, list(map(digest, counts)))
 
 
 def sum_labels(box: Any) -> Any:
