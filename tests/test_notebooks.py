@@ -43,5 +43,14 @@ def test_the_answer_is_saved_in_the_notebook(smol_path, alone):
     assert "Paris" in output.data["text/markdown"] and "Paris" in output.data["text/plain"]
 
 
+def test_warnings_from_dask_workers_show_in_the_cell_that_computes(smol_path, alone):
+    notebook = nbformat.read(NOTEBOOKS / "08-dask.ipynb", 4)
+    mapped = next(number for number, cell in enumerate(notebook.cells) if cell.source.startswith("%%llm_map"))
+    counting = nbformat.v4.new_code_cell("mood.count().compute()")
+    notebook.cells[mapped + 1 : -1] = [counting]
+    nbclient.execute(notebook)
+    assert "rows: 107" in "".join(output.get("text", "") for output in counting.outputs)
+
+
 def test_the_index_lists_every_notebook():
     assert re.findall(r"\]\((.+?)\)", (NOTEBOOKS / "00-index.ipynb").read_text()) == LESSONS
