@@ -18,9 +18,8 @@ import pytest
 import jupyter_llm as llm
 from jupyter_llm.client.history import History
 from jupyter_llm.client.model import backend_of
-from jupyter_llm.client.replay import file as checkpoint_file
-from jupyter_llm.client.replay import store
 from jupyter_llm.client.reply import stream_of
+from jupyter_llm.client.tables.journal import Journal
 from jupyter_llm.protocol.events import Answer, Embedded
 from tests.support.gateway import gateway
 from tests.support.helpers import eventually, fails, gone, ids, interrupted_in, watch_requests
@@ -195,14 +194,14 @@ def test_a_replay_starts_no_worker_and_follows_the_content(tiny_path, tmp_path, 
 
 
 def test_an_unread_answer_is_stored_and_a_slow_disk_holds_up_no_other(tiny, path, monkeypatch):
-    began, may_end = threading.Event(), threading.Event()
+    began, may_end, append = threading.Event(), threading.Event(), Journal.append
 
     def slow(*arguments):
         began.set()
         may_end.wait(30)
-        checkpoint_file.append(*arguments)
+        append(*arguments)
 
-    monkeypatch.setattr(store, "append", slow)
+    monkeypatch.setattr(Journal, "append", slow)
     unread = tiny.chat("a", checkpoint=path, **SHORT)
     assert began.wait(30) and tiny.chat("b", **SHORT).text and not path.exists()
     may_end.set()
@@ -219,7 +218,7 @@ def test_a_failed_write_costs_no_answer(tiny, embedder, path, monkeypatch, caplo
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(checkpoint_file, "_lead_in", full)
+    monkeypatch.setattr(Journal, "_mend", full)
     reply = tiny.chat("a", checkpoint=path, **SHORT)
     assert len(reply.text) == 12 and "disk-full" in ids(reply.findings)
 

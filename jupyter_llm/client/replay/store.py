@@ -16,7 +16,7 @@ import msgspec
 
 from ...core.findings import Finding, as_finding, finding, invalid
 from ...core.options import Options
-from .file import append, read_header
+from ..tables.journal import Journal
 
 Row = TypeVar("Row", bound=msgspec.Struct)
 _INDEXED_FILES = 16
@@ -34,7 +34,7 @@ class Store:
         rows: dict[str, Row] = {}
         # A file that cannot be read cannot be added to either, and the user is told then.
         with contextlib.suppress(OSError), self.path.open("rb") as file:
-            if not read_header(file, self.path) or self.refresh:
+            if not Journal(self.path).is_begun(file) or self.refresh:
                 return rows
             index = _index_of(self.path, keys[0].partition("-")[0], os.getpid())
             for key, offset in index.offsets(file, keys).items():
@@ -46,7 +46,8 @@ class Store:
         return rows
 
     def add(self, rows: Mapping[str, msgspec.Struct]) -> None:
-        append(self.path, rows)
+        lines = (json.dumps({"key": key} | msgspec.to_builtins(row)) + "\n" for key, row in rows.items())
+        Journal(self.path).append("".join(lines).encode())
 
 
 def store_for(named: Options) -> Store | None:

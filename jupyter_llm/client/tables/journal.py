@@ -20,6 +20,10 @@ _HEADER = json.dumps({"format": FORMAT, "version": VERSION}).encode()
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
+def _private(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
+
+
 class Journal:
     """Writers take turns, since appending is not atomic on a network disk. `shared` refuses a disk without locks."""
 
@@ -28,7 +32,7 @@ class Journal:
 
     def append(self, lines: bytes = b"") -> int:
         """Returns the file's size, up to which every line is now ended. It creates the file if need be."""
-        with writing(self._path), self._path.open("a+b") as file, self._turn(file):
+        with writing(self._path), open(self._path, "a+b", opener=_private) as file, self._turn(file):
             self._mend(file)
             file.write(lines)
             file.flush()
@@ -45,14 +49,20 @@ class Journal:
                 left -= len(line)
                 yield line
 
-    def _mend(self, file: BinaryIO) -> None:
+    def is_begun(self, file: BinaryIO) -> bool:
+        """Not if it is new, or its writer was killed as it began. Any file but a checkpoint is refused."""
         file.seek(0)
         first = file.readline(1000)
-        if _HEADER.startswith(first):  # new, or killed as it began
+        if _HEADER.startswith(first):
+            return False
+        self._check(first)
+        return True
+
+    def _mend(self, file: BinaryIO) -> None:
+        if not self.is_begun(file):
             file.truncate(0)
             file.write(_HEADER + b"\n")
             return
-        self._check(first)
         file.seek(-1, os.SEEK_END)
         if file.read(1) != b"\n":  # a writer was killed, and its torn line must not spoil the next
             file.write(b"\n")
