@@ -367,9 +367,14 @@ ROW = (
     )
     | COMPLETE
 )
+REPLAY = declare(
+    Option("checkpoint", _path, "A file that keeps answers, and replays them when the same is asked again.", "FILE"),
+    Option("refresh", switch, "Compute it again although the checkpoint has it, and store the new result."),
+)
 MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | declare(
     replace(SAMPLING["temperature"], python_help="Randomness. Default: 0, which always takes the likeliest token."),
-    Option("checkpoint", _path, "A file that keeps finished rows, to continue from.", "FILE"),
+    replace(REPLAY["checkpoint"], help="A file that keeps finished rows, to continue from."),
+    REPLAY["refresh"],
     Option(
         "examples",
         _examples,
@@ -410,10 +415,6 @@ COMPARE = ROW | declare(
     Option(
         "tool_choice", one_of("auto", "required"), "`required` makes it call a tool first. Default: `auto`.", "MODE"
     ),
-)
-REPLAY = declare(
-    Option("checkpoint", _path, "A file that keeps answers, and replays them when the same is asked again.", "FILE"),
-    Option("refresh", switch, "Compute it again although the checkpoint has it, and store the new result."),
 )
 CHAT = COMPARE | REPLAY
 EMBED = REPLAY | declare(

@@ -33,16 +33,17 @@ def digest(value: Any, length: int = 16) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]
 
 
+def open_privately(name: str, flags: int) -> int:
+    """An `opener` by which only the owner may read a new file."""
+    return os.open(name, flags, 0o600)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old content or the new, never a part. Only the owner may read it."""
-
-    def private(name: str, flags: int) -> int:
-        return os.open(name, flags, 0o600)
-
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with open(draft, "xb", opener=private) as out:
+        with open(draft, "xb", opener=open_privately) as out:
             yield out
         despite_sharing(lambda: os.replace(draft, path))
     finally:

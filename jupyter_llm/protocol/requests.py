@@ -39,6 +39,8 @@ class Chat(Tagged, frozen=True):
 
 Prompt: TypeAlias = RawText | TokenIds | Chat
 ToolChoice = Literal["auto", "required", "none"]
+# Which of the choices get their probability measured, as each step costs. With "winner", `label_mass` is only a floor.
+LabelDetail = Literal["winner", "likely", "every"]
 Think: TypeAlias = bool | Effort
 
 
@@ -73,7 +75,7 @@ class Generate(Tagged, frozen=True):
     bulk: bool = False  # a map row: it yields to chats, and waits when the queue is full
     stream: bool = True  # if not, all the text comes in the `Answer`
     echo: bool = False  # return the prompt's tokens too
-    every_label: bool = False  # measure even the least likely of the choices, however many steps that takes
+    label_detail: LabelDetail = "likely"
     shortcuts: bool = True  # drafting and forced tokens; the tests compare them with the plain path
 
 

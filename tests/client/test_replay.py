@@ -18,9 +18,12 @@ import pytest
 import jupyter_llm as llm
 from jupyter_llm.client.history import History
 from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.replay.answers import _key_of
 from jupyter_llm.client.reply import stream_of
 from jupyter_llm.client.tables.journal import Journal
 from jupyter_llm.protocol.events import Answer, Embedded
+from jupyter_llm.protocol.messages import text_message
+from jupyter_llm.protocol.requests import Chat, Generate, GenerationOptions, Trimming
 from tests.support.gateway import gateway
 from tests.support.helpers import eventually, fails, gone, ids, interrupted_in, watch_requests
 from tests.support.scripted import CUE, write_scripted
@@ -331,3 +334,10 @@ def test_embeddings_spread_over_a_backend_that_takes_more(embedder, monkeypatch)
     with interrupted_in("_collect"):
         embedder.embed(["a"] * 2000)
     assert [cancellation.requested for cancellation in cancellations] == [True] * 3
+
+
+def test_stored_chats_keep_their_keys():
+    """They hash the request as it is sent, so renaming one of its fields would lose users' stored answers."""
+    chat = Chat((text_message("system", "s"), text_message("user", "é")), trimming=Trimming(1, 0))
+    request = Generate(chat, GenerationOptions(temperature=0.0, stop=["."], schema={"type": "object"}))
+    assert _key_of(["model", "f16"], request) == "chat-b0e3cdd8fddd21984fbf2c93545788ac"

@@ -19,8 +19,8 @@ def after(tokens):
     return log_softmax(3 * np.random.default_rng([7, *tokens]).normal(size=len(ALPHABET) + 1))
 
 
-def decided(labels, thorough_steps=math.inf, encode=encode, after=after):
-    search = Labels(LabelTrie(labels, encode), thorough_steps=thorough_steps)
+def decided(labels, detail="every", encode=encode, after=after):
+    search = Labels(LabelTrie(labels, encode), detail)
     while (tokens := search.next_tokens()) is not None:
         search.observe(after(tokens))
     return search
@@ -41,11 +41,13 @@ def by_brute_force(labels):
 
 @given(st.lists(st.text("abA ", min_size=1, max_size=4), min_size=1, max_size=6, unique=True))
 def test_the_search_agrees_with_trying_every_spelling(labels):
-    masses, thorough, quick = by_brute_force(labels), decided(labels), decided(labels, 0)
+    masses, thorough, quick = by_brute_force(labels), decided(labels), decided(labels, "likely")
     assert thorough.mass == pytest.approx(masses.sum(), rel=0.01) and not thorough.rough
     assert thorough.probabilities == pytest.approx(masses / masses.sum(), rel=0.01)
     assert quick.probabilities == pytest.approx(masses / masses.sum(), abs=0.01)
-    assert masses[quick.choose(0, None)] > 0.99 * masses.max()
+    hasty = decided(labels, "winner")
+    assert masses[[quick.choose(0, None), hasty.choose(0, None)]].min() > 0.99 * masses.max()
+    assert (hasty.mass < 0.01) == (masses.sum() < 0.01)
 
 
 @given(st.lists(st.text("ab", min_size=1, max_size=4), min_size=2, max_size=6, unique=True))

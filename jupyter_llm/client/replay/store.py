@@ -46,8 +46,7 @@ class Store:
         return rows
 
     def add(self, rows: Mapping[str, msgspec.Struct]) -> None:
-        lines = (json.dumps({"key": key} | msgspec.to_builtins(row)) + "\n" for key, row in rows.items())
-        Journal(self.path).append("".join(lines).encode())
+        Journal(self.path).add(rows)
 
 
 def store_for(named: Options) -> Store | None:

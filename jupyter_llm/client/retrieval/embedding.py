@@ -20,7 +20,7 @@ from ..replay.store import Store
 from ..replay.vectors import StoredVectors, Vector, vectors_in
 from ..requests.messages import as_text
 from ..requests.stream import Stream, call
-from ..tables.frames import column_at, column_names, is_frame, is_missing, row_label
+from ..tables.frames import column_at, column_names, is_dask, is_frame, is_missing, row_label
 
 _TEXTS_AT_ONCE = 256
 _CHARACTERS_AT_ONCE = 1_000_000
@@ -31,6 +31,8 @@ def texts_of(given: Iterable[Any]) -> list[str]:
     """Iterating over a DataFrame or a dictionary would give its names, not its texts."""
     if isinstance(given, Mapping):
         raise invalid("`embed` takes texts, not a dictionary.", "Pass its `values()`.")
+    if is_dask(given):
+        raise invalid("`embed` does not take a Dask table.", "Give `table.compute()`, or call it in `map_partitions`.")
     if is_frame(given):
         names = column_names(given)
         if len(names) != 1:

@@ -20,6 +20,7 @@ from ...protocol.requests import Chat, Generate
 from ..constraints import AnswerType
 from .journal import Journal
 
+_NOT_ROWS = (b'{"key": "chat-', b'{"key": "vector-')
 _REMEMBERED_MAPS = 4
 _OPEN_CHECKPOINTS = 2
 _FROM_THE_CONTEXT = ("context-overflow", "input-truncated")
@@ -141,6 +142,8 @@ class Checkpoint:
             self.rows, self._read = {}, 0  # the file was deleted or replaced
         for line in self._journal.lines_from(self._read):
             self._read, self._last_line = self._read + len(line), line
+            if line.startswith(_NOT_ROWS):
+                continue
             try:
                 row = json.loads(line)
                 self.rows[row["key"]] = msgspec.convert(row, StoredRow)
@@ -152,9 +155,7 @@ class Checkpoint:
         return self._read - len(self._last_line)
 
     def add(self, rows: dict[str, StoredRow]) -> None:
-        if rows:
-            lines = (json.dumps({"key": key} | msgspec.to_builtins(row)) + "\n" for key, row in rows.items())
-            self._journal.append("".join(lines).encode())
+        self._journal.add(rows)
 
 
 _open_checkpoints_lock = threading.Lock()

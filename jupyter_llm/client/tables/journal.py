@@ -7,21 +7,19 @@ import errno
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 import filelock
+import msgspec
 
 from ...core.findings import error, invalid, writing
+from ...core.storage import open_privately
 
 FORMAT, VERSION = "jupyter-llm-checkpoint", 1
 _HEADER = json.dumps({"format": FORMAT, "version": VERSION}).encode()
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-
-
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)
 
 
 class Journal:
@@ -32,11 +30,17 @@ class Journal:
 
     def append(self, lines: bytes = b"") -> int:
         """Returns the file's size, up to which every line is now ended. It creates the file if need be."""
-        with writing(self._path), open(self._path, "a+b", opener=_private) as file, self._turn(file):
+        with writing(self._path), open(self._path, "a+b", opener=open_privately) as file, self._turn(file):
             self._mend(file)
             file.write(lines)
             file.flush()
             return file.seek(0, os.SEEK_END)
+
+    def add(self, rows: Mapping[str, msgspec.Struct]) -> None:
+        """One line for each, with its key first."""
+        if rows:
+            lines = (json.dumps({"key": key} | msgspec.to_builtins(row)) + "\n" for key, row in rows.items())
+            self.append("".join(lines).encode())
 
     def lines_from(self, start: int) -> Iterator[bytes]:
         """Reading keeps no writer waiting, and stops short of what one may be adding."""

@@ -50,9 +50,11 @@ class MapRun:
     ) -> None:
         named = declared.validate(declared.MAP, options)
         self.questions = Questions(backend, rows, named, earlier)
-        self._typed, self._details = self.questions.answer_type, bool(named.get("details"))
-        self.shape = Shape(rows, self._typed, details=self._details, truncates=self.questions.truncates)
+        self._typed = self.questions.answer_type
+        self.shape = Shape(rows, self._typed, details=bool(named.get("details")), truncates=self.questions.truncates)
         self._store = self._store_type(self.questions.signature, named.get("checkpoint"))
+        if named.get("refresh"):
+            self._store.rows = {}
         self._submit = backend.open_batch()
         self._concurrency, self._context = backend.concurrency, backend.context
         self.answers: list[StoredRow | None] = [None] * rows.count
@@ -132,9 +134,7 @@ class MapRun:
             has_grown = self._context is None or self._context > row.context
             if has_grown or row.truncating != self.questions.truncates:
                 return False
-        if self._details and not row.finish_reason:
-            return False
-        if self.questions.calibrates and (row.rough or not row.probabilities):
+        if not self.questions.is_answered_by(row):
             return False
         try:
             if self._typed:  # a validator is no part of the key, and may have changed
@@ -228,7 +228,7 @@ class MapRun:
         if mass is not None and mass < LEAST_LABEL_MASS and len(self.questions.labels) > 1:
             severity: Severity = "info" if self.questions.calibrates else "warning"  # it is one of the remedies
             remarks.append(
-                finding("labels-unlikely", evidence=f"label_mass={mass:.2g} in the first", severity=severity)
+                finding("labels-unlikely", evidence=f"label_mass is about {mass:.1g} in the first", severity=severity)
             )
         return remarks
 

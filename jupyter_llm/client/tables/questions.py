@@ -14,15 +14,16 @@ from ...core.findings import error, invalid
 from ...core.options import Options
 from ...core.storage import digest
 from ...protocol.messages import ChatMessage, text_message
-from ...protocol.requests import MAX_PROMPT_CHARACTERS, Generate
+from ...protocol.requests import MAX_PROMPT_CHARACTERS, Generate, LabelDetail
+from ..replay.store import store_for
 from ..requests.generation import chat_for, settings_for
 from ..requests.messages import as_text
 from ..schemas.description import describe_fields
-from .checkpoint import map_signature, row_key
+from .checkpoint import StoredRow, map_signature, row_key
 from .examples import Example, read_examples
 from .rows import Cells, Rows
 
-_NOT_FOR_THE_WORKER = ("checkpoint", "examples", "describe", "calibrate", "details", "overflow", "missing")
+_NOT_FOR_THE_WORKER = ("checkpoint", "refresh", "examples", "describe", "calibrate", "details", "overflow", "missing")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class Questions:
         self.calibrates = bool(named.get("calibrate"))
         self.samples = bool(self._settings.options.temperature)
         self.is_seeded = self._settings.options.seed is not None
+        self._details = bool(named.get("details"))
         self._blank = named.get("missing") == "blank"
+        store_for(named)  # which refuses `refresh` without a checkpoint
         self._check(is_remote=backend.path is None)
         self.examples: list[Example] = []
         if "examples" in named:
@@ -84,6 +87,20 @@ class Questions:
         if is_remote and (self.calibrates or self.truncates):
             summary = "A remote model gives neither probabilities for `calibrate` nor tokens for `overflow`."
             raise error("unsupported", summary, fix="Leave it out, or load the model here.")
+
+    @property
+    def _label_detail(self) -> LabelDetail:
+        if self.calibrates:
+            return "every"
+        return "likely" if self._details or self.samples else "winner"
+
+    def is_answered_by(self, row: StoredRow) -> bool:
+        """Whether a stored row has all that this map gives."""
+        if self.calibrates:
+            return bool(row.probabilities) and not row.rough
+        if self._details and self.labels and self._backend.path:
+            return bool(row.probabilities)
+        return bool(row.finish_reason) or not self._details
 
     def _describe(self) -> None:
         """Labels work best last. A schema's text may be long, so it goes where it is computed once."""
@@ -132,4 +149,4 @@ class Questions:
             options = replace(options, seed=options.seed + repeat)
         messages = [*self._turns, text_message("user", as_text(prompt + self._ending))]
         chat = replace(chat_for(self._source, messages, self._system), fields=fields)
-        return Generate(chat, options, bulk=True, stream=False, every_label=self.calibrates)
+        return Generate(chat, options, bulk=True, stream=False, label_detail=self._label_detail)

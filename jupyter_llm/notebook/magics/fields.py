@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...client.tables.frames import as_frame, frame_library
+from ...client.tables.frames import as_frame, frame_library, is_dask
 from ...core.findings import invalid, suggest
 from ...core.units import count, shorten
 
@@ -115,7 +115,7 @@ def text_for_every_row(expression: str, namespace: Mapping[str, Any]) -> str | N
     if not field or field["root"] not in namespace:
         return None
     value = _look_up(field, namespace)
-    if frame_library(value):
+    if frame_library(value) or is_dask(value):
         summary = f"{field[0]} is a whole table or column, which would go into every row."
         raise invalid(summary, "For each row's own value, make it a column of the table.")
     return str(value)

@@ -97,8 +97,10 @@ def _run_map(shell: Any, run: MapRun, out: str) -> None:
 
 
 def _summary(report: MapReport, out: str, finished: bool) -> Card:
-    rate = report.tally[RowState.COMPUTED] / max(report.seconds, 1e-3)
-    details = [f"{rate:.1f} rows/s", format_duration(report.seconds)]
+    details = []
+    if report.tally[RowState.COMPUTED]:
+        rate = report.tally[RowState.COMPUTED] / max(report.seconds, 1e-3)
+        details = [f"{rate:.1f} rows/s", format_duration(report.seconds)]
     for state in (RowState.RESUMED, RowState.MISSING, RowState.FAILED):
         if report.tally[state]:
             details.append(f"{report.tally[state]:,} {state.value}")

@@ -17,10 +17,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...core.options import LEAST_LABEL_MASS
+from ...protocol.requests import LabelDetail
 from ..engine.model import Logits
 
 # A branch is left unexplored if it could change a probability by less than this share.
 _LOG_TOLERANCE = math.log(0.002)
+_LOG_LEAST_MASS = math.log(LEAST_LABEL_MASS)
+_THOROUGH_STEPS = 32  # in which even unlikely labels are measured: enough for a few, and a bound on the cost of many
 
 
 def spellings(labels: Sequence[str]) -> dict[str, int]:
@@ -72,9 +76,9 @@ class _Branch:
 class Labels:
     """One answer's search through the trie, likeliest branch first."""
 
-    def __init__(self, trie: LabelTrie, *, thorough_steps: float) -> None:
-        """For `thorough_steps` it measures every label well, and after that only those with a share worth having."""
-        self.trie, self._thorough_steps = trie, thorough_steps
+    def __init__(self, trie: LabelTrie, detail: LabelDetail) -> None:
+        self.trie, self._detail = trie, detail
+        self._thorough_steps = math.inf if detail == "every" else _THOROUGH_STEPS
         self._found = np.full(len(trie.labels), -np.inf)  # logarithms, as a long label's probability may underflow
         self._open: list[tuple[float, int, _Branch]] = []
         self._order = itertools.count()
@@ -108,6 +112,9 @@ class Labels:
 
     def _next_that_matters(self) -> _Branch | None:
         total = np.logaddexp.reduce(self._found)
+        if self._detail == "winner" and self._is_decided(total):
+            self.rough = True
+            return None
         while self._open:
             branch = heapq.heappop(self._open)[-1]
             at_stake = branch.node.beneath | branch.shorter
@@ -122,6 +129,17 @@ class Labels:
                 self.rough = True
             self._credit(branch.shorter, branch.logprob)
         return None
+
+    def _is_decided(self, total: float) -> bool:
+        """Whether nothing that is still open could change the winner, or whether the labels had too little mass."""
+        most = self._found.copy()
+        for *_, branch in self._open:
+            at_stake = list(branch.node.beneath | branch.shorter)
+            most[at_stake] = np.logaddexp(most[at_stake], branch.logprob)
+        winner = self._found.argmax()
+        is_mass_known = total >= _LOG_LEAST_MASS or np.logaddexp.reduce(most) < _LOG_LEAST_MASS
+        most[winner] = -np.inf
+        return bool(is_mass_known and self._found[winner] > most.max())
 
     @property
     def mass(self) -> float:

@@ -26,8 +26,7 @@ def likeliest(logits: _Values, count: int) -> Tokens:
     tokens: Tokens = (np.arange(0, _ROWS * width, width)[:, None] + (peaks >= threshold).nonzero()[0]).ravel()
     if len(logits) % _ROWS:
         tokens = np.append(tokens, np.arange(_ROWS * width, len(logits)))
-    tokens = tokens[logits.take(tokens) >= threshold]
-    return tokens
+    return tokens.compress(logits.take(tokens) >= threshold)
 
 
 def likeliest_allowed(logits: _Values, count: int, mask: Mask) -> Tokens:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import time
 from dataclasses import dataclass
 
@@ -34,7 +33,6 @@ from .task import SequenceTask, Ticket
 from .truncation import truncated
 
 _SLOW_PROMPT_SECONDS = 5
-_THOROUGH_STEPS = 32  # enough to measure each of a few labels, and a bound on the cost of many
 
 
 @functools.lru_cache(8)
@@ -110,8 +108,7 @@ class Generation(SequenceTask):
         choices = self._options.choices
         if self._grammar or self._calling or not choices:
             return None
-        steps = math.inf if self._request.every_label else _THOROUGH_STEPS
-        return Labels(_label_trie(self._vocab, tuple(choices)), thorough_steps=steps)
+        return Labels(_label_trie(self._vocab, tuple(choices)), self._request.label_detail)
 
     def _build_prompt(self) -> BuiltPrompt:
         prompt, prompts = self._request.prompt, self._model.prompts
@@ -347,7 +344,7 @@ class Generation(SequenceTask):
         if labels.mass < LEAST_LABEL_MASS and len(labels.trie.labels) > 1 and not self.bulk:  # a map sums its rows up
             fix = "End the prompt by naming the labels, or put a few solved examples before it."
             findings += (finding("labels-unlikely", evidence=f"label_mass={labels.mass:.2g}", fix=fix),)
-        probabilities = tuple(labels.probabilities)
+        probabilities = None if self._request.label_detail == "winner" else tuple(labels.probabilities)
         return replace(
             answer, probabilities=probabilities, label_mass=labels.mass, rough=labels.rough, findings=findings
         )

@@ -155,3 +155,17 @@ def test_a_disk_without_locks_serves_one_writer_and_refuses_many(file, monkeypat
     assert list(Checkpoint(file).rows) == ["key"]
     with fails("cannot-write", "no file locks"):
         Checkpoint(file, shared=True)
+
+
+def test_rows_are_computed_again_only_for_what_they_lack_or_on_request(tiny, file, monkeypatch):
+    sent = watch_requests(tiny, monkeypatch)
+
+    def computed(**options):
+        sent.clear()
+        tiny.map(["a", "b", "a"], choices=["x", "y"], checkpoint=file, **options)
+        return len(sent)
+
+    assert [computed(), computed(details=True), computed(calibrate=True), computed()] == [2, 2, 0, 0]
+    assert [computed(refresh=True), computed()] == [2, 0]
+    with fails("invalid-argument", "`checkpoint`"):
+        tiny.map(["a"], refresh=True)
