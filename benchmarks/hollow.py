@@ -57,8 +57,8 @@ def print_sampling(path, executable, rounds):
         stack.callback(model.unload)
         runs = {"jupyter-llm": lambda *work: ours(model, *work)}
         if executable:
-            server = start_server(stack, path, executable)
-            runs["llama-server"] = lambda *work: theirs(server, *work)
+            servers = {slots: start_server(stack, path, executable, slots) for slots in (1, 16)}
+            runs["llama-server"] = lambda prompts, options: theirs(servers[len(prompts)], prompts, options)
         for run in runs.values():
             run(["Warm up."], SAMPLED | {"schema": SCHEMA})
         for number in range(rounds):
@@ -75,13 +75,16 @@ def print_sampling(path, executable, rounds):
         print(f"| {title} | {statistics.median(mine):,.0f} | {against_peer} | {against_greedy} |")
 
 
-def start_server(stack, path, executable):
+def start_server(stack, path, executable, slots):
+    """Without its cache of idle prompts, whose copying would halve its speed here."""
     with pytest.MonkeyPatch.context() as patch:
         libraries = simulated_gpus.build()
         patch.setenv("LD_PRELOAD", str(libraries / "libllama.so"))
         patch.setenv("LD_LIBRARY_PATH", f"{Path(executable).parent}{os.pathsep}{libraries}")
         patch.setenv("CUDA_VISIBLE_DEVICES", "1")
-        return LlamaServer(stack, path, 2, executable, "16 slots", ["-np", "16", "-kvu", "-ngl", "99"])
+        return LlamaServer(
+            stack, path, 2, executable, "", ["-np", str(slots), "-kvu", "-ngl", "99", "--cache-ram", "0"]
+        )
 
 
 def print_replicas(path, rounds):
