@@ -29,8 +29,8 @@ from .requests.generation import chat_for, settings_for, text_to_inspect
 from .requests.messages import as_messages, as_text
 from .requests.stream import call
 from .tables.frames import is_dask
+from .tables.inputs.rows import Rows
 from .tables.mapping import MapRun
-from .tables.rows import Rows
 
 if TYPE_CHECKING:
     from numpy import float32
@@ -215,7 +215,7 @@ class Model(Viewable):
         log_warnings(run.report.findings)
         return run.result()
 
-    @public_call(declared.EVALUATE, fixes=dict.fromkeys(("schema", "regex"), "It judges labels: pass `choices`."))
+    @public_call(declared.MAP)
     def evaluate(
         self,
         prompts: str | Mapping[str, str],
@@ -234,17 +234,21 @@ class Model(Viewable):
         frequency_penalty: float | None = None,
         seed: int | None = None,
         max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        schema: Any = None,
         choices: Iterable[Any] | None = None,
+        regex: str | re.Pattern[str] | None = None,
         exact: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         refresh: bool | None = None,
         examples: Any = None,
         describe: bool | None = None,
         calibrate: bool | None = None,
+        details: bool | None = None,
         overflow: str | None = None,
         missing: str | None = None,
     ) -> Evaluation:
-        """Compare prompts against a column of true labels, which are also the `choices` unless you name those.
+        """Compare prompts against a column of true labels, which are the `choices` unless you constrain the answer.
 
         Parameters
         ----------
@@ -266,7 +270,7 @@ class Model(Viewable):
         >>> scores["short"].accuracy
         1.0
         """
-        options = given(declared.EVALUATE, locals())
+        options = given(declared.MAP, locals())
         run = EvaluationRun(self._backend, prompts, frame, truth, options, variables=None)
         with progress_bar() as progress:
             evaluation = run.run(progress)

@@ -403,7 +403,6 @@ MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | dec
         "MODE",
     ),
 )
-EVALUATE = {name: option for name, option in MAP.items() if name not in ("schema", "regex", "stop", "details")}
 COMPARE = ROW | declare(
     Option(
         "tools",

@@ -7,8 +7,8 @@ import pytest
 import jupyter_llm as llm
 from jupyter_llm.client.model import backend_of
 from jupyter_llm.client.session import Session
+from jupyter_llm.client.tables.inputs.rows import Rows
 from jupyter_llm.client.tables.mapping import MapRun
-from jupyter_llm.client.tables.rows import Rows
 from jupyter_llm.manager import status
 from jupyter_llm.manager.registry import Registry
 from tests.support.helpers import eventually, fails, gone, ids, watch_requests

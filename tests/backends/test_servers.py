@@ -14,9 +14,9 @@ from jupyter_llm.backends.replicas import balancer
 from jupyter_llm.backends.replicas.affinity import Affinity, Home
 from jupyter_llm.backends.replicas.servers import _common_name, urls_in
 from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.tables.inputs.rows import Rows
 from jupyter_llm.client.tables.mapping import MapRun
 from jupyter_llm.client.tables.report import RowState
-from jupyter_llm.client.tables.rows import Rows
 from jupyter_llm.protocol.messages import text_message
 from jupyter_llm.protocol.requests import Chat, Trimming
 from tests.support.helpers import eventually, fails, ids

@@ -25,7 +25,7 @@ DECLARED = {
     "Model.chat": options.CHAT,
     "Model.complete": options.COMPLETE,
     "Model.map": options.MAP,
-    "Model.evaluate": options.EVALUATE,
+    "Model.evaluate": options.MAP,
     "Model.next_tokens": options.SHAPING,
     "Model.embed": options.EMBED,
     "Conversation.chat": options.TURN,

@@ -14,9 +14,9 @@ import pytest
 import jupyter_llm as llm
 from jupyter_llm.client.model import backend_of
 from jupyter_llm.client.session import DEFAULT, Session
+from jupyter_llm.client.tables.inputs.rows import Rows
 from jupyter_llm.client.tables.mapping import MapRun
 from jupyter_llm.client.tables.report import RowState
-from jupyter_llm.client.tables.rows import Rows
 from jupyter_llm.core.units import MIB
 from jupyter_llm.manager import status
 from jupyter_llm.manager.acquire import Acquisition

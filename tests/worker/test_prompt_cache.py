@@ -2,6 +2,7 @@
 
 import stat
 
+import psutil
 import pytest
 
 import jupyter_llm as llm
@@ -120,3 +121,12 @@ def test_what_cannot_be_kept_is_said_and_costs_no_answer(folder, path):
     assert "prompt-cache-unused" in ids(in_a_new_worker(path, DOCUMENT).findings)
     with fails("invalid-argument", "2GiB"):
         llm.load(path, prompt_cache=2)
+
+
+def test_a_full_disk_is_reported_and_leaves_no_draft(folder, path):
+    model = llm.load(path, **SETTINGS)
+    psutil.Process(model.pid).rlimit(psutil.RLIMIT_FSIZE, (200_000, 200_000))
+    eventually(lambda: "prompt-cache-unused" in ids(model.chat(DOCUMENT, max_tokens=1).findings))
+    model.unload()
+    eventually(lambda: gone(model.pid))
+    assert not list(folder.iterdir())

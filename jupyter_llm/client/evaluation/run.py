@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import enum
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...backends.base import Backend
@@ -11,8 +12,7 @@ from ...core.findings import Finding, finding, invalid, suggest
 from ...core.options import Options
 from ...core.progress import Progress
 from ...core.units import brief, count
-from ..constraints import label_of
-from ..tables.examples import match_label
+from ..constraints import CONSTRAINTS, label_of
 from ..tables.frames import (
     column_names,
     find_column,
@@ -23,9 +23,10 @@ from ..tables.frames import (
     named_column,
     row_label,
 )
+from ..tables.inputs.examples import match_label
+from ..tables.inputs.rows import Rows
+from ..tables.inputs.template import Variables
 from ..tables.mapping import MapRun
-from ..tables.rows import Rows
-from ..tables.template import Variables
 from .scores import Evaluation, Judged, PromptScore
 
 _MOST_INFERRED_LABELS = 200
@@ -42,16 +43,15 @@ class EvaluationRun:
             raise invalid(summary, "Give it some rows in pandas, such as `table.sample(frac=0.01).compute()`.")
         if not is_frame(frame):
             raise invalid(f"`evaluate` takes a DataFrame, not {type(frame).__name__}.", "Use pandas or polars.")
-        if options.keys() & {"schema", "regex"}:
-            raise invalid("`evaluate` judges labels, not a schema or a pattern.", "Pass `choices`, or nothing.")
         self._frame, self._library = frame, frame_library(frame) or ""
         truths = list(named_column(frame, str(truth)))
         options = declared.validate(declared.MAP, options) | {"details": True}  # once, as an iterator runs out
-        if "choices" not in options:
+        if not options.keys() & {*CONSTRAINTS, "stop"}:
             options["choices"] = _distinct(truths, truth)
         self._rows = {name: Rows(template, frame, variables) for name, template in _by_name(prompts).items()}
         self.maps = {name: MapRun(backend, rows, options) for name, rows in self._rows.items()}
-        self._labels = next(iter(self.maps.values())).questions.labels
+        first = next(iter(self.maps.values()))
+        self._choices, self._field = first.questions.labels, _judged_field(first, str(truth))
         self._refuse_leak(str(truth))
         self._findings: list[Finding] = []
         self._truths = {row: self._label(row, value) for row, value in enumerate(truths) if not is_missing(value)}
@@ -68,10 +68,12 @@ class EvaluationRun:
                 raise invalid(f"The prompt `{name}` shows the model the truth, `{column}`.", "Leave that field out.")
 
     def _label(self, row: int, truth: Any) -> str:
-        label = match_label(truth, self._labels)
+        if not self._choices:
+            return _as_label(truth)
+        label = match_label(truth, self._choices)
         if label is None:
             summary = f"The truth of row {row_label(self._frame, row)} is {brief(truth)}, which is not a choice."
-            raise invalid(summary, suggest(label_of(truth), self._labels))
+            raise invalid(summary, suggest(label_of(truth), self._choices))
         return label
 
     def _leave_out_examples(self) -> None:
@@ -97,18 +99,44 @@ class EvaluationRun:
         return Evaluation(scores, self._findings, self._library)
 
     def _score(self, name: str, run: MapRun) -> PromptScore:
+        results = run.result()
+        labels = {label.casefold(): label for label in sorted(set(self._truths.values()))}
+        columns = self._rows[name].cells(blank=True), run.answers, results[self._field]
         judged = []
-        for row, cells in enumerate(self._rows[name].cells(blank=True)):
+        for row, (cells, stored, value) in enumerate(zip(*columns, strict=True)):
             if row not in self._truths:
                 continue
-            stored, answer, confidence = run.answers[row], None, None
-            if stored:
+            truth, answer, confidence = self._truths[row], None, None
+            if not self._choices:  # spellings that differ only in case are one label
+                truth = labels[truth.casefold()]
+            if stored and self._choices:
                 answer = stored.text
+            elif stored:
+                answer = labels.setdefault(_as_label(value).casefold(), _as_label(value))
             if stored and stored.probabilities:
-                confidence = stored.probabilities[self._labels.index(stored.text)]
-            text = " | ".join(cells or [])
-            judged.append(Judged(row_label(self._frame, row), text, self._truths[row], answer, confidence))
-        return PromptScore(name, judged, self._labels, run.result(), run.report.findings, self._library)
+                confidence = stored.probabilities[self._choices.index(stored.text)]
+            judged.append(Judged(row_label(self._frame, row), " | ".join(cells or []), truth, answer, confidence))
+        listed = self._choices or list(labels.values())
+        return PromptScore(name, judged, listed, results, run.report.findings, self._library)
+
+
+def _judged_field(run: MapRun, truth: str) -> str:
+    """The column of the results that is compared with the truth."""
+    fields = list(run.shape.fields) or ["answer"]
+    position = 0 if len(fields) == 1 else find_column(fields, truth)
+    if position is None:
+        summary = f"The schema has several fields, and none is called `{truth}`."
+        raise invalid(summary, f"Name the column of truth after the one to judge: {', '.join(fields)}.")
+    return fields[position]
+
+
+def _as_label(value: Any) -> str:
+    """A column with gaps holds 1 as 1.0, and several labels are right in any order."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, Iterable) and not isinstance(value, str | Mapping | enum.Enum):
+        return ", ".join(sorted(set(map(_as_label, value)))) or "(none)"
+    return label_of(value).strip()
 
 
 def _named(name: str, progress: Progress) -> Progress:
@@ -129,8 +157,7 @@ def _distinct(truths: list[Any], column: object) -> list[str]:
     labels: dict[str, str] = {}
     for value in truths:
         if not is_missing(value):
-            is_whole = isinstance(value, float) and value.is_integer()
-            label = label_of(int(value) if is_whole else value).strip()
+            label = _as_label(value)
             labels.setdefault(label.casefold(), label)
     if not 2 <= len(labels) <= _MOST_INFERRED_LABELS:
         summary = f"The column `{column}` has {count(len(labels), 'different value')}, so it cannot give the labels."

@@ -12,7 +12,7 @@ from ...core.units import count, shorten
 from ...views.blocks import Block, Callout, Note, Table, Title
 from ...views.pictures import Intervals, Matrix
 from ...views.viewable import Viewable, blocks_of
-from ..tables.columns import make_column, make_frame
+from ..tables.outputs.columns import make_column, make_frame
 from .statistics import sign_test, wilson_interval
 
 NO_ANSWER = "(no answer)"

@@ -20,10 +20,10 @@ from ...protocol.events import Answer, Failed, Notice, Outcome, Update
 from ...protocol.requests import Generate
 from . import labels
 from .checkpoint import PartitionStore, RowStore, StoredRow
-from .questions import Question, Questions
+from .inputs.questions import Question, Questions
+from .inputs.rows import Rows
+from .outputs.results import Shape, Unanswered
 from .report import MapReport, RowState
-from .results import Shape, Unanswered
-from .rows import Rows
 
 # Faults of one row. Any other would fail every row, so it ends the map.
 _ROW_FAULTS = ("context-overflow", "chat-template-failed", "constraint-failed", "answer-incomplete")

@@ -19,11 +19,11 @@ from .cluster.job import Job, find_repeats, sum_labels
 from .cluster.ledger import Ledger
 from .cluster.places import places_of
 from .frames import frame_library, is_frame
+from .inputs.questions import Questions
+from .inputs.rows import Rows
+from .inputs.template import Variables
 from .journal import Journal
 from .labels import LabelSums
-from .questions import Questions
-from .rows import Rows
-from .template import Variables
 
 _TEXT_KINDS = "OSU"  # of dtypes
 

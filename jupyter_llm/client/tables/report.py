@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from ...core.findings import Finding
 from ...core.units import count, format_duration, shorten
-from .rows import Rows
+from .inputs.rows import Rows
 
 _LISTED_ROWS = 50
 

@@ -14,10 +14,10 @@ from ...client.microscope.tokens import ShownPrompt
 from ...client.model import Model, backend_of
 from ...client.requests.stream import call
 from ...client.tables.frames import is_dask
+from ...client.tables.inputs.rows import Rows
+from ...client.tables.inputs.template import Variables
 from ...client.tables.mapping import MapRun
 from ...client.tables.report import MapReport, RowState
-from ...client.tables.rows import Rows
-from ...client.tables.template import Variables
 from ...core.findings import invalid
 from ...core.options import Options
 from ...core.units import count, format_duration

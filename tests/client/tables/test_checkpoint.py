@@ -15,8 +15,8 @@ import pytest
 import jupyter_llm as llm
 from jupyter_llm.client.model import backend_of
 from jupyter_llm.client.tables.checkpoint import Checkpoint, StoredRow
+from jupyter_llm.client.tables.inputs.rows import Rows
 from jupyter_llm.client.tables.mapping import MapRun
-from jupyter_llm.client.tables.rows import Rows
 from tests.support.helpers import eventually, fails, ids, watch_requests
 from tests.support.tiny import write_model
 

@@ -1,3 +1,5 @@
+from typing import Literal
+
 import pandas as pd
 import polars as pl
 import pytest
@@ -45,9 +47,23 @@ def test_mistakes_in_the_call_cost_no_work(tiny, monkeypatch):
         ({"a": TEMPLATE, "b": "{{txet}}"}, {}, "`text`"),
         ({"a": "{{text}} {{LABEL}}"}, {}, "shows the model the truth"),
         ({"a": TEMPLATE}, {"choices": ["good", "bad"]}, "not a choice"),
-        ({"a": TEMPLATE}, {"schema": {}}, "`choices`"),
+        ({"a": TEMPLATE}, {"schema": {"a": "int", "b": "int"}}, "a, b"),
         ([TEMPLATE], {}, "by name"),
     ]:
         with fails("invalid-argument", phrase):
             tiny.evaluate(prompts, REVIEWS, **{"truth": "label", **options})
     assert not sent
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_any_typed_answer_can_be_judged(tiny, library):
+    def accuracy(truths, **options):
+        frame = library.DataFrame({"text": ["a", "b"], "tags": truths})
+        return tiny.evaluate("{{text}}", frame, truth="tags", **options)["prompt"].accuracy
+
+    assert accuracy(["YES ", "no"], regex="yes") == 0.5
+    both = {"type": "object", "properties": {"n": {"const": 1}, "tags": {"const": 2}}, "required": ["n", "tags"]}
+    assert accuracy([2.0, 2.0], schema=both) == 1
+    topics = set[Literal["x", "y", "z"]]
+    given = [sorted(tags, reverse=True) for tags in tiny.map(["a", "b"], schema=topics, exact=True)]
+    assert accuracy([given[0], ["other"]], schema=topics, exact=True) == 0.5

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jupyter_llm as llm
-from jupyter_llm.client.tables.rows import Rows
-from jupyter_llm.client.tables.template import parse_template
+from jupyter_llm.client.tables.inputs.rows import Rows
+from jupyter_llm.client.tables.inputs.template import parse_template
 from tests.support.helpers import fails, ids, prompt_of, watch_requests
 
 

@@ -14,8 +14,8 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.client.model import backend_of
+from jupyter_llm.client.tables.inputs.rows import Rows
 from jupyter_llm.client.tables.mapping import MapRun
-from jupyter_llm.client.tables.rows import Rows
 from jupyter_llm.worker.serving.admission import MAX_REQUESTS
 from tests.support.helpers import eventually, fails, ids, status_of, watch_requests
 from tests.support.tiny import write_model

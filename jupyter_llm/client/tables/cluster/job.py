@@ -17,12 +17,12 @@ from ....core.storage import digest
 from ...constraints import answer_type
 from .. import labels
 from ..checkpoint import StoredRow
+from ..inputs.questions import prompt_digest
+from ..inputs.rows import Rows
+from ..inputs.template import Template
 from ..mapping import PartitionRun
-from ..questions import prompt_digest
+from ..outputs.results import PartitionShape, Unanswered
 from ..report import RowFinding
-from ..results import PartitionShape, Unanswered
-from ..rows import Rows
-from ..template import Template
 from .hosts import CallersModel, ShippedModel, this_host
 from .ledger import Ledger, Messenger
 from .places import Place

@@ -9,7 +9,7 @@ from dask.dataframe.dispatch import concat
 
 from ....core.findings import Finding
 from ....views.progress import log_warnings
-from ..results import with_findings
+from ..outputs.results import with_findings
 from .ledger import Ledger
 
 

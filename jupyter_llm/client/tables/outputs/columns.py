@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from ...core.findings import invalid
-from ...core.units import brief
+from ....core.findings import invalid
+from ....core.units import brief
 
 _DTYPES: dict[type, tuple[Any, str]] = {  # for pandas, and for polars
     str: ("string", "String"),

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ...backends.base import Backend
-from ...core.findings import error, invalid
-from ...core.options import Options
-from ...core.storage import digest
-from ...protocol.messages import ChatMessage, text_message
-from ...protocol.requests import MAX_PROMPT_CHARACTERS, Generate, LabelDetail
-from ..replay.store import store_for
-from ..requests.generation import chat_for, settings_for
-from ..requests.messages import as_text
-from ..schemas.description import describe_fields
-from .checkpoint import StoredRow, map_signature, row_key
+from ....backends.base import Backend
+from ....core.findings import error, invalid
+from ....core.options import Options
+from ....core.storage import digest
+from ....protocol.messages import ChatMessage, text_message
+from ....protocol.requests import MAX_PROMPT_CHARACTERS, Generate, LabelDetail
+from ...replay.store import store_for
+from ...requests.generation import chat_for, settings_for
+from ...requests.messages import as_text
+from ...schemas.description import describe_fields
+from ..checkpoint import StoredRow, map_signature, row_key
 from .examples import Example, read_examples
 from .rows import Cells, Rows
 

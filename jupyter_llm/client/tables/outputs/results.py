@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ...core.findings import Finding, invalid
-from ...core.json_values import JsonSchema
-from ...core.schemas import alternatives, resolved
-from ..constraints import AnswerType
+from ....core.findings import Finding, invalid
+from ....core.json_values import JsonSchema
+from ....core.schemas import alternatives, resolved
+from ...constraints import AnswerType
+from ..checkpoint import StoredRow
+from ..frames import installed_library
+from ..inputs.rows import Rows
 from .annotations import value_types
-from .checkpoint import StoredRow
 from .columns import make_column, make_declared_column, make_frame
-from .frames import installed_library
-from .rows import Rows
 
 _TYPES: dict[str, type] = {"string": str, "integer": int, "number": float, "boolean": bool}
 _DETAILS = ("finish_reason", "error", "truncated")

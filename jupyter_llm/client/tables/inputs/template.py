@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ...core.findings import Finding, LLMError, finding, invalid, suggest
-from ...core.units import shorten
-from .frames import find_column
+from ....core.findings import Finding, LLMError, finding, invalid, suggest
+from ....core.units import shorten
+from ..frames import find_column
 
 # The text for what stands between the braces, or None if there is no such variable.
 Variables = Callable[[str], str | None]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ...core.findings import invalid
-from .frames import as_frame, cell_value, column_names, frame_library, is_missing, named_column, row_label
+from ....core.findings import invalid
+from ..frames import as_frame, cell_value, column_names, frame_library, is_missing, named_column, row_label
 from .template import Template, Variables, parse_template
 
 Cells = list[str]  # a row's values, as text, in the order of the template's fields

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.findings import LLMError, invalid, suggest
-from ...core.units import brief
-from ..constraints import AnswerType, label_of
-from .frames import cell_value, column_names, find_column, is_dask, is_frame, is_missing, named_column, row_label
+from ....core.findings import LLMError, invalid, suggest
+from ....core.units import brief
+from ...constraints import AnswerType, label_of
+from ..frames import cell_value, column_names, find_column, is_dask, is_frame, is_missing, named_column, row_label
 from .rows import cells_of
 from .template import Template
 

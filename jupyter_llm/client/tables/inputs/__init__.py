@@ -1,0 +1,1 @@
+"""From a table and a template to each row's request."""

@@ -1,0 +1,1 @@
+"""From the rows' answers to a list or a frame."""
