@@ -29,7 +29,7 @@ _PLAIN = (
 )
 # Beyond this many characters, a prompt is judged by its start before time goes into all of it.
 _LONG_TEXT = 200_000
-_USUAL_ANSWER = 1024  # tokens that a trimmed chat leaves free, without `max_tokens`
+USUAL_ANSWER = 1024  # tokens that a trimmed prompt leaves free, without `max_tokens`
 _END_OF_TEXT = "qendoftext"
 _Content = tuple[tuple[ChatMessage, ...], list[Tool]]
 _NO_OPTIONS = GenerationOptions()
@@ -178,7 +178,7 @@ class Prompts:
         def without(turns: int) -> BuiltPrompt:
             return self._chat(Chat((*pinned, *rest[starts[turns] :])), options, bounded=turns == most)
 
-        limit = self.ctx - min(options.max_tokens or _USUAL_ANSWER, self.ctx // 4)
+        limit = self.ctx - min(options.max_tokens or USUAL_ANSWER, self.ctx // 4)
         dropped, built = 0, without(0)
         if len(built.tokens) > limit:
             # Dropping a turn invalidates the cache, so drop enough that the next few turns fit too.

@@ -7,9 +7,7 @@ import bisect
 from ...core.findings import LLMError, finding
 from ...protocol.messages import text_message
 from ...protocol.requests import Chat, GenerationOptions
-from ..chat.prompts import BuiltPrompt, Prompts
-
-_USUAL_ANSWER = 1024  # tokens left free, without `max_tokens`
+from ..chat.prompts import USUAL_ANSWER, BuiltPrompt, Prompts
 
 
 def truncated(prompts: Prompts, chat: Chat, options: GenerationOptions, label_tokens: int | None) -> BuiltPrompt:
@@ -43,7 +41,7 @@ def _answer_tokens(ctx: int, options: GenerationOptions, label_tokens: int | Non
         return label_tokens
     if options.max_tokens:
         return min(options.max_tokens, ctx // 2)
-    return min(_USUAL_ANSWER, ctx // 4)
+    return min(USUAL_ANSWER, ctx // 4)
 
 
 def _cut(chat: Chat, characters: int) -> Chat:

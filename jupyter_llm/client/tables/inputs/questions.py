@@ -104,8 +104,8 @@ class Questions:
 
     def _describe(self) -> None:
         """Labels work best last. A schema's text may be long, so it goes where it is computed once."""
-        if not self.answer_type or self.answer_type.kind == "regex":
-            raise invalid("`describe` needs `choices` or a `schema`.", "Pass one, or leave it out.")
+        if not self.answer_type:
+            raise invalid("`describe` needs `choices`, a `schema` or a `regex`.", "Pass one, or leave it out.")
         description = describe_fields(self.answer_type)
         if self.labels:
             self._ending = f"\n\n{description}"
