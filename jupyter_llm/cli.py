@@ -8,31 +8,34 @@ import json
 import os
 import secrets
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from .client import disk, lookup
+from .client.documents.attaching import attached, findings_of, take_documents
+from .client.documents.reading import MAX_FILE, Document, document_of
 from .client.session import DEFAULT
 from .core import options
 from .core.findings import Finding, LLMError, error, invalid, suggest
 from .core.flags import Parser
 from .core.json_values import plain
 from .core.process import describe_exit
-from .core.storage import sniff_encoding
+from .core.units import format_size
 from .diagnosis.report import of_stream
 from .manager import status
 from .manager.devices.inventory import inventory
 from .manager.devices.rpc_server import rpc_server
 from .manager.setup.flags import add_setup_flags
 from .manager.setup.install import install, plan_setup
-from .protocol.requests import MAX_PROMPT_CHARACTERS
 from .views.blocks import Callout, printable
 from .views.progress import progress_bar
 
 Command = Callable[[argparse.Namespace], int]
 _SOURCE = "A GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `jupyter llm models`."
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+_REMINDER_SECONDS = 3
 
 
 def _say(text: object) -> None:
@@ -45,21 +48,29 @@ def _report(result: Any, arguments: argparse.Namespace) -> int:
 
 
 def _chat(arguments: argparse.Namespace) -> int:
-    """Chat with a model: one answer to PROMPT or to standard input, or a conversation in a terminal."""
+    """Chat with a model: one answer to PROMPT, to standard input or to both, or a conversation in a terminal."""
+    documents, question = take_documents(arguments.options), " ".join(arguments.prompt)
+    is_one_answer = bool(question) or not sys.stdin.isatty()
+    piped = _piped(beside_a_prompt=bool(question))
+    if piped and question:
+        documents.append(piped)
+    elif piped:
+        question = piped.text.strip()
     chosen = {name: value for name, value in arguments.options.items() if name in options.ROW}
     options.validate(options.ROW, chosen)
     with progress_bar() as progress:
         model = DEFAULT.load(
             arguments.source, {k: v for k, v in arguments.options.items() if k not in chosen}, progress
         )
-    for found in model.findings:
+    for found in (*findings_of(documents), *model.findings):
         _say(Callout(found).text())
     conversation = model.conversation(chosen.pop("system", None))
 
     def answer(prompt: str) -> None:
         if not prompt.strip():
             raise invalid("The prompt is empty.", "Give it after the model, or on standard input.")
-        reply = conversation.chat(prompt, **chosen)
+        reply = conversation.chat(attached(documents, prompt), **chosen)
+        documents.clear()  # the conversation has them now
         try:
             for piece in reply:
                 print(printable(piece), end="", flush=True)
@@ -68,9 +79,8 @@ def _chat(arguments: argparse.Namespace) -> int:
         for found in reply.findings:
             _say(Callout(found).text())
 
-    if arguments.prompt or not sys.stdin.isatty():
-        data = b"" if arguments.prompt else sys.stdin.buffer.read(4 * MAX_PROMPT_CHARACTERS + 4)
-        answer(" ".join(arguments.prompt) or data.decode(sniff_encoding(data), "replace").replace("\r\n", "\n").strip())
+    if is_one_answer:
+        answer(question)
         return 0
     _say(f"{model.name} on {model.placement.where}. Ctrl-C stops an answer; Ctrl-D leaves.")
     while True:
@@ -81,6 +91,23 @@ def _chat(arguments: argparse.Namespace) -> int:
             return 0
         except (KeyboardInterrupt, LLMError) as problem:
             _say(problem)
+
+
+def _piped(*, beside_a_prompt: bool) -> Document | None:
+    """A caller that never closes its end would keep this waiting, so after a moment it says what it waits for."""
+    if not sys.stdin or sys.stdin.isatty():
+        return None
+    reminder = threading.Timer(_REMINDER_SECONDS, _say, ["Reading standard input. To skip it, add `< /dev/null`."])
+    reminder.daemon = True
+    if beside_a_prompt:
+        reminder.start()
+    data = sys.stdin.buffer.read(MAX_FILE + 1)
+    reminder.cancel()
+    if len(data) > MAX_FILE:
+        raise invalid(f"Standard input has over {format_size(MAX_FILE)}.", "Send a part of it.")
+    if not data.strip():
+        return None
+    return document_of("standard input", data)
 
 
 def _stop(arguments: argparse.Namespace) -> int:
@@ -230,7 +257,7 @@ def commands() -> dict[str, tuple[Parser, Command]]:
         table[name] = parser, command
         return parser
 
-    chat = add(_chat).declare(options.LOAD | options.ROW)
+    chat = add(_chat).declare(options.LOAD | options.ROW | options.FILES)
     chat.add_argument("source", nargs="?", default=options.DEFAULT_MODEL, metavar="MODEL", help=_SOURCE)
     chat.add_argument("prompt", nargs="*", metavar="PROMPT", help="The question.")
     add(_models, reports=True)

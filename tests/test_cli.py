@@ -15,6 +15,15 @@ def test_chat_ps_stop(smol_path, alone):
     assert cli("stop", worker["name"].lower()).returncode == 0 and json.loads(cli("ps", "--json").stdout) == []
 
 
+def test_a_pipe_and_a_file_go_with_the_prompt(smol_path, tmp_path):
+    (tmp_path / "note.txt").write_text("The password is tulip.")
+    question = ["What is the password?", "--temperature", "0", "--max-tokens", "20"]
+    assert "tulip" in cli("chat", smol_path, *question, input="The password is tulip.\r\n").stdout.lower()
+    assert "tulip" in cli("chat", smol_path, *question, "--file", tmp_path / "note.txt").stdout.lower()
+    missing = cli("chat", smol_path, *question, "--file", tmp_path / "nite.txt")
+    assert missing.returncode and "`note.txt`" in missing.stderr
+
+
 def test_reports_are_json(tiny_path):
     assert json.loads(cli("plan", tiny_path, "--json", "--ctx", "512").stdout)["total_layers"] == 7
     assert json.loads(cli("inspect", tiny_path, "--json").stdout)["architecture"] == "llama"

@@ -11,8 +11,10 @@ from ..core import options as declared
 from ..core.findings import invalid
 from ..core.signatures import given, public_call
 from ..views.blocks import Block
+from ..views.progress import log_warnings
 from ..views.viewable import Viewable, blocks_of
 from . import pickles
+from .documents.attaching import attached, findings_of, take_documents
 from .history import History, Turn
 from .reply import Reply
 from .requests.messages import as_text
@@ -63,6 +65,7 @@ class Conversation(Viewable):
         tool_choice: str | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         refresh: bool | None = None,
+        files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
     ) -> Reply:
         """Like `Model.chat`. A turn that fails is not remembered; a cancelled one is, as far as it got.
 
@@ -84,6 +87,9 @@ class Conversation(Viewable):
 
         if not self._model:
             raise invalid("This conversation has no model.", "Make it with `model.conversation()`.")
+        documents = take_documents(options)
+        log_warnings(findings_of(documents))
+        text = attached(documents, text)
         return self._history.add(text, self._history.ask(backend_of(self._model), text, options))
 
     @property

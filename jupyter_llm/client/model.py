@@ -20,6 +20,7 @@ from ..views.progress import log_warnings, progress_bar
 from ..views.viewable import Viewable, blocks_of
 from . import pickles
 from .conversation import Conversation
+from .documents.attaching import attached_to_last, findings_of, take_documents
 from .evaluation.run import EvaluationRun
 from .evaluation.scores import Evaluation
 from .microscope.tokens import Score, Tokens, read_token, read_tokenized
@@ -97,6 +98,7 @@ class Model(Viewable):
         tool_choice: str | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         refresh: bool | None = None,
+        files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
     ) -> Reply:
         """Start an answer, and return its `Reply` at once.
 
@@ -111,9 +113,10 @@ class Model(Viewable):
         'The capital of France is Paris'
         """
         named = declared.validate(declared.CHAT, given(declared.CHAT, locals()))
-        source = self._backend.source
-        settings = settings_for(source, named)
-        return start_reply(self._backend, chat_for(source, as_messages(prompt), settings.system), settings)
+        source, documents = self._backend.source, take_documents(named)
+        log_warnings(findings_of(documents))
+        settings, messages = settings_for(source, named), attached_to_last(documents, as_messages(prompt))
+        return start_reply(self._backend, chat_for(source, messages, settings.system), settings)
 
     @public_call(declared.COMPLETE)
     def complete(

@@ -404,6 +404,12 @@ CAUSES: dict[str, Cause] = {
         "The longest field was cut to fit the context, so the model did not see its end.",
         "Load with a larger `--ctx`.",
     ),
+    "encoding-guessed": Cause(
+        "warning", "A file is not UTF-8, so its encoding was guessed.", "If that looks wrong, save it as UTF-8."
+    ),
+    "pages-without-text": Cause(
+        "warning", "Some pages of a PDF have no text.", "If they are scans, run the file through OCR first."
+    ),
     "template-text": Cause("warning", "A part of the template may not mean what it seems to.", "Write `{{column}}`."),
     "rows-unverified": Cause(
         "warning",

@@ -27,7 +27,7 @@ class Parser(argparse.ArgumentParser):
             }
             if not option.metavar:
                 how = {"action": argparse.BooleanOptionalAction if option.negatable else "store_true"}
-            self.add_argument(option.flag, default=None, help=option.help.replace("%", "%%"), **how)
+            self.add_argument(option.flag, dest=option.name, default=None, help=option.help.replace("%", "%%"), **how)
             self._declared.append(option.name)
             if option.levels:
                 self._with_levels[option.flag] = option

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import math
 import numbers
@@ -24,6 +25,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 DEFAULT_CTX = 8192
 DEFAULT_PARALLEL = 16
 DEFAULT_KEEP_ALIVE = 15 * 60.0
+MAX_FILES = 100
 MAX_CONSTRAINT = 200_000
 LEAST_LABEL_MASS = 0.01  # below this, a model was not about to answer with any of the labels
 Effort = Literal["low", "medium", "high"]
@@ -54,11 +56,12 @@ class Option:
     repeatable: bool = False
     negatable: bool = False  # it also has a --no- flag
     levels: tuple[str, ...] = ()  # words that may follow the flag of a switch
+    singular: str = ""  # the flag's name, where each use of it gives one of a list
     python_help: str = ""  # where a keyword takes something else than its flag does
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return "--" + (self.singular or self.name).replace("_", "-")
 
 
 def whole(low: int, high: int) -> Callable[[Any], int]:
@@ -248,6 +251,14 @@ def _path(value: Any) -> Path:
     return Path(value).expanduser()
 
 
+def _paths(value: Any) -> list[Path]:
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    given = list(itertools.islice(value, MAX_FILES + 1)) if is_several else [value]
+    if len(given) > MAX_FILES:
+        raise ValueError(f"up to {MAX_FILES} files")
+    return list(map(_path, given))
+
+
 def _examples(value: Any) -> Any:
     """Only a map knows the template that they must fit."""
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
@@ -415,7 +426,18 @@ COMPARE = ROW | declare(
         "tool_choice", one_of("auto", "required"), "`required` makes it call a tool first. Default: `auto`.", "MODE"
     ),
 )
-CHAT = COMPARE | REPLAY
+FILES = declare(
+    Option(
+        "files",
+        _paths,
+        "Attach text, code, Markdown, CSV, a notebook or a PDF. May be repeated.",
+        "FILE",
+        repeatable=True,
+        singular="file",
+        python_help="Paths of text, code, Markdown, CSV, notebooks or PDFs, to put before the question.",
+    )
+)
+CHAT = COMPARE | REPLAY | FILES
 EMBED = REPLAY | declare(
     replace(REPLAY["checkpoint"], help="A file that keeps each text's vector, so that only new texts are embedded.")
 )

@@ -7,6 +7,8 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Mapping
+from types import FrameType
 from typing import Any
 
 from ..core.findings import LLMError, invalid
@@ -30,6 +32,20 @@ def has_front_end(shell: Any) -> bool:
 def _allow_empty_chat(lines: list[str]) -> list[str]:
     """IPython refuses a cell magic with no body, but `%%chat --error` needs none."""
     return [*lines, "\n"] if len(lines) == 1 and lines[0].startswith("%%chat") else lines
+
+
+def _own_frames(problem: BaseException) -> list[tuple[traceback.FrameSummary, FrameType]]:
+    libraries = (
+        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+        os.path.dirname(os.path.dirname(__file__)),
+    )
+    frames = zip(traceback.extract_tb(problem.__traceback__), traceback.walk_tb(problem.__traceback__), strict=False)
+    return [
+        (summary, frame)
+        for summary, (frame, _) in frames
+        if summary.line and not summary.filename.startswith(libraries) and "site-packages" not in summary.filename
+        if not summary.filename.endswith((".pyx", ".pxi"))  # Cython's, whose paths are relative
+    ]
 
 
 class Cells:
@@ -64,20 +80,25 @@ class Cells:
         metadata = getattr(self._shell, "parent_header", {}).get("metadata", {})
         return self._announced_id or metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
 
-    def last_error(self) -> str:
-        """The exception, its cell, and the frames in the user's own code."""
+    def _last_failure(self) -> tuple[BaseException, str]:
         if not self._failure:
             raise invalid("`--error` has no exception to add.", "Run the failing cell first.")
-        problem, source = self._failure
-        libraries = (
-            *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-            os.path.dirname(os.path.dirname(__file__)),
-        )
-        own = [
-            frame
-            for frame in traceback.extract_tb(problem.__traceback__)
-            if frame.line and not frame.filename.startswith(libraries) and "site-packages" not in frame.filename
-        ]
+        return self._failure
+
+    def failing_line(self) -> tuple[str, Mapping[str, Any]]:
+        """The user's own line that failed, and the variables that it could see."""
+        own = _own_frames(self._last_failure()[0])
+        if not own:
+            return "", {}
+        summary, frame = own[-1]
+        last = getattr(summary, "end_lineno", None) or summary.lineno or 0  # known from Python 3.11
+        lines = linecache.getlines(summary.filename)[(summary.lineno or 1) - 1 : last]
+        return "".join(lines), {**frame.f_globals, **frame.f_locals}
+
+    def last_error(self) -> str:
+        """The exception, its cell, and the frames in the user's own code."""
+        problem, source = self._last_failure()
+        own = [frame for frame, _ in _own_frames(problem)]
         source = source or ("".join(linecache.getlines(own[0].filename)) if own else "")
         frames = "".join(
             f"  line {frame.lineno}, in {frame.name}: {shorten(frame.line or '', 200)}\n"

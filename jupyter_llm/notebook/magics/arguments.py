@@ -75,7 +75,19 @@ def _chat(parser: Parser) -> None:
         metavar="FORMAT",
         help="`markdown`, `text`, `code` (into a new cell, not run) or `json` (constrained to an object).",
     )
-    parser.add_argument("--error", action="store_true", help="Add the last exception, its cell and your own frames.")
+    parser.add_argument(
+        "--cell",
+        action="append",
+        nargs="?",
+        const="-1",
+        metavar="CELLS",
+        help="Attach earlier cells by their numbers, such as `3` or `2-5`. Alone, or as `-1`, the one that ran last.",
+    )
+    parser.add_argument(
+        "--error",
+        action="store_true",
+        help="Add the last exception, its cell, your own frames, and the columns of tables in the failing line.",
+    )
     parser.add_argument(
         "--show-prompt",
         action="store_true",

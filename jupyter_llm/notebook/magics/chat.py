@@ -6,6 +6,7 @@ import argparse
 from typing import Any
 
 from ...client.constraints import CONSTRAINTS
+from ...client.documents.attaching import attached, findings_of, take_documents
 from ...client.history import History
 from ...client.microscope.tokens import ShownPrompt
 from ...client.model import Model, backend_of
@@ -18,7 +19,7 @@ from ..cells import Cells, Stopped
 from ..display.answer import AnswerView
 from ..display.markdown import code_blocks
 from ..display.output import show
-from . import fields
+from . import context, fields
 
 
 class Chats:
@@ -28,12 +29,15 @@ class Chats:
         self._answered_in_run: dict[str, int] = {}
 
     def ask(self, model: Model, arguments: argparse.Namespace, options: Options, cell: str) -> None:
-        prompt, notes = self._prompt(arguments, cell)
         options = {name: value for name, value in options.items() if value is not None}
+        prompt, notes = self._prompt(arguments, cell)
+        documents = take_documents(options)
+        prompt = attached(documents, prompt)
+        notes += [f"{found.summary} {found.fix}" for found in findings_of(documents)]
         # The work is done on a copy, so a turn that fails leaves the history as it was.
         draft = self._draft(arguments, notes)
         if "system" in options:
-            draft.system = as_text(options.pop("system"))
+            draft.system = self._system(as_text(options.pop("system")), arguments, notes)
         if arguments.format == "json" and not options.keys() & set(CONSTRAINTS):
             options["schema"] = {"type": "object"}
         style = "json" if "schema" in options and arguments.format == "markdown" else arguments.format
@@ -57,12 +61,28 @@ class Chats:
 
     def _prompt(self, arguments: argparse.Namespace, cell: str) -> tuple[str, list[str]]:
         text = cell.replace("\r\n", "\n").lstrip("\ufeff").strip("\n").rstrip()
-        prompt, notes = (text, []) if arguments.raw else fields.fill(text, self._shell.user_ns)
+        prompt, notes = (text, []) if arguments.raw else fields.fill(text, self._shell.user_ns, self._sources)
         if arguments.error:
-            prompt = f"{self._cells.last_error()}\n\n{prompt or 'What went wrong, and how do I fix it?'}"
+            tables = context.tables_named_in(*self._cells.failing_line())
+            question = prompt or "What went wrong, and how do I fix it?"
+            prompt = "\n\n".join(filter(None, [self._cells.last_error(), tables, question]))
         if not prompt.strip():
             raise invalid("The prompt is empty.", "Write it on the lines below `%%chat`.")
+        if arguments.cell:
+            prompt = f"{context.earlier_cells(self._shell, arguments.cell)}\n\n{prompt}"
         return prompt, notes
+
+    def _system(self, text: str, arguments: argparse.Namespace, notes: list[str]) -> str:
+        if arguments.raw:
+            return text
+        filled, remarks = fields.fill(text, self._shell.user_ns, self._sources, strict=False)
+        notes += remarks
+        return filled
+
+    @property
+    def _sources(self) -> list[str]:
+        """Of the cells that have run, as Python."""
+        return list(self._shell.history_manager.input_hist_parsed)
 
     def _draft(self, arguments: argparse.Namespace, notes: list[str]) -> History:
         current = self.conversations.get(arguments.conversation)

@@ -6,12 +6,13 @@ import ast
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...client.tables.frames import as_frame, frame_library, is_dask
 from ...core.findings import invalid, suggest
 from ...core.units import count, shorten
+from .values import as_prompt_text
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELL, MAX_TABLE = 20, 30, 80, 4000
 _NAME = r"[^\W\d]\w*"
@@ -21,14 +22,25 @@ _SINGLE = re.compile(rf"(?<![{{\w\\^_}}])\{{({_NAME})\}}(?!\}})")
 _CALL = re.compile(rf"\{{\{{ *({_NAME})[\w.]*\([^{{}}\n]{{0,80}}\}}\}}")
 
 
-def fill(template: str, namespace: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """The prompt, and notes for the user. Inserted text is not searched for more fields."""
+def fill(
+    template: str, namespace: Mapping[str, Any], cells: Sequence[str] = (), *, strict: bool = True
+) -> tuple[str, list[str]]:
+    """The prompt, and notes for the user. Inserted text is not searched for more fields.
+
+    Unless `strict`, a field that names no variable stays as it is.
+    """
     notes: list[str] = []
 
     def insert(field: re.Match[str]) -> str:
+        if not strict and field["root"] not in namespace:
+            notes.append(f"{field[0]} was sent as it is, since there is no variable {field['root']}.")
+            return field[0]
         value = _look_up(field, namespace)
         if not frame_library(value):
-            return str(value)
+            text, problem = as_prompt_text(value, cells)
+            if problem:
+                notes.append(f"{field[0]} {problem}.")
+            return text
         summary, cut = summarise(value)
         if cut:
             notes.append(f"{field[0]} went in as a summary: {cut}.")
@@ -118,7 +130,10 @@ def text_for_every_row(expression: str, namespace: Mapping[str, Any]) -> str | N
     if frame_library(value) or is_dask(value):
         summary = f"{field[0]} is a whole table or column, which would go into every row."
         raise invalid(summary, "For each row's own value, make it a column of the table.")
-    return str(value)
+    text, problem = as_prompt_text(value)
+    if problem:
+        raise invalid(f"In every row, {field[0]} would have {problem.replace('went', 'gone', 1)}.", "Give it as text.")
+    return text
 
 
 def with_variables(options: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+"""What a chat is told of the notebook, in a real kernel."""
+
+import pytest
+
+from tests.support.kernel import Kernel
+
+
+@pytest.fixture(scope="module")
+def kernel(tiny_path):
+    kernel = Kernel()
+    kernel.ok(f"%llm_load '{tiny_path}' --gpu cpu")
+    yield kernel
+    kernel.close()
+
+
+def ask(kernel, flags, question="Why?"):
+    """What was sent, and the footer."""
+    shown = kernel.ok(f"%%chat --new --max-tokens 1 {flags}\n{question}").shown()
+    kernel.ok("%llm_history --out h")
+    return "\n".join(message["content"] for message in kernel.value("h")[:-1]), shown
+
+
+def test_functions_and_classes_go_in_as_source_and_bare_reprs_get_a_note(kernel):
+    function = "@functools.cache\ndef double(x):\n    return 2 * x"
+    kind = "@dataclasses.dataclass(repr=False)\nclass Point:\n    x: int"
+    kernel.ok(f"%time 1\nimport dataclasses, functools\n{function}\n{kind}\npoints = [Point(1)]")
+    sent, shown = ask(kernel, "", "{{double}}\n{{Point}}")
+    assert sent == f"{function}\n{kind}" and "tells the model nothing" not in shown
+    assert "{{points}} went in with <__main__.Point object at 0x" in ask(kernel, "", "{{points}}")[1]
+
+
+def test_fields_work_in_the_system_message(kernel):
+    kernel.ok("tone = 'brief'")
+    sent, shown = ask(kernel, "--system 'Be {{tone}} in {{unknown}}'")
+    assert sent.startswith("Be brief in {{unknown}}") and "no variable unknown" in shown
+    assert ask(kernel, "--raw --system '{{tone}}'")[0].startswith("{{tone}}")
+
+
+def test_an_error_brings_the_columns_of_the_failing_lines_tables(kernel):
+    kernel.ok("import pandas as pd, polars as pl\nsales = pd.DataFrame({'Price ': [1.5]})\nother = sales")
+    kernel.run("other.head()\ndef total(table):\n    return table['Price'].sum()\ntotal(sales)")
+    sent = ask(kernel, "--error")[0]
+    assert "`table` is a pandas DataFrame of 1 row, with the columns 'Price ' (float64)." in sent
+    assert "`other`" not in sent
+    kernel.run("stock = pl.DataFrame({'n': [1, 2]})\nstock['m']")
+    assert "`stock` is a polars DataFrame of 2 rows, with the columns 'n' (Int64)." in ask(kernel, "--error")[0]
+
+
+def test_earlier_cells(kernel):
+    number = kernel.value("len(In)")
+    kernel.ok("a = 20")
+    kernel.ok("a + 22")
+    kernel.ok("%%chat --max-tokens 1\nunrelated")
+    last = f"Cell {number + 1}:\n```python\na + 22\n```\n\nIts result:\n```\n42\n```\n\nWhy?"
+    assert ask(kernel, "--cell")[0] == last
+    assert ask(kernel, f"--cell {number}-{number + 2}")[0] == f"Cell {number}:\n```python\na = 20\n```\n\n{last}"
+    for word in ("9999", "-9999", "x", "0"):
+        assert "`-1`" in kernel.run(f"%%chat --cell {word}\nWhy?").traceback
+
+
+def test_a_file_and_its_warning(kernel, tmp_path):
+    (tmp_path / "my notes.txt").write_bytes("café {{a}}".encode("cp1252"))
+    sent, shown = ask(kernel, f"--file '{tmp_path / 'my notes.txt'}'")
+    assert "café {{a}}" in sent and "read as cp1252" in shown
