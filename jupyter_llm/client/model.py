@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .microscope.distribution import NextTokens
+    from .retrieval.index import Index
 
 Prompt = str | Sequence[Mapping[str, Any]]
 
@@ -372,6 +373,56 @@ class Model(Viewable):
             vector: NDArray[float32] = embed(self._backend, [as_text(texts)], store, truncate=bool(truncate))[0]
             return vector
         return embed(self._backend, texts_of(texts), store, truncate=bool(truncate))
+
+    @public_call(declared.SPLIT)
+    def split(self, text: str, *, tokens: int | None = None, overlap: int | None = None) -> list[str]:
+        """Passages of a text, by this model's tokens. It cuts between paragraphs, or else sentences, lines or words.
+
+        Parameters
+        ----------
+        text
+            What to cut.
+
+        Examples
+        --------
+        >>> model.split("A kitten naps. Interest rates rose again today.", tokens=8)
+        ['A kitten naps.', 'Interest rates rose again today.']
+        """
+        named = declared.validate(declared.SPLIT, given(declared.SPLIT, locals()))
+        from .retrieval.sources import DEFAULT_TOKENS, spans_of
+
+        spans = spans_of(self._backend, as_text(text), named.get("tokens", DEFAULT_TOKENS), named.get("overlap", 0))
+        return [text[start:end] for start, end in spans]
+
+    @public_call(declared.INDEX)
+    def index(
+        self,
+        sources: Any,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        tokens: int | None = None,
+        overlap: int | None = None,
+    ) -> Index:
+        """Split and embed documents, and return an index to `search`.
+
+        Parameters
+        ----------
+        sources
+            A folder, a file, a list of files, or texts in a list, a Series or a dictionary by name.
+
+        Examples
+        --------
+        >>> embedder = llm.load("sentence-transformers/all-MiniLM-L6-v2")
+        >>> embedder.index(["A kitten naps.", "Interest rates rose."]).search("a young cat", k=1)[0].text
+        'A kitten naps.'
+        """
+        named = declared.validate(declared.INDEX, given(declared.INDEX, locals()))
+        from .retrieval.index import build_index
+
+        with progress_bar() as progress:
+            index = build_index(self._backend, self.name, sources, named, progress)
+        log_warnings(index.findings)
+        return index
 
     @public_call()
     def conversation(self, system: str | None = None) -> Conversation:

@@ -410,6 +410,9 @@ CAUSES: dict[str, Cause] = {
     "pages-without-text": Cause(
         "warning", "Some pages of a PDF have no text.", "If they are scans, run the file through OCR first."
     ),
+    "files-skipped": Cause(
+        "warning", "Some files could not be indexed.", "If you need them, save them as text or as PDFs with text."
+    ),
     "template-text": Cause("warning", "A part of the template may not mean what it seems to.", "Write `{{column}}`."),
     "rows-unverified": Cause(
         "warning",

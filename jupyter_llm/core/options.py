@@ -443,6 +443,16 @@ EMBED = REPLAY | declare(
 )
 TURN = {name: option for name, option in CHAT.items() if name != "system"}  # a conversation has its own
 
+SPLIT = declare(
+    Option("tokens", whole(8, 1 << 20), "The most tokens in a passage. Default: 200.", "N"),
+    Option("overlap", whole(0, 1 << 20), "The most tokens that a passage repeats of the one before. Default: 0.", "N"),
+)
+INDEX = (
+    declare(Option("path", _path, "A file that keeps the index, so that only changes are embedded.", "FILE")) | SPLIT
+)
+DEFAULT_HITS = 4
+SEARCH = declare(Option("k", whole(1, 1 << 30), f"How many passages. Default: {DEFAULT_HITS}.", "N"))
+
 CONNECT = declare(
     Option("model", word, "Which of the server's models. Default: its only one.", "NAME"),
     Option("parallel", whole(1, 256), "Requests sent at once. Default: 8.", "N"),

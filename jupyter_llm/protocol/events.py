@@ -80,6 +80,10 @@ class Tokenized(Tagged, frozen=True):
     distinct: list[TokenInfo]  # once each, as a text may have millions
 
 
+class Counted(Tagged, frozen=True):
+    counts: list[int]
+
+
 class Scored(Tagged, frozen=True):
     tokens: list[TokenInfo]
 
@@ -184,7 +188,7 @@ class Goodbye(Tagged, frozen=True):
 
 Update: TypeAlias = Text | Reloading | Notice
 Result: TypeAlias = (
-    Answer | Tokenized | Scored | Predicted | Vocabulary | Embedded | Released | Drained | Shrunk | Report
+    Answer | Tokenized | Counted | Scored | Predicted | Vocabulary | Embedded | Released | Drained | Shrunk | Report
 )
 Outcome: TypeAlias = Result | Failed | Cancelled
 # About the worker, rather than one request.

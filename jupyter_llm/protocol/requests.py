@@ -85,6 +85,12 @@ class Tokenize(Tagged, frozen=True):
     prompt: Prompt
 
 
+class CountTokens(Tagged, frozen=True):
+    """Ends with `Counted`. Each text is counted as `Tokenize` would count it."""
+
+    texts: list[str]
+
+
 class Score(Tagged, frozen=True):
     """Ends with `Scored`."""
 
@@ -151,5 +157,5 @@ class Cancel(Tagged, frozen=True):
     """Sent with the id of the request to cancel, which then ends as it is able."""
 
 
-ModelRequest: TypeAlias = Generate | Tokenize | Score | Predict | ListVocabulary | Embed
+ModelRequest: TypeAlias = Generate | Tokenize | CountTokens | Score | Predict | ListVocabulary | Embed
 Request: TypeAlias = ModelRequest | Hold | Release | Drain | Shrink | Status | Cancel

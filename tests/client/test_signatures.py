@@ -26,6 +26,8 @@ DECLARED = {
     "Model.complete": options.COMPLETE,
     "Model.map": options.MAP,
     "Model.evaluate": options.MAP,
+    "Model.split": options.SPLIT,
+    "Model.index": options.INDEX,
     "Model.next_tokens": options.SHAPING,
     "Model.embed": options.EMBED,
     "Conversation.chat": options.TURN,

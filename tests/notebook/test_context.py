@@ -62,3 +62,11 @@ def test_a_file_and_its_warning(kernel, tmp_path):
     (tmp_path / "my notes.txt").write_bytes("café {{a}}".encode("cp1252"))
     sent, shown = ask(kernel, f"--file '{tmp_path / 'my notes.txt'}'")
     assert "café {{a}}" in sent and "read as cp1252" in shown
+
+
+def test_hits_go_in_whole_and_numbered_and_are_listed_under_the_answer(kernel, tiny_path, embedder_path):
+    kernel.ok(f"%llm_load '{embedder_path}' --out embedder\n%llm_load '{tiny_path}' --gpu cpu")
+    kernel.ok("hits = embedder.index({'cats.md': 'A kitten naps. ' * 20, 'tax.md': 'Rates rose.'}).search('cat')")
+    sent, shown = ask(kernel, "", "{{hits}}")
+    assert sent == f"[1] cats.md, line 1\n{('A kitten naps. ' * 20).strip()}\n\n[2] tax.md, line 1\nRates rose."
+    assert "[1] cats.md, line 1\n[2] tax.md, line 1" in shown

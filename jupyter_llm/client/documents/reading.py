@@ -29,6 +29,7 @@ class Document:
     name: str
     text: str
     findings: tuple[Finding, ...] = ()
+    pages: dict[int, str] | None = None  # of a PDF, those that have text
 
 
 def read_document(path: Path) -> Document:
@@ -110,8 +111,8 @@ def _pdf(name: str, data: bytes) -> Document:
     if blank:
         summary = f"{name} has {count(len(blank), 'page')} with no text, which the model cannot see: "
         findings = (finding("pages-without-text", f"{summary}{shorten(', '.join(blank), 100)}."),)
-    text = "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1) if text)
-    return Document(name, text, findings)
+    filled = {number: text for number, text in enumerate(pages, 1) if text}
+    return Document(name, "\n\n".join(f"[Page {n}]\n{text}" for n, text in filled.items()), findings, filled)
 
 
 def _pages(name: str, data: bytes) -> list[str]:

@@ -1,1 +1,1 @@
-"""Embeddings."""
+"""Embeddings, and search among the passages of documents."""

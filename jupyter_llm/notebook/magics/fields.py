@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...client.retrieval.hits import Hit, citations, numbered
 from ...client.tables.frames import as_frame, frame_library, is_dask
 from ...core.findings import invalid, suggest
 from ...core.units import count, shorten
@@ -36,6 +37,9 @@ def fill(
             notes.append(f"{field[0]} was sent as it is, since there is no variable {field['root']}.")
             return field[0]
         value = _look_up(field, namespace)
+        if isinstance(value, list | tuple) and value and all(isinstance(item, Hit) for item in value):
+            notes.extend(citations(value))
+            return numbered(value)
         if not frame_library(value):
             text, problem = as_prompt_text(value, cells)
             if problem:

@@ -8,10 +8,11 @@ from pathlib import Path
 from ...core.findings import error, finding, invalid
 from ...core.storage import digest
 from ...files.fingerprint import fingerprint
-from ...protocol.events import Ready, Tokenized, Vocabulary
+from ...protocol.events import Counted, Ready, Tokenized, Vocabulary
 from ...protocol.placement import Placement
 from ...protocol.record import Record
 from ...protocol.requests import (
+    CountTokens,
     Embed,
     Generate,
     ListVocabulary,
@@ -100,6 +101,8 @@ class Service:
             case Tokenize():
                 ids = self._tokenize(request.prompt)
                 ticket.close(Tokenized(ids, [describe(vocab, token) for token in set(ids)]))
+            case CountTokens():
+                ticket.close(Counted([len(self._tokenize(RawText(text))) for text in request.texts]))
             case Embed():
                 self.loop.submit(self._embedding(request, ticket))
             case _:

@@ -1,0 +1,135 @@
+"""What an index is made of: the passages of a folder, of files, or of texts."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...backends.base import Backend
+from ...core.findings import Finding, LLMError, finding, invalid
+from ...core.progress import Progress
+from ...core.units import count, shorten
+from ...protocol.events import Counted
+from ...protocol.requests import CountTokens
+from ..documents.reading import read_document
+from ..requests.stream import call
+from ..tables.frames import row_label
+from .embedding import texts_of
+from .index_file import Passage
+from .splitting import Span, split
+
+DEFAULT_TOKENS = 200
+MAX_FILES = 100_000
+_CHARACTERS_AT_ONCE = 500_000
+_NOT_DOCUMENTS = ("__pycache__", "node_modules")
+_LIKE_A_PATH = re.compile(r"\S{1,1000}\.(txt|md|rst|pdf|csv|py|ipynb)", re.IGNORECASE)
+
+
+def spans_of(backend: Backend, text: str, tokens: int, overlap: int) -> list[Span]:
+    def counted(texts: list[str]) -> list[int]:
+        return [size for some in _batches(texts) for size in call(backend.submit, CountTokens(some), Counted).counts]
+
+    return split(text, counted, tokens, overlap)
+
+
+def _batches(texts: list[str]) -> Iterator[list[str]]:
+    first = characters = 0
+    for number, text in enumerate(texts, 1):
+        characters += len(text) + 8
+        if characters > _CHARACTERS_AT_ONCE or number == len(texts):
+            yield texts[first:number]
+            first, characters = number, 0
+
+
+@dataclass
+class Collection:
+    backend: Backend
+    tokens: int
+    overlap: int
+    passages: list[Passage] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def add(self, given: Any, progress: Progress, *, without: Path | None) -> None:
+        """`without` is the index's own file, which may lie in the folder."""
+        paths = _paths_in(given)
+        if paths is None:
+            self._add_texts(given, progress)
+            return
+        files = [(file, path.is_dir()) for path in paths for file in _files(path) if file.absolute() != without]
+        skipped = []
+        for number, (file, in_a_folder) in enumerate(dict.fromkeys(files)):
+            progress(f"Reading {count(len(files), 'file')}", number / len(files))
+            try:
+                document = read_document(file)
+            except LLMError as problem:
+                if not in_a_folder:
+                    raise
+                skipped.append(problem.finding.summary)
+                continue
+            self.findings += document.findings
+            self._add(str(file), document.text, document.pages, has_lines=file.suffix.lower() != ".ipynb")
+        if skipped:
+            summary = f"{count(len(skipped), 'file')} could not be indexed."
+            self.findings.append(finding("files-skipped", summary, shorten("\n".join(skipped), 1000)))
+
+    def _add_texts(self, given: Any, progress: Progress) -> None:
+        if not isinstance(given, Iterable):
+            raise invalid(f"`index` takes a folder, files or texts, not {type(given).__name__}.", "Give one of those.")
+        texts = texts_of(given.values() if isinstance(given, Mapping) else given)
+        names = list(given) if isinstance(given, Mapping) else [row_label(given, row) for row in range(len(texts))]
+        for number, (name, text) in enumerate(zip(names, texts, strict=True)):
+            progress(f"Splitting {count(len(texts), 'text')}", number / len(texts))
+            self._add(name if type(name) is int else str(name), text)
+
+    def _add(
+        self, source: str | int, text: str, pages: Mapping[int, str] | None = None, has_lines: bool = True
+    ) -> None:
+        for number, page in (pages or {}).items():
+            spans = spans_of(self.backend, page, self.tokens, self.overlap)
+            self.passages += [Passage(page[start:end], source, f"page {number}") for start, end in spans]
+        if pages:
+            return
+        line, counted_to = 1, 0
+        for number, (start, end) in enumerate(spans_of(self.backend, text, self.tokens, self.overlap), 1):
+            line += text.count("\n", counted_to, start) - text.count("\n", start, counted_to)
+            counted_to = start
+            place = f"line {line}" if has_lines else f"passage {number}"
+            self.passages.append(Passage(text[start:end], source, place))
+
+
+def _paths_in(given: Any) -> list[Path] | None:
+    """None if these are texts. A mistyped path must never be indexed as a text of one word."""
+    if isinstance(given, str | os.PathLike):
+        return [Path(given).expanduser()]
+    if not isinstance(given, list):
+        return None
+    are_paths = [isinstance(item, os.PathLike) or _names_a_file(item) for item in given]
+    if not any(are_paths):
+        return None
+    if not all(isinstance(item, str | os.PathLike) and "\n" not in str(item) for item in given):
+        raise invalid("`index` takes files or texts, not both.", "Give texts as a dictionary of names and texts.")
+    return [Path(item).expanduser() for item in given]
+
+
+def _names_a_file(item: object) -> bool:
+    if not isinstance(item, str) or len(item) > 1000:
+        return False
+    is_spelt_as_one = bool(re.search(r"[/\\]|\.\w", item))  # so that the text "data" is not the folder of that name
+    return bool(_LIKE_A_PATH.fullmatch(item)) or (is_spelt_as_one and os.path.exists(os.path.expanduser(item)))
+
+
+def _files(path: Path) -> Iterable[Path]:
+    """Of a folder, all but the hidden ones, in order."""
+    if not os.path.isdir(path):
+        return [path]
+    found: list[Path] = []
+    for folder, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_DOCUMENTS]
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+        if len(found) > MAX_FILES:
+            raise invalid(f"{path} holds over {MAX_FILES:,} files.", "Name a smaller folder, or list the files.")
+    return sorted(found)
