@@ -63,7 +63,7 @@ class RemoteBackend:
         if isinstance(request, Generate):
             body = openai_format.as_body(request, self._model)
             events = self._generate(request, body, cancellation, attempts)
-        elif isinstance(request, Embed) and not request.truncate:
+        elif isinstance(request, Embed) and not request.truncate and request.query is None:
             events = self._embed(request, cancellation, attempts)
         else:
             fix = "Load the model here with `%llm_load`."

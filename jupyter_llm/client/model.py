@@ -374,6 +374,30 @@ class Model(Viewable):
             return vector
         return embed(self._backend, texts_of(texts), store, truncate=bool(truncate))
 
+    @public_call()
+    def rerank(self, query: str, texts: Iterable[str], *, truncate: bool = False) -> NDArray[float32]:
+        """A reranker's own score for each text as an answer to the query, in the order of the texts.
+
+        Parameters
+        ----------
+        query
+            A question, or a few words.
+        texts
+            A list, a Series, or a DataFrame of one column.
+        truncate
+            Cut texts that do not fit beside the query, with a warning. Otherwise they are an error.
+
+        Examples
+        --------
+        >>> reranker = llm.load("cross-encoder/ms-marco-MiniLM-L6-v2")
+        >>> int(reranker.rerank("What do cats eat?", ["Rates rose.", "Cats eat fish."]).argmax())
+        1
+        """
+        from .retrieval.embedding import rerank, texts_of
+
+        listed = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts
+        return rerank(self._backend, query, texts_of(listed), truncate=bool(truncate))
+
     @public_call(declared.SPLIT)
     def split(self, text: str, *, tokens: int | None = None, overlap: int | None = None) -> list[str]:
         """Passages of a text, by this model's tokens. It cuts between paragraphs, or else sentences, lines or words.

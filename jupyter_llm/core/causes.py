@@ -319,6 +319,11 @@ CAUSES: dict[str, Cause] = {
     "context-overflow": Cause(
         "error", "The prompt does not fit in the context.", "Shorten it, or load with a larger `--ctx`."
     ),
+    "segments-ignored": Cause(
+        "warning",
+        "The engine cannot tell this BERT reranker where the query ends, so its scores may be far from the original's.",
+        "Load the model's safetensors repository instead: its conversion keeps that boundary.",
+    ),
     "tokenizer-differs": Cause(
         "warning",
         "The engine splits Korean and Indic text differently from this model's own tokenizer.",

@@ -101,7 +101,8 @@ class ModelInfo(Viewable):
         return found
 
     def _blocks(self) -> Iterable[Block]:
-        yield Title(names.stem(self.parts[0].name), "embedding model" if self.embeds else "")
+        kind = "reranker" if _own(self, "pooling_type") == gguf_constants().PoolingType.RANK else "embedding model"
+        yield Title(names.stem(self.parts[0].name), kind if self.embeds else "")
         facts = {
             "Architecture": f"{self.architecture}, {count(self.layers, 'layer')}",
             "Size": f"{format_size(self.size)}, {self.parameters:,} parameters",

@@ -114,6 +114,7 @@ class Embed(Tagged, frozen=True):
     texts: list[str]
     truncate: bool = False
     first: int = 0  # the number of the first text, among all of the caller's
+    query: str | None = None  # for a reranker, whose vector for each text is its one score against this
 
 
 class Holder(Typed, frozen=True):

@@ -33,7 +33,7 @@ DECLARED = {
     "Conversation.chat": options.TURN,
 }
 OTHERS = ["ps", "models", "devices", "inspect", "doctor", "remove"]
-OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "conversation")]
+OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "rerank", "conversation")]
 
 
 def public(name):

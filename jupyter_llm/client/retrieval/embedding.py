@@ -30,13 +30,13 @@ _ANSWERS_A_REQUEST = 32  # a backend counts its concurrency in answers, and one 
 def texts_of(given: Iterable[Any]) -> list[str]:
     """Iterating over a DataFrame or a dictionary would give its names, not its texts."""
     if isinstance(given, Mapping):
-        raise invalid("`embed` takes texts, not a dictionary.", "Pass its `values()`.")
+        raise invalid("It takes texts, not a dictionary.", "Pass its `values()`.")
     if is_dask(given):
-        raise invalid("`embed` does not take a Dask table.", "Give `table.compute()`, or call it in `map_partitions`.")
+        raise invalid("It does not take a Dask table.", "Give `table.compute()`, or call it in `map_partitions`.")
     if is_frame(given):
         names = column_names(given)
         if len(names) != 1:
-            summary = f"`embed` takes one column of text, and this table has {len(names)}."
+            summary = f"It takes one column of text, and this table has {len(names)}."
             raise invalid(summary, f"Choose one, as in `df[name]`: {shorten(', '.join(names), 300)}.")
         given = column_at(given, 0)
     texts = []
@@ -59,9 +59,7 @@ def embed(backend: Backend, texts: list[str], store: Store | None, *, truncate: 
         embedding.run(stored.missing(), stored.add)
         vectors = stored.in_order()
     else:
-        computed: dict[int, Vector] = {}
-        embedding.run(list(range(len(texts))), computed.update)
-        vectors = list(computed.values())
+        vectors = embedding.run_all()
     log_warnings(_findings(vectors))
     if len({len(vector.vector) for vector in vectors}) > 1:
         summary = "The vectors differ in length, so they are not all from one model."
@@ -70,11 +68,24 @@ def embed(backend: Backend, texts: list[str], store: Store | None, *, truncate: 
     return np.frombuffer(values, "<f4").reshape(len(texts), -1)
 
 
+def rerank(backend: Backend, query: str, texts: list[str], *, truncate: bool) -> npt.NDArray[np.float32]:
+    if not as_text(query).strip():
+        raise invalid("The query is empty.", "Give some text.")
+    scores = _Embedding(backend, texts, truncate=truncate, query=as_text(query)).run_all()
+    log_warnings(_findings(scores))
+    return np.frombuffer(bytearray().join(score.vector for score in scores), "<f4")
+
+
 class _Embedding:
     """Texts go by their numbers, which the user sees in findings."""
 
-    def __init__(self, backend: Backend, texts: list[str], *, truncate: bool) -> None:
-        self._backend, self._texts, self._truncate = backend, texts, truncate
+    def __init__(self, backend: Backend, texts: list[str], *, truncate: bool, query: str | None = None) -> None:
+        self._backend, self._texts, self._truncate, self._query = backend, texts, truncate, query
+
+    def run_all(self) -> list[Vector]:
+        computed: dict[int, Vector] = {}
+        self.run(list(range(len(self._texts))), computed.update)
+        return list(computed.values())
 
     def run(self, numbers: list[int], keep: Callable[[dict[int, Vector]], None]) -> None:
         """`keep` gets the vectors of each request, in order."""
@@ -109,7 +120,7 @@ class _Embedding:
             yield group
 
     def _request(self, group: list[int], *, truncate: bool) -> Embed:
-        return Embed([self._texts[number] for number in group], truncate, group[0])
+        return Embed([self._texts[number] for number in group], truncate, group[0], self._query)
 
     def _collect(self, submit: Submit, group: list[int], stream: Stream) -> dict[int, Vector]:
         outcome = stream.wait()

@@ -11,7 +11,7 @@ from ...views.viewable import Listing
 
 @dataclass(frozen=True)
 class Hit:
-    """`source` is a file's path, or a text's name or number. `score` is the cosine with the query."""
+    """`source` is a file's path, or a text's name or number. `score` is the cosine, or the reranker's."""
 
     text: str
     source: str | int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ...core.signatures import public_call
 from ...core.units import count
 from ...views.blocks import Block, Callout, Title
 from ...views.viewable import Viewable
+from ..model import Model
 from ..requests.messages import as_text
 from . import index_file
 from .embedding import embed
@@ -25,6 +27,7 @@ from .hits import Hit, Hits
 from .index_file import Passage, Saved, Vectors
 from .sources import DEFAULT_TOKENS, Collection
 
+_LEAST_RERANKED, _RERANKED_A_HIT = 20, 4
 _PASSAGES_AT_ONCE = 128  # between two reports of progress
 
 
@@ -39,13 +42,15 @@ class Index(Viewable):
         return len(self._saved.passages)
 
     @public_call(declared.SEARCH)
-    def search(self, query: str, k: int | None = None) -> Hits:
+    def search(self, query: str, k: int | None = None, rerank: Model | None = None) -> Hits:
         """The passages nearest in meaning, best first, each with its `text`, `source`, `place` and `score`.
 
         Parameters
         ----------
         query
             A question, or a few words.
+        rerank
+            A reranker, which then chooses among more passages, and gives the scores.
 
         Examples
         --------
@@ -58,7 +63,16 @@ class Index(Viewable):
         vector = embed(self._backend, [query], None, truncate=False)[0]
         if self._backend.identity != self._saved.model:
             raise error("model-changed", "The model's file has changed since this index was made.", fix="Index again.")
-        return nearest(self._saved, vector, wanted)
+        if rerank is None:
+            return nearest(self._saved, vector, wanted)
+        if not isinstance(rerank, Model):
+            raise invalid(
+                "`rerank` takes a loaded reranker.", "Load one, such as `cross-encoder/ms-marco-MiniLM-L6-v2`."
+            )
+        candidates = nearest(self._saved, vector, max(_LEAST_RERANKED, _RERANKED_A_HIT * wanted))
+        scores = rerank.rerank(query, [hit.text for hit in candidates], truncate=True).tolist()
+        rescored = [replace(hit, score=score) for hit, score in zip(candidates, scores, strict=True)]
+        return Hits(sorted(rescored, key=lambda hit: -hit.score)[:wanted])
 
     def _blocks(self) -> Iterable[Block]:
         sources = len({passage.source for passage in self._saved.passages})

@@ -1,4 +1,4 @@
-"""BERT sentence encoders: their settings and tensors under the engine's names."""
+"""BERT sentence encoders and cross-encoders: their settings and tensors under the engine's names."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy as np
 
-from .checkpoint import CLS_POOLING, MEAN_POOLING, read_pooling, refuse
+from .checkpoint import CLS_POOLING, MEAN_POOLING, SECOND_SEGMENT, is_cross_encoder, read_pooling, refuse
 from .llama import Pending
-from .weights import Weight
+from .weights import Floats, Weight
 
 _POOLINGS = {MEAN_POOLING: gguf.PoolingType.MEAN, CLS_POOLING: gguf.PoolingType.CLS}
+_HEAD = {"bert.pooler.dense": "cls", "classifier": "cls.output"}
 _UNUSED = ("pooler.", "cls.", "embeddings.position_ids")
 
 
@@ -27,8 +29,33 @@ def describe(
     writer.add_layer_norm_eps(config.get("layer_norm_eps", 1e-12))
     writer.add_token_type_count(config.get("type_vocab_size", 2))
     writer.add_causal_attention(False)
+    if is_cross_encoder(config):
+        return _cross_encoder(writer, config, weights)
     writer.add_pooling_type(_POOLINGS[read_pooling(folder)])
+    return _encoder(config, weights)
 
+
+def _cross_encoder(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Pending]:
+    """The engine adds segment 0 to every token, so a second table of tokens carries the difference to segment 1."""
+    writer.add_pooling_type(gguf.PoolingType.RANK)
+    writer.add_uint32(SECOND_SEGMENT, config["vocab_size"])
+    tensors = _encoder(config, {name: weight for name, weight in weights.items() if not name.startswith("classifier.")})
+    for stored, renamed in _HEAD.items():
+        for kind in ("weight", "bias"):
+            weight = weights[f"{stored}.{kind}"]
+            tensors[f"{renamed}.{kind}"] = weight.shape, weight.read
+    (rows, width), read_tokens = tensors["token_embd.weight"]
+    read_segments = tensors["token_types.weight"][1]
+
+    def in_both_segments() -> Floats:
+        tokens, segments = read_tokens(), read_segments()
+        second = segments[min(1, len(segments) - 1)]
+        return np.concatenate([tokens, tokens + (second - segments[0])])
+
+    return tensors | {"token_embd.weight": ((2 * rows, width), in_both_segments)}
+
+
+def _encoder(config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Pending]:
     engine_names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"]), {}
     for stored, weight in weights.items():
         name = stored.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")

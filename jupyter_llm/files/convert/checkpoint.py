@@ -14,6 +14,8 @@ SPLIT_DIFFERENTLY = re.compile("[\\u0900-\\u0dff\\uac00-\\ud7af]")
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 POOLING = "1_Pooling/config.json"
 MEAN_POOLING, CLS_POOLING = "pooling_mode_mean_tokens", "pooling_mode_cls_token"
+# In a converted cross-encoder: what to add to a token's id when it stands in the second text of a pair.
+SECOND_SEGMENT = "jupyter_llm.second_segment_offset"
 _REQUIRED_SETTINGS = (
     "hidden_size",
     "intermediate_size",
@@ -77,7 +79,17 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
         _check_llama(config)
     elif config.get("hidden_act", "gelu") != "gelu" or config.get("position_embedding_type", "absolute") != "absolute":
         raise refuse("its activation or its positions are not BERT's usual ones")
+    if is_cross_encoder(config) and len(config.get("id2label") or "01") != 1:
+        raise refuse("it is a classifier with several labels, not a reranker with one score")
     return config
+
+
+def is_cross_encoder(config: dict[str, Any]) -> bool:
+    return config.get("model_type") == "bert" and "SequenceClassification" in str(config.get("architectures"))
+
+
+def needs_pooling_file(config: dict[str, Any]) -> bool:
+    return config.get("model_type") == "bert" and not is_cross_encoder(config)
 
 
 def _check_llama(config: dict[str, Any]) -> None:
@@ -123,5 +135,5 @@ def files_of(folder: Path) -> list[Path]:
 def is_complete(folder: Path) -> bool:
     """Another library may have fetched only the files that it needed."""
     small = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-    small += [POOLING] * (read_json(folder / "config.json").get("model_type") == "bert")
+    small += [POOLING] * needs_pooling_file(read_json(folder / "config.json"))
     return all(path.exists() for path in [*(folder / name for name in small), *weight_files(folder)])

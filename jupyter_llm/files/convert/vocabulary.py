@@ -10,7 +10,7 @@ from typing import Any
 import gguf
 import tokenizers
 
-from .checkpoint import SPLIT_DIFFERENTLY, read_json, refuse
+from .checkpoint import SPLIT_DIFFERENTLY, is_cross_encoder, read_json, refuse
 
 # Between them these tell apart how pre-tokenizers split digits, case, apostrophes, spaces and scripts.
 PROBES = (
@@ -75,6 +75,8 @@ class Vocabulary:
         by_id = {number: text for text, number in self._ids.items()}
         tokens = [by_id.get(number, f"[PAD{number}]") for number in range(self._config["vocab_size"])]
         writer.add_tokenizer_pre(pre_tokenizer)
+        if is_cross_encoder(self._config):  # their twins in the second segment, which no text can spell
+            tokens += [f"[SECOND {number}]" for number in range(len(tokens))]
         writer.add_token_types([self._type(text) for text in tokens])
         if self._word_pieces:
             return self._write_word_pieces(writer, tokens)

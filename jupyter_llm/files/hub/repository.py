@@ -126,7 +126,7 @@ def _vet_checkpoint(repo: str, files: list[str], quant: str | None, progress: Pr
     config = checkpoint.read_config(folder, repo)
     if "tokenizer.json" not in files:
         raise checkpoint.refuse("it lacks tokenizer.json")
-    if config["model_type"] == "bert":
+    if checkpoint.needs_pooling_file(config):
         for name in (checkpoint.POOLING, "modules.json"):
             if name in files:
                 download(repo, name, progress)

@@ -134,6 +134,8 @@ class Engine:
         self.rewinds = not (lib.llama_model_is_recurrent(self.model) or lib.llama_model_is_hybrid(self.model))
         template = lib.llama_model_chat_template(self.model, None)
         self.template = template.decode(errors="replace") if template else None
+        template = lib.llama_model_chat_template(self.model, b"rerank")
+        self.rerank_template = template.decode(errors="replace") if template else None
 
     def open(self, layout: Layout, threads: int = 1) -> None:
         if self.context:
@@ -223,13 +225,17 @@ class Engine:
     def embed(self, texts: list[list[int]]) -> list[Logits]:
         """One vector for each text, pooled as the model's file says."""
         self.run(Step(reset=True, chunks=[Span(n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
-        width = lib.llama_model_n_embd_out(self.model)
+        width = 1 if self.ranks else lib.llama_model_n_embd_out(self.model)  # of several classes, the first counts
         return [np.array(lib.llama_get_embeddings_seq(self.context, n)[:width], np.float32) for n in range(len(texts))]
 
     @property
     def pools(self) -> bool:
         pooling = lib.llama_pooling_type(self.context)
         return pooling in (lib.LLAMA_POOLING_TYPE_MEAN, lib.LLAMA_POOLING_TYPE_CLS, lib.LLAMA_POOLING_TYPE_LAST)
+
+    @property
+    def ranks(self) -> bool:
+        return bool(lib.llama_pooling_type(self.context) == lib.LLAMA_POOLING_TYPE_RANK)
 
     def earliest(self, slot: int) -> int:
         return max(0, lib.llama_memory_seq_pos_min(self._memory, slot))

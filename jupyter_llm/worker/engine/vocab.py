@@ -28,6 +28,7 @@ class Vocab:
         self.size = lib.llama_vocab_n_tokens(self.handle)
         self.bos, self.eos = lib.llama_vocab_bos(self.handle), lib.llama_vocab_eos(self.handle)
         self.adds_bos = lib.llama_vocab_get_add_bos(self.handle)
+        self.separator = lib.llama_vocab_sep(self.handle) if lib.llama_vocab_get_add_sep(self.handle) else None
         self.word_pieces = lib.llama_vocab_type(self.handle) == lib.LLAMA_VOCAB_TYPE_WPM
         self.piece = functools.cache(self._piece)
         attributes = {n: lib.llama_vocab_get_attr(self.handle, n) for n in range(self.size)}

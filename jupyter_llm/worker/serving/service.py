@@ -36,6 +36,7 @@ from ..scheduling.loop import Loop
 from ..tasks.analysis import Prediction, Scoring, describe
 from ..tasks.embedding import Embedding
 from ..tasks.generation import Generation, LoadedModel
+from ..tasks.reranking import Reranking
 from ..tasks.task import SequenceTask, Ticket
 
 
@@ -121,13 +122,26 @@ class Service:
 
     def _embedding(self, request: Embed, ticket: Ticket) -> Embedding:
         model = self._model
+        limit = min(model.ctx, model.engine.batch_size)
+        if request.query is not None:
+            if not model.engine.ranks:
+                fix = "Load one, such as `cross-encoder/ms-marco-MiniLM-L6-v2`."
+                raise error("unsupported", "This is not a reranker.", fix=fix)
+            return Reranking(ticket, request, model.engine, model.vocab, limit)
+        self._refuse_if_reranker("embed")
         if not (self._embeds and model.engine.pools):
             fix = "Load one, such as `sentence-transformers/all-MiniLM-L6-v2`."
             raise error("unsupported", "This is not an embedding model.", fix=fix)
-        return Embedding(ticket, request, model.engine, model.vocab, min(model.ctx, model.engine.batch_size))
+        return Embedding(ticket, request, model.engine, model.vocab, limit)
+
+    def _refuse_if_reranker(self, work: str) -> None:
+        if self._model.engine.ranks:
+            summary = f"This is a reranker: it scores texts against a query, and cannot {work} them."
+            raise error("unsupported", summary, fix="Use `model.rerank`, or name another model.")
 
     def _sequence(self, request: Generate | Score | Predict, ticket: Ticket) -> SequenceTask:
         model = self._model
+        self._refuse_if_reranker("write or predict")
         if self._embeds:
             summary = "This is an embedding model: it cannot write or predict text."
             raise error("unsupported", summary, fix="Use `model.embed`, or name a chat model.")

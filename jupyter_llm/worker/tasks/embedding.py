@@ -30,7 +30,7 @@ class Embedding(Task):
             tokens, size = self._tokenize(text)
             if len(tokens) > limit:
                 too_long[number] = size
-                tokens = [*tokens[: limit - 1], tokens[-1]]  # keeps the end token
+                tokens = self._cut(tokens)
             self._texts.append(tokens)
         self._truncated = LongTexts(limit, too_long) if too_long else None
         if self._truncated and not request.truncate:
@@ -43,11 +43,20 @@ class Embedding(Task):
         """Its tokens, or for a whole book more than enough of them; and their number, in words."""
         start = text[: _CHARACTERS_A_TOKEN * self._limit]
         if len(start) < len(text):
-            tokens = self._vocab.encode(start, framed=True)
+            tokens = self._encode(start)
             if len(tokens) > 2 * self._limit:  # so a word that the cut has split is far past the limit
                 return tokens, f"about {len(tokens) * len(text) // len(start):,}"
-        tokens = self._vocab.encode(text, framed=True) or [max(0, self._vocab.eos)]
+        tokens = self._encode(text)
         return tokens, f"{len(tokens):,}"
+
+    def _encode(self, text: str) -> list[int]:
+        return self._vocab.encode(text, framed=True) or [max(0, self._vocab.eos)]
+
+    def _cut(self, tokens: list[int]) -> list[int]:
+        return [*tokens[: self._limit - 1], tokens[-1]]  # keeps the end token
+
+    def _compute(self, batch: list[list[int]]) -> list[Logits]:
+        return [vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in self._engine.embed(batch)]
 
     def embed_next_batch(self) -> None:
         batch: list[list[int]] = []
@@ -55,6 +64,6 @@ class Embedding(Task):
             if batch and sum(map(len, batch)) + len(tokens) > min(BATCH, self._engine.batch_size):
                 break
             batch.append(tokens)
-        self._vectors += [vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in self._engine.embed(batch)]
+        self._vectors += self._compute(batch)
         if len(self._vectors) == len(self._texts):
             self.finish(Embedded(packed(self._vectors), sum(map(len, self._texts)), self._truncated, self._findings))

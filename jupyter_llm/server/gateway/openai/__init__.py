@@ -3,6 +3,7 @@
 from .completions import ChatCompletions, Completions
 from .embeddings import Embeddings
 from .models import Models
+from .rerank import Rerank
 from .responses import Responses, StoredResponses
 
 ROUTES = {
@@ -13,4 +14,5 @@ ROUTES = {
     "/v1/responses": Responses,
     "/v1/(?:responses/.+|conversations.*)": StoredResponses,
     "/v1/embeddings": Embeddings,
+    "/v1/rerank": Rerank,
 }

@@ -1,0 +1,42 @@
+"""`/v1/rerank`, as Cohere, Jina, vLLM and llama-server have it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from ....client.requests.messages import as_text
+from ....core.findings import invalid
+from ....core.json_values import JsonObject
+from .. import requests
+from ..route import Route
+
+
+class _Body(requests.ModelBody, kw_only=True):
+    query: str
+    documents: list[Any]
+    top_n: int | None = None
+    return_documents: bool | None = None
+    truncate: bool | None = None
+
+
+class Rerank(Route):
+    async def respond(self, sent: JsonObject) -> None:
+        body = requests.read(sent, _Body)
+        texts = [document.get("text") if isinstance(document, dict) else document for document in body.documents]
+        if not 0 < len(texts) <= requests.MAX_TEXTS or not all(isinstance(text, str) for text in texts):
+            summary = f"`documents` must be a list of 1 to {requests.MAX_TEXTS:,} texts."
+            raise invalid(summary, 'Send each as a string, or as {"text": "..."}.')
+        if body.top_n is not None and body.top_n < 0:
+            raise invalid("`top_n` cannot be negative.", "Leave it out for every document.")
+        request = replace(requests.embedding(texts, truncate=bool(body.truncate)), query=as_text(body.query))
+        result = await self.embed(await self.gateway.pool.get(body.model_name, {}), request)
+        scores = requests.floats(result.vectors)
+        results: list[JsonObject] = []
+        for index in sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n or None]:
+            results.append({"index": index, "relevance_score": scores[index]})
+            if body.return_documents:
+                results[-1]["document"] = {"text": texts[index]}
+        usage = {"prompt_tokens": result.tokens, "total_tokens": result.tokens}
+        self.write({"object": "list", "model": body.model, "results": results, "usage": usage})
