@@ -1,33 +1,14 @@
 import nbformat
-import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 import jupyter_llm as llm
 from jupyter_llm.client.documents.attaching import attached
 from jupyter_llm.client.documents.reading import MAX_FILE, Document, document_of, read_document
 from tests.support.helpers import fails, ids, watch_requests
-
-
-def named(**entries):
-    return DictionaryObject({NameObject(f"/{name}"): value for name, value in entries.items()})
-
-
-def write_pdf(path, *pages, password=None):
-    writer = pypdf.PdfWriter()
-    font = named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    for text in pages:
-        page, content = writer.add_blank_page(300, 300), DecodedStreamObject()
-        content.set_data(f"BT /F1 12 Tf 20 200 Td ({text}) Tj ET".encode())
-        page.update(named(Resources=named(Font=named(F1=font))))
-        page.replace_contents(content)
-    if password:
-        writer.encrypt(password)
-    writer.write(path)
-    return path
+from tests.support.pdf import write_pdf
 
 
 def test_files_go_before_the_question(tiny, tmp_path, monkeypatch):

@@ -10,8 +10,8 @@ from jupyter_llm.client.model import backend_of
 from jupyter_llm.client.retrieval import index as indexing
 from jupyter_llm.client.retrieval.splitting import split
 from jupyter_llm.protocol.requests import Embed
-from tests.client.test_documents import write_pdf
 from tests.support.helpers import fails, ids, watch_requests
+from tests.support.pdf import write_pdf
 
 PETS = "Kittens sleep for most of the day.\n\nA puppy needs a walk every morning and every evening."
 

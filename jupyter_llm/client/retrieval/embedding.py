@@ -30,13 +30,13 @@ _ANSWERS_A_REQUEST = 32  # a backend counts its concurrency in answers, and one 
 def texts_of(given: Iterable[Any]) -> list[str]:
     """Iterating over a DataFrame or a dictionary would give its names, not its texts."""
     if isinstance(given, Mapping):
-        raise invalid("It takes texts, not a dictionary.", "Pass its `values()`.")
+        raise invalid("The texts cannot be a dictionary.", "Pass its `values()`.")
     if is_dask(given):
-        raise invalid("It does not take a Dask table.", "Give `table.compute()`, or call it in `map_partitions`.")
+        raise invalid("The texts cannot be a Dask table.", "Give `table.compute()`, or call it in `map_partitions`.")
     if is_frame(given):
         names = column_names(given)
         if len(names) != 1:
-            summary = f"It takes one column of text, and this table has {len(names)}."
+            summary = f"The texts must be one column, and this table has {len(names)}."
             raise invalid(summary, f"Choose one, as in `df[name]`: {shorten(', '.join(names), 300)}.")
         given = column_at(given, 0)
     texts = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -95,7 +95,7 @@ def build_index(backend: Backend, name: str, given: Any, named: Options, progres
     embed(backend, ["a"], None, truncate=False)  # a model that cannot is refused before any file is read
     saved = _saved_by(backend, name, path) if path else None
     collection = Collection(backend, named.get("tokens", DEFAULT_TOKENS), named.get("overlap", 0))
-    collection.add(list(given) if isinstance(given, Iterator | tuple | set) else given, progress, without=path)
+    collection.add(list(given) if isinstance(given, Iterator | tuple | Set) else given, progress, without=path)
     if not collection.passages:
         evidence = "\n".join(found.evidence for found in collection.findings)
         raise error("invalid-argument", "There is no text to index.", evidence, "Check the folder, files or texts.")
