@@ -50,6 +50,13 @@ def texts_of(given: Iterable[Any]) -> list[str]:
     return texts
 
 
+def as_query(query: object) -> str:
+    text = as_text(query)
+    if not text.strip():
+        raise invalid("The query is empty.", "Give some text.")
+    return text
+
+
 def embed(backend: Backend, texts: list[str], store: Store | None, *, truncate: bool) -> npt.NDArray[np.float32]:
     if not texts:
         return np.empty((0, 0), np.float32)
@@ -69,9 +76,7 @@ def embed(backend: Backend, texts: list[str], store: Store | None, *, truncate: 
 
 
 def rerank(backend: Backend, query: str, texts: list[str], *, truncate: bool) -> npt.NDArray[np.float32]:
-    if not as_text(query).strip():
-        raise invalid("The query is empty.", "Give some text.")
-    scores = _Embedding(backend, texts, truncate=truncate, query=as_text(query)).run_all()
+    scores = _Embedding(backend, texts, truncate=truncate, query=as_query(query)).run_all()
     log_warnings(_findings(scores))
     return np.frombuffer(bytearray().join(score.vector for score in scores), "<f4")
 

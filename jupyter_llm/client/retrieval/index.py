@@ -20,9 +20,8 @@ from ...core.units import count
 from ...views.blocks import Block, Callout, Title
 from ...views.viewable import Viewable
 from ..model import Model
-from ..requests.messages import as_text
 from . import index_file
-from .embedding import embed
+from .embedding import as_query, embed
 from .hits import Hit, Hits
 from .index_file import Passage, Saved, Vectors
 from .sources import DEFAULT_TOKENS, Collection
@@ -58,9 +57,7 @@ class Index(Viewable):
         'A kitten naps.'
         """
         wanted = declared.validate(declared.SEARCH, {"k": k}).get("k", declared.DEFAULT_HITS)
-        if not as_text(query).strip():
-            raise invalid("The query is empty.", "Give some text.")
-        vector = embed(self._backend, [query], None, truncate=False)[0]
+        vector = embed(self._backend, [as_query(query)], None, truncate=False)[0]
         if self._backend.identity != self._saved.model:
             raise error("model-changed", "The model's file has changed since this index was made.", fix="Index again.")
         if rerank is None:
@@ -140,6 +137,6 @@ def _save(path: Path, saved: Saved) -> list[Finding]:
     try:
         index_file.save(path, saved)
     except LLMError as problem:
-        found = problem.finding
-        return [Finding(found.id, "warning", f"The index was not saved. {found.summary}", found.evidence, found.fix)]
+        summary = f"The index was not saved. {problem.finding.summary}"
+        return [replace(problem.finding, severity="warning", summary=summary)]
     return []

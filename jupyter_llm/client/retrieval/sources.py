@@ -59,7 +59,8 @@ class Collection:
         if paths is None:
             self._add_texts(given, progress)
             return
-        files = [(file, path.is_dir()) for path in paths for file in _files(path) if file.absolute() != without]
+        folders = set(filter(Path.is_dir, paths))
+        files = [(file, path in folders) for path in paths for file in _files(path) if file.absolute() != without]
         skipped = []
         for number, (file, in_a_folder) in enumerate(dict.fromkeys(files)):
             progress(f"Reading {count(len(files), 'file')}", number / len(files))
@@ -71,7 +72,10 @@ class Collection:
                 skipped.append(problem.finding.summary)
                 continue
             self.findings += document.findings
-            self._add(str(file), document.text, document.pages, has_lines=file.suffix.lower() != ".ipynb")
+            if document.pages:
+                self._add_pages(str(file), document.pages)
+            else:
+                self._add(str(file), document.text, has_lines=file.suffix.lower() != ".ipynb")
         if skipped:
             summary = f"{count(len(skipped), 'file')} could not be indexed."
             self.findings.append(finding("files-skipped", summary, shorten("\n".join(skipped), 1000)))
@@ -85,14 +89,12 @@ class Collection:
             progress(f"Splitting {count(len(texts), 'text')}", number / len(texts))
             self._add(name if type(name) is int else str(name), text)
 
-    def _add(
-        self, source: str | int, text: str, pages: Mapping[int, str] | None = None, has_lines: bool = True
-    ) -> None:
-        for number, page in (pages or {}).items():
+    def _add_pages(self, source: str, pages: Mapping[int, str]) -> None:
+        for number, page in pages.items():
             spans = spans_of(self.backend, page, self.tokens, self.overlap)
             self.passages += [Passage(page[start:end], source, f"page {number}") for start, end in spans]
-        if pages:
-            return
+
+    def _add(self, source: str | int, text: str, *, has_lines: bool = True) -> None:
         line, counted_to = 1, 0
         for number, (start, end) in enumerate(spans_of(self.backend, text, self.tokens, self.overlap), 1):
             line += text.count("\n", counted_to, start) - text.count("\n", start, counted_to)

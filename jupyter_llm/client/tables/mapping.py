@@ -121,8 +121,11 @@ class MapRun:
 
     def _resume(self) -> None:
         stored = self._store.rows
+        has_released_rows = any(not row.finish_reason for row in stored.values())
         for question in filter(None, self.questions):
-            row = stored.get(question.key) or stored.get(self.questions.file_key(question))
+            row = stored.get(question.key)
+            if not row and has_released_rows:
+                row = stored.get(self.questions.file_key(question))
             if row and self._still_holds(row):
                 self._settle([question.number], row, RowState.RESUMED)
             else:

@@ -174,8 +174,10 @@ class Loop:
     def _compute(self, step: Step[Chunk], lone_prompt: SequenceTask | None) -> list[range]:
         if lone_prompt:
             return self._engine.run(step, give_up=lambda: lone_prompt.ticket.cancelled or not self._inbox.empty())
+        if not self._assistant:
+            return self._engine.run(step)
         ahead = [_task_of(chunk) for chunk in step.chunks if chunk.outputs and _task_of(chunk).can_look_ahead]
-        if not (self._assistant and ahead):
+        if not ahead:
             return self._engine.run(step)
         looking = self._assistant.submit(_look_ahead, ahead)
         try:

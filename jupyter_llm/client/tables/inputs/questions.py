@@ -15,7 +15,6 @@ from ....core.options import Options
 from ....core.storage import digest
 from ....protocol.messages import ChatMessage, text_message
 from ....protocol.requests import MAX_PROMPT_CHARACTERS, Generate, LabelDetail
-from ...replay.store import store_for
 from ...requests.generation import chat_for, settings_for
 from ...requests.messages import as_text
 from ...schemas.description import describe_fields
@@ -23,7 +22,7 @@ from ..checkpoint import StoredRow, map_signature, row_key
 from .examples import Example, read_examples
 from .rows import Cells, Rows
 
-_NOT_FOR_THE_WORKER = ("checkpoint", "refresh", "examples", "describe", "calibrate", "details", "overflow", "missing")
+_ONLY_FOR_MAPS = ("examples", "describe", "calibrate", "details", "overflow", "missing")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Questions:
     def __init__(self, backend: Backend, rows: Rows, named: Options, earlier: Mapping[str, int] | None = None) -> None:
         """`named` has been validated. `earlier` counts the prompts of the partitions before these rows, by digest."""
         self._backend, self._source, self._rows, self._earlier = backend, backend.source, rows, earlier
-        asked = {name: value for name, value in named.items() if name not in _NOT_FOR_THE_WORKER}
+        asked = {name: value for name, value in named.items() if name not in _ONLY_FOR_MAPS}
         self._settings = settings_for(backend.source, {"temperature": 0.0} | asked)
         self.answer_type = self._settings.answer_type
         self.labels: list[str] = self._settings.options.choices or []
@@ -55,7 +54,6 @@ class Questions:
         self.is_seeded = self._settings.options.seed is not None
         self._details = bool(named.get("details"))
         self._blank = named.get("missing") == "blank"
-        store_for(named)  # which refuses `refresh` without a checkpoint
         self._check(is_remote=backend.path is None)
         self.examples: list[Example] = []
         if "examples" in named:
