@@ -13,6 +13,7 @@ from ...core.options import Options
 from ...core.progress import Progress
 from ...core.units import brief, count
 from ..constraints import CONSTRAINTS, label_of
+from ..tables.checkpoint import RowStore
 from ..tables.frames import (
     column_names,
     find_column,
@@ -49,7 +50,8 @@ class EvaluationRun:
         if not options.keys() & {*CONSTRAINTS, "stop"}:
             options["choices"] = _distinct(truths, truth)
         self._rows = {name: Rows(template, frame, variables) for name, template in _by_name(prompts).items()}
-        self.maps = {name: MapRun(backend, rows, options) for name, rows in self._rows.items()}
+        stores: dict[str, RowStore] = {}
+        self.maps = {name: MapRun(backend, rows, options, stores=stores) for name, rows in self._rows.items()}
         first = next(iter(self.maps.values()))
         self._choices, self._field = first.questions.labels, _judged_field(first, str(truth))
         self._refuse_leak(str(truth))

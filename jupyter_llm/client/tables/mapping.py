@@ -46,13 +46,24 @@ class MapRun:
     _store_type = RowStore
 
     def __init__(
-        self, backend: Backend, rows: Rows, options: Options, earlier: Mapping[str, int] | None = None
+        self,
+        backend: Backend,
+        rows: Rows,
+        options: Options,
+        earlier: Mapping[str, int] | None = None,
+        stores: dict[str, RowStore] | None = None,
     ) -> None:
+        """Maps that are made together share `stores`, as those with one signature would displace each other's rows."""
         named = declared.validate(declared.MAP, options)
         self.questions = Questions(backend, rows, named, earlier)
         self._typed = self.questions.answer_type
         self.shape = Shape(rows, self._typed, details=bool(named.get("details")), truncates=self.questions.truncates)
-        self._store = self._store_type(self.questions.signature, named.get("checkpoint"))
+        signature = self.questions.signature
+        if stores is None:
+            stores = {}
+        if signature not in stores:
+            stores[signature] = self._store_type(signature, named.get("checkpoint"))
+        self._store = stores[signature]
         if named.get("refresh"):
             self._store.rows = {}
         self._submit = backend.open_batch()

@@ -4,7 +4,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from jupyter_llm.client.evaluation.run import EvaluationRun
 from jupyter_llm.client.evaluation.statistics import sign_test, wilson_interval
+from jupyter_llm.client.model import backend_of
 from tests.support.helpers import fails, ids, watch_requests
 from tests.support.reviews import EXAMPLES, REVIEWS, TEMPLATE
 
@@ -67,3 +69,20 @@ def test_any_typed_answer_can_be_judged(tiny, library):
     topics = set[Literal["x", "y", "z"]]
     given = [sorted(tags, reverse=True) for tags in tiny.map(["a", "b"], schema=topics, exact=True)]
     assert accuracy([given[0], ["other"]], schema=topics, exact=True) == 0.5
+
+
+@pytest.mark.parametrize("options", [{}, {"examples": EXAMPLES}])
+def test_a_stop_in_a_later_prompt_costs_no_finished_row(tiny, monkeypatch, options):
+    prompts, sent = {"first": "1 {{text}}", "second": "2 {{text}}"}, watch_requests(tiny, monkeypatch)
+
+    def stop_in_the_second(stage, fraction):
+        if stage.startswith("second"):
+            raise KeyboardInterrupt
+
+    stopped = EvaluationRun(backend_of(tiny), prompts, REVIEWS, "label", options, None)
+    with pytest.raises(KeyboardInterrupt):
+        stopped.run(stop_in_the_second)
+    finished = sum(answer is not None for run in stopped.maps.values() for answer in run.answers)
+    sent.clear()
+    tiny.evaluate(prompts, REVIEWS, truth="label", **options)
+    assert finished >= len(REVIEWS) and len(sent) == 2 * len(REVIEWS) - finished
