@@ -69,9 +69,10 @@ def _guarded(manifest: Path) -> list[tuple[str, Path]]:
 
 def read(manifest: Path, name: str) -> Source:
     source = replace(Source.of(weights(manifest) or manifest), name=name)
-    source.projector = next((blob for kind, blob in _guarded(manifest) if kind == "projector"), None)
+    layers = _guarded(manifest)
+    source.projector = next((blob for kind, blob in layers if kind == "projector"), None)
     try:
-        instructions = [entry for layer in _guarded(manifest) for entry in _instructions(*layer)]
+        instructions = [entry for layer in layers for entry in _instructions(*layer)]
     except (ValueError, KeyError, TypeError, AttributeError):
         raise error("invalid-metadata", f"The settings of {name} are corrupt.", fix="Pull the model again.") from None
     return modelfile.apply(source, instructions)

@@ -213,13 +213,14 @@ class Fitter:
         for layer in in_ram:
             weights[layer] -= model.experts[layer]
 
-        projector = self._projector(offloaded=shape.projector and _takes_projector(targets))
+        offloads_projector = shape.projector and _takes_projector(targets)
+        projector = model.projector_memory(offloaded=offloads_projector)
         if targets and self._request.tensor_split:
             counts = _by_shares(shape.layers, self._request.tensor_split)
         else:
             costs = [size + cache for size, cache in zip(weights[first:], kv[first:], strict=True)]
             rooms = [target.free - compute for target in targets]
-            if shape.projector and _takes_projector(targets):
+            if offloads_projector:
                 rooms[0] -= projector.total
             counts = _balanced(costs, rooms)
         used = tuple(target for target, count in zip(targets, counts, strict=True) if count)
@@ -239,18 +240,6 @@ class Fitter:
         working = compute + model.logits * (shape.parallel + 1)
         memory.append(added([DeviceMemory(CPU, host_weights, round(sum(kv[:first])), working, ram), projector]))
         return Choice(shape, used, tuple(counts), tuple(memory), in_ram)
-
-    def _projector(self, *, offloaded: bool) -> DeviceMemory:
-        if not self._model.projector:
-            return DeviceMemory("projector")
-        size = self._model.projector.size(offloaded=offloaded)
-        return DeviceMemory("projector", size.weights, compute=size.compute)
-
-    def projector_compute(self, choice: Choice) -> list[int]:
-        """Its part of each of the choice's compute buffers."""
-        sizes = [0] * len(choice.memory)
-        sizes[0 if choice.offloads_projector else -1] = self._projector(offloaded=choice.offloads_projector).compute
-        return sizes
 
 
 def _spans(first: int, counts: Sequence[int]) -> list[slice]:

@@ -15,6 +15,7 @@ from ...core.storage import digest, read_memo, write_memo
 from ...files.check import ModelInfo, layer_of
 from ...logs.judge import explain
 from ...logs.memory import Cache, read_memory
+from ...protocol.placement import DeviceMemory
 from ...protocol.record import EXPERT_TENSORS, Layout
 from ..devices.inventory import pin
 from .projector import ProjectorFootprint
@@ -59,6 +60,12 @@ class Footprint:
 
     def compute(self, ctx: int) -> int:
         return round(self.compute_base + self.compute_per_token * _padded(ctx))
+
+    def projector_memory(self, *, offloaded: bool) -> DeviceMemory:
+        if not self.projector:
+            return DeviceMemory("projector")
+        size = self.projector.size(offloaded=offloaded)
+        return DeviceMemory("projector", size.weights, compute=size.compute)
 
     def corrected(self, ctx: int, excess: int, per_token: float) -> Footprint:
         """A device needed so much more than `compute(ctx)`, as one does that lacks a kernel for this attention."""

@@ -100,7 +100,7 @@ class Planner:
             choice = Fitter(self._model, self._request, free.ram).choose(free.targets)
             if not (verify and self._can_measure(choice)):
                 break
-            choice = self._measure(choice, free)
+            choice = self._measure(choice)
             if choice.fits:
                 break
         fitter = Fitter(self._model, self._request, free.ram)
@@ -202,17 +202,15 @@ class Planner:
         was_the_footprint = (choice.shape.ctx, choice.shape.parallel) == (DEFAULT_CTX, DEFAULT_PARALLEL)
         return bool(choice.targets) or not was_the_footprint
 
-    def _measure(self, choice: Choice, free: FreeMemory) -> Choice:
+    def _measure(self, choice: Choice) -> Choice:
         """With compute buffers from a dry run on the devices themselves. Later choices learn from it too."""
         layout = replace(self._layout(choice), adapter=None, projector=None)  # a dry run has neither
         contexts = dry_run(self._info, layout, [layout.ctx, layout.ctx + _FURTHER_TOKENS], self._version)["contexts"]
         report, further = map(read_memory, contexts)
         buffers = [*(offload.buffer for offload in layout.offloads), ""]
-        projector = Fitter(self._model, self._request, free.ram).projector_compute(choice)
-        memory = [
-            replace(device, compute=report.on(buffer, "").compute + added)
-            for device, buffer, added in zip(choice.memory, buffers, projector, strict=True)
-        ]
+        computes, offloaded = [report.on(buffer, "").compute for buffer in buffers], choice.offloads_projector
+        computes[0 if offloaded else -1] += self._model.projector_memory(offloaded=offloaded).compute
+        memory = [replace(device, compute=size) for device, size in zip(choice.memory, computes, strict=True)]
         growth = max(further.on(buffer, "").compute - report.on(buffer, "").compute for buffer in buffers)
         excess = max(after.compute - before.compute for before, after in zip(choice.memory, memory, strict=True))
         self._model = self._model.corrected(layout.ctx, excess, growth / _FURTHER_TOKENS)

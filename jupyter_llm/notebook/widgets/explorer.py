@@ -76,7 +76,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             self._queue(lambda: self._move([*ids, candidate.id], _INVITATION))
 
     def _sample(self) -> None:
-        drawn = draw(self._after_sliders(), self._generator)
+        drawn = draw(self.next_tokens, self._generator)
         news = f"Drew {visible(drawn)}, which had a chance of {_percent(drawn)}."
         self._move([*self._predicted.prompt_ids, drawn.id], news)
 
@@ -92,11 +92,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._predicted = predict(self._backend, TokenIds(ids))
         self._news = news
 
-    def _after_sliders(self) -> NextTokens:
-        return NextTokens(self._predicted, {name: slider.value for name, slider in self.sliders.items()})
-
     def _show(self) -> None:
-        self.next_tokens = self._after_sliders()
+        self.next_tokens = NextTokens(self._predicted, {name: slider.value for name, slider in self.sliders.items()})
         candidates = self.next_tokens[:_BUTTONS]
         self._offered = (self._predicted.prompt_ids, candidates)  # one value, as clicks come on another thread
         for button, candidate in zip(self.buttons, candidates, strict=False):

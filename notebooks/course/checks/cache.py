@@ -2,7 +2,7 @@
 
 from numbers import Real
 
-from .feedback import as_number, call, exercise, near, require
+from .feedback import as_number, call, exercise, near, require, require_size, rule_out
 
 _MIB = 2**20
 
@@ -19,10 +19,8 @@ def cache_size(answer):
         expected * _MIB / 1e6: "You divided by a million. A MiB is 2**20 bytes, which is a little more.",
         expected / 8192: "That is for one token. There are 8,192.",
     }
-    for slip, hint in slips.items():
-        require(not near(size, slip), hint)
-    direction = "large" if size > expected else "small"
-    require(near(size, expected), f"{size:g} is too {direction}. Follow `per_token` above, with this model's numbers.")
+    rule_out(size, slips)
+    require_size(size, expected, "Follow `per_token` above, with this model's numbers.")
     return "That is a whole GiB, on top of the weights."
 
 

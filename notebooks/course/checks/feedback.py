@@ -74,6 +74,17 @@ def near(answer, expected, tolerance=0.005):
     return math.isclose(answer, expected, rel_tol=tolerance, abs_tol=1e-9)
 
 
+def rule_out(answer, slips):
+    """`slips` has a hint for each number that a likely mistake gives."""
+    for slip, hint in slips.items():
+        require(not near(answer, slip), hint)
+
+
+def require_size(size, expected, advice):
+    direction = "large" if size > expected else "small"
+    require(near(size, expected), f"{size:g} is too {direction}. {advice}")
+
+
 def call(function, *arguments, returns):
     """What a student's function returns. It gets copies, so that it cannot change what it is compared with."""
     require(callable(function), "This needs a function: keep the `def` line, and write your code under it.")

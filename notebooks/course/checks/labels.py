@@ -2,7 +2,7 @@
 
 from numbers import Real
 
-from .feedback import NotYetError, UnansweredError, as_number, call, exercise, near, require
+from .feedback import NotYetError, UnansweredError, as_number, call, exercise, near, require, rule_out
 
 
 def _shares(truth, answers, label):
@@ -22,8 +22,7 @@ def recall(answer):
         missed / (found + missed): "That is the share of the negative reviews that it missed. How many did it find?",
         found / 100: "You divided by all 100 reviews. How many of them are truly negative?",
     }
-    for slip, hint in slips.items():
-        require(not near(share, slip), hint)
+    rule_out(share, slips)
     require(near(share, found / (found + missed)), "Add up the truly negative row. What share of it was found?")
     return "This model is 89% accurate, and still misses four complaints in ten."
 

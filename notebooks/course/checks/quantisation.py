@@ -3,7 +3,7 @@
 import math
 from numbers import Real
 
-from .feedback import NotYetError, as_number, as_text, call, exercise, near, require
+from .feedback import NotYetError, as_number, as_text, call, exercise, near, require, require_size, rule_out
 
 
 @exercise
@@ -16,10 +16,8 @@ def file_size(answer):
         expected * 1e9: "That is the size in bytes. A GB is a billion of them.",
         expected * 1e9 / 2**30: "That is the size in GiB. The question asks for GB, which are a billion bytes each.",
     }
-    for slip, hint in slips.items():
-        require(not near(size, slip), hint)
-    direction = "large" if size > expected else "small"
-    require(near(size, expected), f"{size:g} is too {direction}. Start with the bits of one block, scale included.")
+    rule_out(size, slips)
+    require_size(size, expected, "Start with the bits of one block, scale included.")
     return "At 16 bits it would be 16 GB, which is more than many laptops have."
 
 
