@@ -51,7 +51,6 @@ def private_folders(tmp_path_factory):
         shared = tmp_path_factory.getbasetemp()
         if "PYTEST_XDIST_WORKER" in os.environ:
             shared = shared.parent  # so that the model is converted once
-            patch.setenv("OMP_WAIT_POLICY", "passive")  # spinning threads would starve the other process's engine
         patch.setenv("JUPYTER_LLM_CACHE_DIR", str(shared / "cache"))
         patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
         yield

@@ -322,7 +322,7 @@ LOAD = declare(
     Option(
         "threads",
         whole(1, 512),
-        "CPU threads. Default: the physical cores that you may use, less efficiency cores.",
+        "A fixed number of CPU threads. Default: as many of your performance cores as are free, from moment to moment.",
         "N",
     ),
     Option("mlock", switch, "Keep the weights from being paged out."),

@@ -23,6 +23,8 @@ _BOOTSTRAP = (
     "import sys; sys.path[:] = [p for p in sys.path if p] + [sys.argv.pop(1)]; "
     "import importlib; importlib.import_module(sys.argv.pop(1)).main()"
 )
+# OpenMP's threads spin while they wait for each other. At the default, one step on a busy machine takes many seconds.
+_SPIN_COUNT = "3000"
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -35,6 +37,8 @@ def spawn(command: list[str], env: Mapping[str, str] | None = None, **streams: A
     # NumPy's BLAS is never needed in a child, and its idle threads would compete with the engine's.
     # On an abort the engine would run a debugger, whose output buries the cause.
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
+    if "OMP_WAIT_POLICY" not in environment:
+        environment.setdefault("GOMP_SPINCOUNT", _SPIN_COUNT)
     engine = engines.current()
     if engine:
         environment |= engine.variables()

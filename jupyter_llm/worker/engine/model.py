@@ -176,6 +176,11 @@ class Engine:
                 raise EngineError
             self.warm_up(0)  # the compute buffers grow at the next step, and the caller is about to measure them
 
+    def use_threads(self, threads: int) -> None:
+        """From the next step on."""
+        if threads != lib.llama_n_threads(self.context):
+            lib.llama_set_n_threads(self.context, threads, threads)
+
     def close(self) -> None:
         lib.llama_free(self.context)
         lib.llama_model_free(self.model)

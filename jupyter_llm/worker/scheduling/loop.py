@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from ...core.findings import LLMError, as_finding, finding
+from ...hardware.occupancy import read_cpu
 from ...protocol.events import Failed, Refused
+from ...protocol.record import Record
 from ..engine.model import AbortedError, Engine, PoolError, max_outputs
 from ..engine.step import Step
 from ..tasks.embedding import Embedding
@@ -21,6 +23,7 @@ from .pace import Pace, Throughput, Work
 from .prefix_cache import PrefixCache
 from .prompt_cache import PromptCache
 from .scheduler import Scheduler
+from .thread_count import WINDOW_SECONDS, ThreadCount
 
 # Each message wakes threads here and in the client, and on a small machine those stall the engine's.
 FLUSH_SECONDS = 0.1
@@ -28,22 +31,25 @@ FLUSH_SECONDS = 0.1
 _DRAFTING_TASKS = 2
 _DRAFTING_BATCH = 16
 _ENCODING_SECONDS = 0.1  # at a stretch, before the loop has its turn
+_Arrival = SequenceTask | Embedding | Callable[[], None] | None
 
 
 class Loop:
     def __init__(
-        self, engine: Engine, ctx: int, parallel: int, state_key: Callable[[], str], encoder: Encoder | None
+        self, engine: Engine, record: Record, state_key: Callable[[], str], encoder: Encoder | None
     ) -> None:
+        ctx, parallel = record.layout.ctx, record.layout.parallel
         self._engine, self._parallel, self._encoder = engine, parallel, encoder
         self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)
         self._scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
         self.prompt_cache = PromptCache(engine, self._cache, state_key)
         # On the CPU no core is free during a step.
         self._assistant = ThreadPoolExecutor(1) if engine.device_names else None
-        self._inbox: queue.SimpleQueue[SequenceTask | Embedding | Callable[[], None] | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
         self._sequences: list[SequenceTask] = []
         self._embeddings: list[Embedding] = []
         self._pace = Pace(engine.batch_size)
+        self._threads = None if "threads" in record.named else ThreadCount(record.threads, read_cpu())
         self._flushed_at = self._encoding_since = 0.0
         self._stopped = False
         self.throughput = Throughput()
@@ -81,6 +87,7 @@ class Loop:
         self._collect()
         self._honour_tickets()
         self._retire()
+        self._adapt_threads()
         if self._embeddings:
             self._embed()
         if self._sequences:
@@ -114,9 +121,28 @@ class Loop:
         self._encoding_since = time.monotonic()
         return not (task.done or self._stopped)
 
+    def _adapt_threads(self) -> None:
+        if self._threads and self._threads.is_due(time.monotonic()):
+            self._threads.observe(read_cpu())
+            self._engine.use_threads(self._threads.threads)
+
+    def _await_inbox(self) -> _Arrival:
+        """While it has too few threads, it keeps looking out for free cores."""
+        if not self._threads:
+            return self._inbox.get()
+        while True:
+            since = time.monotonic()
+            try:
+                return self._inbox.get(timeout=2 * WINDOW_SECONDS if self._threads.is_reduced else None)
+            except queue.Empty:
+                continue
+            finally:
+                self._threads.note_rest(time.monotonic() - since)
+                self._adapt_threads()
+
     def _collect(self) -> None:
         while not (self._sequences or self._embeddings) or not self._inbox.empty():
-            task = self._inbox.get()
+            task = self._await_inbox()
             if task is None:
                 self._stopped = True
                 return

@@ -75,7 +75,7 @@ class Service:
         self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
         self.ready = Ready(placement, tuple(findings), content, _projector_key(layout.projector))
         encoder = Encoder(self._projector) if self._projector else None
-        self.loop = Loop(engine, layout.ctx, layout.parallel, self._state_key, encoder)
+        self.loop = Loop(engine, record, self._state_key, encoder)
 
     def _state_key(self) -> str:
         """All that a sequence's state depends on, besides its tokens."""
