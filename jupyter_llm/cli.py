@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import inspect
+import io
 import json
-import os
 import secrets
 import sys
 import threading
@@ -14,9 +14,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from .backends.keys import key_in_environment
 from .client import disk, lookup
 from .client.documents.attaching import attached, findings_of, take_documents, take_images
 from .client.documents.reading import MAX_FILE, Document, document_of
+from .client.reply import stream_of
 from .client.session import DEFAULT
 from .core import options
 from .core.findings import Finding, LLMError, error, invalid, suggest
@@ -72,6 +74,7 @@ def _chat(arguments: argparse.Namespace) -> int:
         if not prompt.strip():
             raise invalid("The prompt is empty.", "Give it after the model, or on standard input.")
         reply = conversation.chat(attached(documents, prompt), images=images, **chosen)
+        stream_of(reply).logs_warnings = False
         documents.clear()  # the conversation has them now
         images.clear()
         try:
@@ -213,7 +216,7 @@ def _serve(arguments: argparse.Namespace) -> int:
     from .server.gateway.model_pool import ModelPool
     from .server.gateway.route import Gateway
 
-    token = arguments.token if arguments.token is not None else os.environ.get("JUPYTER_LLM_API_KEY") or None
+    token = arguments.token if arguments.token is not None else key_in_environment()
     made = secrets.token_urlsafe(24) if token is None and not arguments.no_token else None
     pool = ModelPool(options.validate(options.LOAD, arguments.options))
     gateway = Gateway(
@@ -302,8 +305,9 @@ def commands() -> dict[str, tuple[Parser, Command]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words, table = list(sys.argv[1:] if argv is None else argv), commands()
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot encode every answer
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a file or a pipe a code page that lacks most scripts
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     if words[:1] == ["--version"]:
         print(importlib.metadata.version("jupyter-llm"))
         return 0

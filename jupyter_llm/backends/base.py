@@ -76,6 +76,10 @@ class Backend(Protocol):
         """What the first release stored instead of `identity`, by which its checkpoints are still found."""
 
     @property
+    def addresses(self) -> frozenset[str]:
+        """Of the servers that its prompts are sent to. There are none for a model that was loaded here."""
+
+    @property
     def concurrency(self) -> int:
         """How many requests keep it busy."""
 

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import email.utils
 import http.client
 import json
 import queue
 import random
 import re
 import socket
-import time
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator
 from typing import Any
 
 from ..core.cancellation import Cancellation
-from ..core.findings import Finding, LLMError, error, invalid
+from ..core.findings import LLMError, error, invalid
+from ..core.gateways import is_own_gateway
 from ..core.json_values import JsonObject
 from ..core.units import MIB, shorten
+from .keys import KEY_VARIABLE, URL_VARIABLE, is_listed, key_in_environment
+from .refusals import is_worth_retrying, refusal, retry_after
 
 ATTEMPTS, MAX_WAIT, SILENT_SECONDS, CONNECT_SECONDS = 6, 120.0, 600.0, 10.0
 _MAX_RESPONSE = 64 * MIB
-_PASSING = (408, 429, 502, 503, 504)
+_ATTEMPTS_AFTER_A_FAULT = 3  # a server that fails on a request is less likely to recover than one that is busy
 
 
 class _HangUp:
@@ -55,6 +56,10 @@ class _HangUp:
 
 class Endpoint:
     def __init__(self, url: str, key: str | None) -> None:
+        """Without a `key`, the environment's is used, if it is for this address."""
+        is_given = key is not None
+        if not is_given:
+            key = key_in_environment()
         try:
             parts = urllib.parse.urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
             valid = (
@@ -80,7 +85,8 @@ class Endpoint:
         self.local = parts.hostname in ("localhost", "::1") or bool(
             re.fullmatch(r"127(\.\d+){3}", parts.hostname or "")
         )
-        self.exposes_key = bool(key) and parts.scheme == "http" and not self.local
+        self._is_key_for_here = is_given or (bool(key) and is_listed(self.url))
+        self.exposes_key = self._is_key_for_here and parts.scheme == "http" and not self.local
 
     def _connection(self) -> tuple[http.client.HTTPConnection, str]:
         """Not urllib, which would follow a redirect with the key and cannot be hung up."""
@@ -101,31 +107,41 @@ class Endpoint:
     def _open(
         self, route: str, body: JsonObject | None, cancellation: Cancellation, attempts: int
     ) -> Iterator[http.client.HTTPResponse]:
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
         hang_up = _HangUp(cancellation)
         for attempt in range(attempts):
             connection, base = self._connection()
             wait = 0.25 * 2**attempt * (1 + random.random())
             with contextlib.closing(connection):
                 try:
+                    connection.connect()
+                    headers = self._headers(connection.sock)
                     connection.request(
                         "POST" if body else "GET", base + route, json.dumps(body).encode() if body else None, headers
                     )
                     connection.sock.settimeout(SILENT_SECONDS if body else CONNECT_SECONDS)
                     hang_up.watch(connection.sock)
                     response = connection.getresponse()
-                    failure = None if response.status == 200 else self._refusal(response.status, response.read(10_000))
+                    failure: LLMError | None = None
+                    if response.status != 200:
+                        failure = self._refusal(response.status, response.read(10_000), "Authorization" in headers)
                 except (OSError, http.client.HTTPException) as problem:
                     failure = self.unreachable(problem)
                 else:
                     if not failure:
                         yield response
                         return
-                    wait = max(wait, _retry_after(response.getheader("Retry-After", "")))
-                    if response.status not in _PASSING or wait > MAX_WAIT:
+                    wait = max(wait, retry_after(response.headers))
+                    is_hopeless = response.status == 500 and attempt + 1 >= _ATTEMPTS_AFTER_A_FAULT
+                    if not is_worth_retrying(response.status, response.headers) or wait > MAX_WAIT or is_hopeless:
                         raise failure
             if attempt == attempts - 1 or hang_up.sleep(wait):
                 raise failure
+
+    def _headers(self, sock: socket.socket) -> dict[str, str]:
+        headers = {"Content-Type": "application/json"}
+        if self._key and (self._is_key_for_here or is_own_gateway(sock.getpeername()[:2], self._key)):
+            headers["Authorization"] = f"Bearer {self._key}"
+        return headers
 
     def call(self, route: str, body: JsonObject | None, cancellation: Cancellation, attempts: int = ATTEMPTS) -> Any:
         with self._open(route, body, cancellation, attempts) as response:
@@ -137,8 +153,9 @@ class Endpoint:
                 data := line.removeprefix(b"data:").strip()
             ) != b"[DONE]":
                 if line.startswith(b"data:"):
-                    if "error" in (chunk := json.loads(data)):
-                        raise self._refusal(500, data)
+                    chunk = json.loads(data)
+                    if chunk.get("error"):
+                        raise self._refusal(500, data, had_key=True)
                     yield chunk
 
     def _hidden(self, text: str) -> str:
@@ -151,33 +168,12 @@ class Endpoint:
             self._hidden(f"{type(problem).__name__}: {problem}"),
         )
 
-    def _refusal(self, status: int, body: bytes) -> LLMError:
+    def _refusal(self, status: int, body: bytes, had_key: bool) -> LLMError:
         said = self._hidden(body.decode(errors="replace").strip())
-        if status in (401, 403):
-            return error(
-                "remote-refused",
-                f"{self.url} refused the key.",
-                said,
-                "Set `JUPYTER_LLM_API_KEY`, or use `--api-key-env NAME`.",
-            )
-        if status in (400, 413) and (
-            status == 413 or re.search(r"context[ _-](length|size|window|overflow)|too long", said)
-        ):
-            return error("context-overflow", "The prompt is too long for the server.", said, "Shorten it.")
-        cause = "queue-full" if status in (429, 503) else "unsupported" if status == 501 else "remote-refused"
-        return error(cause, f"{self.url} answered with status {status}.", said)
-
-
-def is_server_s_fault(failure: Finding) -> bool:
-    """Whether another server might answer the same request."""
-    if failure.id == "remote-refused":
-        return bool(re.search(r"answered with status (408|5\d\d)\.$", failure.summary))
-    return failure.id in ("remote-unreachable", "queue-full")
-
-
-def _retry_after(value: str) -> float:
-    with contextlib.suppress(ValueError):
-        return float(value)
-    with contextlib.suppress(ValueError, TypeError):
-        return email.utils.parsedate_to_datetime(value).timestamp() - time.time()
-    return 0
+        if status not in (401, 403):
+            return refusal(self.url, status, said)
+        if had_key:
+            return error("remote-refused", f"{self.url} refused the key.", said, "Check that it is this server's.")
+        summary = f"{self.url} wants a key, and none was given for that address."
+        fix = f"Use `api_key=` or `--api-key-env NAME`, or set `{KEY_VARIABLE}` and `{URL_VARIABLE}={self.url}`."
+        return error("remote-refused", summary, said, fix)

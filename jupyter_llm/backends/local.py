@@ -60,6 +60,8 @@ class _NobodyWaitsError(Exception):
 class LocalBackend:
     """Requests that find no worker wait together for one load, on one thread, and share its outcome."""
 
+    addresses: frozenset[str] = frozenset()
+
     def __init__(self, recipe: LocalRecipe, holder: Holder, membership: Membership | None = None) -> None:
         """Nothing is loaded until `load`, or the first use. With a `membership`, it is one of several copies."""
         self._recipe, self._holder, self._membership = recipe, holder, membership

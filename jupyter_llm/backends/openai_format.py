@@ -13,14 +13,17 @@ import msgspec
 
 from ..core.findings import Finding, LLMError, error, finding
 from ..core.json_values import JsonObject, JsonSchema
-from ..core.schemas import validator_for
-from ..core.units import shorten
+from ..core.schemas import validator_for, with_tags_required
+from ..core.units import brief, shorten
 from ..protocol.events import Answer, Text, TokenInfo, Usage
 from ..protocol.messages import ChatMessage, FunctionCall, as_openai_content
 from ..protocol.requests import Chat, Generate, GenerationOptions
 
 _STANDARD = ("temperature", "top_p", "seed", "max_tokens", "stop", "presence_penalty", "frequency_penalty")
 _EXTRA = ("top_k", "min_p", "repeat_penalty")  # llama-server and our gateway take these; others may not
+_WHOLE = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
+_CUT = ("length", "model_length", "max_tokens")
+_LEAST_CONTEXT = 200  # a server that reports fewer tokens than this is not counting them
 
 
 def as_tool_calls(calls: Sequence[FunctionCall]) -> list[JsonObject]:
@@ -52,7 +55,7 @@ def _schema(options: GenerationOptions) -> JsonSchema | None:
     elif options.regex:
         answer["pattern"] = f"^({options.regex})$"
     else:
-        return options.schema
+        return None if options.schema is None else with_tags_required(options.schema)
     return {"type": "object", "properties": {"answer": answer}, "required": ["answer"], "additionalProperties": False}
 
 
@@ -98,13 +101,15 @@ def _named(options: GenerationOptions, *names: str) -> list[str]:
     return [name for name in names if getattr(options, name) is not None]
 
 
-def as_events(chunks: Iterable[JsonObject], request: Generate) -> Iterator[Text | Answer]:
+def as_events(
+    chunks: Iterable[JsonObject], request: Generate, remarks: tuple[Finding, ...] = ()
+) -> Iterator[Text | Answer]:
     reader = _ChunkReader(request)
     for chunk in chunks:
         written = reader.read(chunk)
         if written.text or written.thinking:
             yield written
-    yield reader.answer()
+    yield reader.answer(remarks)
 
 
 @dataclass
@@ -120,7 +125,8 @@ class _ChunkReader:
         self._prompt = request.prompt
         self._streams = request.stream
         self._holds_text_back = not request.stream or bool(self._options.choices or self._options.regex)
-        self._text = ""
+        self._pieces: list[str] = []
+        self._refusal = ""
         self._reason: str | None = None
         self._usage = Usage()
         self._logprobs: list[TokenInfo] = []
@@ -139,7 +145,8 @@ class _ChunkReader:
         thinking = delta.get("reasoning_content") or delta.get("reasoning") or ""
         if (text or thinking) and not self._started_at:
             self._started_at = time.monotonic()
-        self._text += text
+        self._pieces.append(text)
+        self._refusal += delta.get("refusal") or ""
         self._reason = choice.get("finish_reason") or self._reason
         self._logprobs += map(_token, (choice.get("logprobs") or {}).get("content") or [])
         for part in delta.get("tool_calls") or []:
@@ -148,15 +155,34 @@ class _ChunkReader:
             call.arguments += part.get("function", {}).get("arguments") or ""
         return Text("" if self._holds_text_back else text, thinking if self._streams else "")
 
-    def answer(self) -> Answer:
+    def _check_ending(self) -> None:
+        if self._refusal:
+            raise error("answer-declined", "The model declined to answer.", shorten(self._refusal, 500))
+        if self._reason == "content_filter":
+            raise error("answer-declined", "The server's content filter withheld the answer, or the rest of it.")
         if not self._reason:
             raise ConnectionError("the answer broke off")
-        options, whole = self._options, self._reason in ("stop", "tool_calls")
-        if options.logprobs is not None and self._text and not self._logprobs:
+        if self._reason not in (*_WHOLE, *_CUT):
+            raise error("remote-failed", "The server gave up on the answer.", f"finish_reason={brief(self._reason)}")
+
+    def _check_prompt_was_read(self) -> None:
+        """Ollama drops what does not fit its context, and says nothing. A word is at least one token."""
+        prompt, read = self._prompt, self._usage.prompt_tokens
+        texts = [message.text for message in prompt.messages] if isinstance(prompt, Chat) else [prompt.text]
+        words = sum(len(text.split()) for text in texts)
+        if _LEAST_CONTEXT <= read < words:
+            summary = f"The server cut the prompt: it read {read:,} tokens of {words:,} words."
+            raise error("context-overflow", summary, fix="Shorten it, or give the server a larger context.")
+
+    def answer(self, remarks: tuple[Finding, ...]) -> Answer:
+        self._check_ending()
+        self._check_prompt_was_read()
+        options, whole, text = self._options, self._reason in _WHOLE, "".join(self._pieces)
+        if options.logprobs is not None and text and not self._logprobs:
             raise _ignored("logprobs")
         if options.tool_choice == "required" and whole and not self._calls:
             raise _ignored("tool_choice")
-        text, calls = self._text, []
+        calls = []
         if whole:
             calls = [FunctionCall(c.name, json.loads(c.arguments or "{}"), c.id) for c in self._calls.values()]
         if whole and not calls:  # a schema is for the final answer, not for a turn that calls tools
@@ -168,7 +194,7 @@ class _ChunkReader:
             seconds=time.monotonic() - self._started_at if self._started_at else 0,
             tool_calls=tuple(calls),
             logprobs=tuple(self._logprobs),
-            findings=tuple(self._remarks(whole)),
+            findings=(*remarks, *self._remarks(whole)),
         )
 
     def _beyond_the_api(self) -> list[str]:
@@ -189,13 +215,14 @@ class _ChunkReader:
         unsure = " or ".join(f"`{name}`" for name in self._beyond_the_api())
         if unsure:
             summary = f"OpenAI's API has no {unsure}, so the server may have ignored what was sent."
-            yield finding("option-not-applied", summary, fix="See the server's documentation.")
+            yield finding("option-not-applied", summary, fix="See the server's documentation.", severity="info")
         if self._schema_may_have_barred_tools():
             summary = "No tool was called. Some servers enforce a schema from the first token, which bars every call."
             yield finding("option-not-applied", summary, fix='Pass `tool_choice="required"`, or leave out `schema`.')
         if whole:
             return
-        if self._usage.completion_tokens == self._options.max_tokens:
+        limit, written = self._options.max_tokens, self._usage.completion_tokens
+        if limit and not 0 < written < limit:  # not every server counts
             yield finding("max-tokens-reached")
         else:
             summary = "The server cut the answer, at its context or a limit of its own."

@@ -25,7 +25,8 @@ class LocalRecipe:
         """Another machine keeps the same repository at another path, or has yet to fetch it."""
         if not self.reference or os.path.lexists(self.source.path):
             return self
-        return replace(self, source=resolve(self.reference, self.quant, progress, options=self.options))
+        found = resolve(self.reference, self.quant, progress, options=self.options)
+        return replace(self, source=replace(found, chat_template=self.source.chat_template))
 
     def as_data(self) -> JsonObject:
         source = self.source
@@ -40,12 +41,14 @@ class LocalRecipe:
             "quant": self.quant,
             "projector": source.projector and str(source.projector),
             "adapter": source.adapter and str(source.adapter),
+            "chat_template": source.chat_template,
         }
 
     @classmethod
     def from_data(cls, data: JsonObject) -> LocalRecipe:
         messages = [text_message(role, text) for role, text in data["messages"]]
         source = Source(Path(data["path"]), data["name"], chat_options=data["chat_options"], messages=messages)
+        source.chat_template = data.get("chat_template")
         if data.get("projector"):
             source.projector = Path(data["projector"])
         if data.get("adapter"):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import http.client
 import math
-import os
 import struct
 import threading
 from collections.abc import Iterator
@@ -18,7 +17,9 @@ from ..protocol.events import Answer, Cancelled, Embedded, Failed, Text
 from ..protocol.requests import Chat, Embed, Generate, ModelRequest
 from . import openai_format
 from .base import Handler, RemotePlacement, Submit
+from .dialect import Dialect
 from .endpoint import ATTEMPTS, Endpoint
+from .refusals import RefusedError
 
 DEFAULT_PARALLEL = 8
 _MALFORMED = (OSError, http.client.HTTPException, ValueError, KeyError, TypeError, AttributeError, OverflowError)
@@ -31,23 +32,25 @@ class RemoteBackend:
 
     def __init__(self, endpoint: Endpoint, model: str, parallel: int) -> None:
         self._endpoint, self._model = endpoint, model
+        self._dialect = Dialect()
         self._places = threading.BoundedSemaphore(parallel)
         self.source = Source(Path(), model)
         self.placement = RemotePlacement(f"{endpoint.host} (remote, unverified)")
         self.headline = self.placement.where
         self.identity = self.file_identity = [endpoint.url, model]
         self.image_identity = None
+        self.addresses = frozenset([endpoint.url])
         self.concurrency = parallel
         self.held = True
 
     @classmethod
     def connect(cls, url: str, model: str | None, key: str | None, parallel: int) -> RemoteBackend:
-        endpoint = Endpoint(url, key_or_default(key))
+        endpoint = Endpoint(url, key)
         return cls(endpoint, served_name(endpoint, model), parallel)
 
     @classmethod
     def from_recipe(cls, data: JsonObject) -> RemoteBackend:
-        backend = cls(Endpoint(data["url"], key_or_default(None)), data["model"], data["parallel"])
+        backend = cls(Endpoint(data["url"], None), data["model"], data["parallel"])
         backend.held = False
         return backend
 
@@ -99,7 +102,15 @@ class RemoteBackend:
             route = "/completions"
             if request.options.max_tokens is None:
                 body = body | {"max_tokens": self._tokens_left(body, cancellation, attempts)}
-        yield from openai_format.as_events(self._endpoint.stream(route, body, cancellation, attempts), request)
+        while True:
+            sent = self._dialect.adapted(body)
+            chunks = self._endpoint.stream(route, sent, cancellation, attempts)
+            try:
+                yield from openai_format.as_events(chunks, request, self._dialect.remarks(body))
+                return
+            except RefusedError as refusal:  # a field is refused before any text has come
+                if not self._dialect.learn(refusal, sent):
+                    raise
 
     def _tokens_left(self, body: JsonObject, cancellation: Cancellation, attempts: int) -> int | None:
         """What a completion's prompt leaves of the context, on a server that lists its context as vLLM does.
@@ -123,16 +134,12 @@ class RemoteBackend:
         if len(rows) != len(request.texts):
             raise ValueError(f"{len(rows)} vectors came for {len(request.texts)} texts")
         values: list[float] = []
-        for row in sorted(rows, key=lambda row: row["index"]):
-            length = math.hypot(*row["embedding"]) or 1
+        for number, row in enumerate(sorted(rows, key=lambda row: row["index"]), request.first):
+            length = math.hypot(*row["embedding"])
+            if not 0 < length < math.inf:
+                raise error("not-a-number", f"The server's vector for text {number} is NaN, infinite or all zeros.")
             values += [value / length for value in row["embedding"]]
         yield Embedded(struct.pack(f"<{len(values)}f", *values))
-
-
-def key_or_default(key: str | None) -> str | None:
-    if key is None:
-        return os.environ.get("JUPYTER_LLM_API_KEY") or None
-    return key
 
 
 def served_name(endpoint: Endpoint, wanted: str | None) -> str:

@@ -69,7 +69,7 @@ def pull(source: SourceName, *, quant: str | None = None) -> PulledModel:
 def remove(name: SourceName) -> Removal:
     """Delete a model from jupyter-llm's cache or the hub's, with the files that only it needed. `freed` is in bytes.
 
-    It refuses a model that is loaded, and one that is kept anywhere else.
+    It deletes only what jupyter-llm made or downloaded, and refuses a model that is loaded.
 
     Parameters
     ----------

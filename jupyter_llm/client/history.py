@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..backends.base import Backend
@@ -27,6 +27,7 @@ class Turn:
     system: str | None = None  # the system message that it set, for itself and the turns after it
     skipped_turns: int = 0  # so many of the oldest were left out of its prompt,
     context: int | None = None  # to fit this context
+    sent_to: frozenset[str] = frozenset()  # the addresses of the servers that the user has let read it
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class _Asked:
         """It waits for the answer. One that failed, was cancelled before it began, or lacks its value is no turn."""
         stream = stream_of(self.reply)
         outcome = stream.wait()
+        stream.log_warnings()
         if not isinstance(outcome, Answer) or (outcome.finish_reason == "cancelled" and not stream.text):
             return None
         if self.typed and not _has_data(self.reply):
@@ -102,6 +104,13 @@ class History(Viewable):
             if turn:
                 self._turns.append(turn)
         return self._turns
+
+    def unseen_by(self, addresses: frozenset[str]) -> int:
+        """How many turns would reach one of these servers for the first time."""
+        return sum(not addresses <= turn.sent_to for turn in self.turns)
+
+    def mark_as_sent(self, addresses: frozenset[str]) -> None:
+        self._turns = [replace(turn, sent_to=turn.sent_to | addresses) for turn in self.turns]
 
     def system_after(self, turns: list[Turn]) -> str | None:
         """The system message in force after these turns."""

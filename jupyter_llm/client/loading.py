@@ -36,6 +36,7 @@ def load(
     projector: str | os.PathLike[str] | bool | None = None,
     image_tokens: int | None = None,
     adapter: str | os.PathLike[str] | bool | None = None,
+    chat_template: str | os.PathLike[str] | None = None,
     quant: str | None = None,
     name: str | None = None,
 ) -> Model:
@@ -76,6 +77,7 @@ def plan(
     projector: str | os.PathLike[str] | bool | None = None,
     image_tokens: int | None = None,
     adapter: str | os.PathLike[str] | bool | None = None,
+    chat_template: str | os.PathLike[str] | None = None,
     quant: str | None = None,
     name: str | None = None,
 ) -> Plan:
@@ -124,7 +126,8 @@ def connect(
     url
         Such as `http://host:8000/v1`. Several servers of one model, in a list or between commas, share the work.
     api_key
-        Default: the variable `JUPYTER_LLM_API_KEY`. It is never shown, and never pickled.
+        It is never shown, and never pickled. Default: `JUPYTER_LLM_API_KEY`, if the address is your own gateway's or
+        is in `JUPYTER_LLM_API_URL`.
 
     Examples
     --------
@@ -165,6 +168,7 @@ class SessionManager:
         projector: str | os.PathLike[str] | bool | None = None,
         image_tokens: int | None = None,
         adapter: str | os.PathLike[str] | bool | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         quant: str | None = None,
         name: str | None = None,
     ) -> Model:
@@ -204,6 +208,7 @@ class SessionManager:
         projector: str | os.PathLike[str] | bool | None = None,
         image_tokens: int | None = None,
         adapter: str | os.PathLike[str] | bool | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         quant: str | None = None,
         name: str | None = None,
     ) -> Plan:

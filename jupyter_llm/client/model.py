@@ -189,6 +189,7 @@ class Model(Viewable):
         details: bool | None = None,
         overflow: str | None = None,
         missing: str | None = None,
+        as_text: bool | None = None,
     ) -> Any:
         """Answer a list of prompts, or a template for each row of a DataFrame.
 
@@ -254,6 +255,7 @@ class Model(Viewable):
         details: bool | None = None,
         overflow: str | None = None,
         missing: str | None = None,
+        as_text: bool | None = None,
     ) -> Evaluation:
         """Compare prompts against a column of true labels, which are the `choices` unless you constrain the answer.
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from ..backends.base import Backend
 from ..core.findings import Finding, error, invalid
@@ -17,6 +19,7 @@ from .microscope.tokens import Score, read_token
 from .replay.answers import CheckpointedChat
 from .requests.answer_stream import AnswerStream
 from .requests.generation import Settings
+from .requests.stream import call
 from .tools import ToolCall
 
 if TYPE_CHECKING:
@@ -30,7 +33,14 @@ class Reply:
     `async for` wait without blocking the event loop. Once nothing refers to it, it is cancelled.
     """
 
-    def __init__(self, stream: AnswerStream, answer_type: AnswerType | None, has_logprobs: bool) -> None:
+    def __init__(
+        self,
+        stream: AnswerStream,
+        answer_type: AnswerType | None,
+        has_logprobs: bool,
+        measure_labels: Callable[[], Answer] | None = None,
+    ) -> None:
+        self._measure_labels = measure_labels
         self._stream, self._answer_type, self._has_logprobs = stream, answer_type, has_logprobs
         # The backend refers only to the stream, so a reply that the caller has dropped does become garbage.
         weakref.finalize(self, stream.cancel).atexit = False
@@ -58,6 +68,8 @@ class Reply:
         return self
 
     def _answer(self) -> Answer:
+        self._stream.wait()
+        self._stream.log_warnings()
         return self._stream.result(Answer)
 
     @property
@@ -85,9 +97,15 @@ class Reply:
 
     @property
     def probabilities(self) -> dict[Any, float]:
-        """With `choices`, each label's probability. They add up to 1."""
+        """With `choices`, each label's probability. They add up to 1.
+
+        Of many long labels, the unlikely ones are measured only now, which takes a while. A pickled reply lacks those.
+        """
         typed, answer = self._labelled("probabilities")
-        return dict(zip(map(typed.parse, typed.constraint), answer.probabilities or (), strict=True))
+        if self._measure_labels and not all(answer.probabilities or ()):
+            answer = self._measure_labels()
+        shares = zip(map(typed.parse, typed.constraint), answer.probabilities or (), strict=True)
+        return {label: share for label, share in shares if share}
 
     @property
     def label_mass(self) -> float:
@@ -152,6 +170,7 @@ class Reply:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._stream, self._answer_type, self._has_logprobs = pickles.reply_parts(state)
+        self._measure_labels = None
 
 
 class _AsyncPieces:
@@ -173,6 +192,7 @@ class _AsyncPieces:
         while True:
             await stream.wait_async(beyond=self._seen)
             if self._seen == len(stream.events):
+                stream.log_warnings()
                 stream.result(Answer)
                 raise StopAsyncIteration
             event = stream.events[self._seen]
@@ -189,12 +209,16 @@ def _cancel_with_task(reference: weakref.ref[AnswerStream], task: asyncio.Future
 
 def start_reply(backend: Backend, prompt: RawText | Chat, settings: Settings, *, echo: bool = False) -> Reply:
     request, submit = Generate(prompt, settings.options, echo=echo), backend.submit
+    if settings.options.think:  # asked again, it would think otherwise
+        request = replace(request, label_detail="every")
+    every_label = replace(request, label_detail="every")
+    measure_labels = functools.cache(lambda: call(backend.submit, every_label, Answer))
     if settings.store:
         submit = CheckpointedChat(backend, request, settings.answer_type, settings.store).submit
     stream = AnswerStream(submit, request, settings.toolbox)
     with stream.cancel_on_error():
         stream.start()
-        return Reply(stream, settings.answer_type, has_logprobs=settings.options.logprobs is not None)
+        return Reply(stream, settings.answer_type, settings.options.logprobs is not None, measure_labels)
 
 
 def stream_of(reply: Reply) -> AnswerStream:

@@ -20,11 +20,13 @@ from ..core import options as declared
 from ..core.findings import LLMError, error, suggest
 from ..core.json_values import JsonObject
 from ..core.options import Options
+from ..core.paths import expand_home
 from ..core.progress import Progress, silent
 from ..core.storage import digest
 from ..files.companions.attach import with_companions
 from ..files.resolve import resolve
 from ..files.source import Source
+from ..files.templates import with_template
 from ..manager import status
 from ..manager.acquire import Acquisition
 from ..manager.replicas import Replication, is_replicated
@@ -162,8 +164,9 @@ class Session:
             found = with_companions(source, named, progress)
         else:
             found = resolve(source, quant, progress, headers_only=headers_only, options=named)
-            if isinstance(source, str) and not os.path.lexists(os.path.expanduser(source.strip())):
+            if isinstance(source, str) and not os.path.lexists(expand_home(source.strip())):
                 reference = source
+        found = with_template(found, named.pop("chat_template", None))
         holder = self._holder(named.pop("name", found.name))
         return LocalRecipe(found, found.load_options | named, reference, quant), holder
 

@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.findings import invalid
+from ..core.findings import Finding, finding, invalid
 from ..core.json_values import JsonObject
 from ..core.units import shorten
 from ..protocol.messages import FunctionCall, Tool
 from .constraints import closed
+from .whole_text import whole_text
 
 MAX_ROUNDS = 8
-MAX_RESULT = 4000  # characters of a result that the model sees
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,52 @@ class ToolCall:
 
     def __str__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
-        return f"{self.name}({shorten(arguments, 300)}) → {shorten(result_text(self), 300)}"
+        return f"{self.name}({shorten(arguments, 300)}) → {shorten(result_text(self, str), 300)}"
 
 
-def result_text(call: ToolCall) -> str:
-    """What the model is told."""
+def result_text(call: ToolCall, as_text: Callable[[Any], str] = whole_text) -> str:
+    """What the model is told. `as_text` is for a result that is not JSON."""
     if call.error:
         return f"Error: {call.error}"
+    if isinstance(call.result, str):
+        return str.__str__(call.result)
     try:
-        text = call.result if isinstance(call.result, str) else json.dumps(call.result, ensure_ascii=False)
+        return json.dumps(call.result, ensure_ascii=False)
     except (TypeError, ValueError):
-        text = str(call.result)
-    if len(text) > MAX_RESULT:
-        return f"{text[:MAX_RESULT]}\n(cut from {len(text):,} characters)"
-    return str.__str__(text)
+        return as_text(call.result)
+
+
+def _key(call: FunctionCall) -> str:
+    return json.dumps([call.name, call.arguments], sort_keys=True)
+
+
+def distinct(calls: Sequence[FunctionCall]) -> tuple[FunctionCall, ...]:
+    return tuple({_key(call): call for call in calls}.values())
+
+
+class CallRounds:
+    """Tells a model that is getting on from one that is going round in circles."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._last: set[str] = set()
+        self._seen: set[tuple[str, str]] = set()  # calls, with their results
+
+    def repeats_the_last(self, calls: Sequence[FunctionCall]) -> bool:
+        return set(map(_key, calls)) <= self._last
+
+    def add(self, calls: Sequence[FunctionCall], results: Sequence[str]) -> Finding | None:
+        """Returns why the model must answer now, if it must."""
+        outcomes = set(zip(map(_key, calls), results, strict=True))
+        brought_nothing_new = outcomes <= self._seen
+        self._count += 1
+        self._last = set(map(_key, calls))
+        self._seen |= outcomes
+        if brought_nothing_new:
+            return finding("tool-call-repeated")
+        if self._count >= MAX_ROUNDS:
+            return finding("tool-limit-reached", evidence=f"the limit is {MAX_ROUNDS} rounds")
+        return None
 
 
 class _Tool:
@@ -102,4 +134,4 @@ class Toolbox:
         try:
             return ToolCall(name, arguments, self._tools[name].call(arguments))
         except (Exception, SystemExit) as problem:  # argparse, for one, exits on a bad argument
-            return ToolCall(name, arguments, error=shorten(f"{type(problem).__name__}: {problem}", 500))
+            return ToolCall(name, arguments, error=f"{type(problem).__name__}: {problem}")

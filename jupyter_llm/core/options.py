@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 from .findings import invalid, suggest
 from .json_values import MAX_DEPTH, too_deep
+from .paths import expand_home
 from .units import MIB, brief, parse_duration, parse_size
 
 Options = dict[str, Any]
@@ -25,6 +26,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 DEFAULT_CTX = 8192
 DEFAULT_PARALLEL = 16
 DEFAULT_KEEP_ALIVE = 15 * 60.0
+GENERIC_TEMPLATE = "generic"
+BATCH = 512  # tokens that the engine computes at once
 MAX_FILES = 100
 MAX_IMAGES = 64
 CPU_IMAGE_TOKENS, CARD_IMAGE_TOKENS = 256, 2048
@@ -254,7 +257,7 @@ def _tools(value: Any) -> list[Any] | None:
 def _path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
         raise ValueError("a file's path")
-    return Path(value).expanduser()
+    return expand_home(value)
 
 
 def _paths(value: Any) -> list[Path]:
@@ -276,6 +279,12 @@ def _companion(value: Any) -> str | bool:
     if os.path.lexists(path):
         return os.path.abspath(path)
     return str(value).strip()
+
+
+def _chat_template(value: Any) -> str:
+    if value == GENERIC_TEMPLATE:
+        return GENERIC_TEMPLATE
+    return os.path.abspath(_path(value))
 
 
 def _images(value: Any) -> list[Any]:
@@ -360,6 +369,12 @@ LOAD = declare(
         "N",
     ),
     Option("adapter", _companion, "A LoRA to apply: a GGUF file, a PEFT folder, a repository, or `none`.", "PATH"),
+    Option(
+        "chat_template",
+        _chat_template,
+        f"A Jinja file to use in place of the model's own chat template, or `{GENERIC_TEMPLATE}`.",
+        "FILE",
+    ),
     Option("quant", lambda v: word(v).upper(), "Quantisation to fetch or convert to, such as `Q8_0`.", "QUANT"),
     Option("name", word, "The name to call the model by. Default: from its file.", "NAME"),
 )
@@ -456,6 +471,7 @@ MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | dec
         "`blank` leaves a missing value empty, if the row has another. Default: `skip` the row.",
         "MODE",
     ),
+    Option("as_text", switch, "Send the paths of pictures, and arrays of pixels, as text rather than as images."),
 )
 COMPARE = ROW | declare(
     Option(

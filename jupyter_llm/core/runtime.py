@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from .findings import error
+from .paths import expand_home
 from .storage import digest
 
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
@@ -34,7 +35,7 @@ def runtime_dir() -> Path:
     if sys.platform != "win32":
         user = os.getuid()
     default = Path(short_temp_dir(), f"jupyter-llm-{user}-{scope()}")
-    return make_private(Path(chosen).expanduser().resolve() if chosen else default)
+    return make_private(expand_home(chosen).resolve() if chosen else default)
 
 
 def make_private(folder: Path) -> Path:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from typing import Any
 
 from .json_values import JsonSchema
@@ -10,6 +12,7 @@ from .json_values import JsonSchema
 HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 HOLD_SCHEMAS = ("items", "prefixItems", "additionalItems", "additionalProperties", "allOf", "anyOf", "oneOf")
 _MAX_DEPTH = 8  # references may form a cycle
+_MAX_UNIONS = 100  # nested in one another
 
 
 def validator_for(schema: JsonSchema, formats: Any = None) -> Any:
@@ -59,3 +62,44 @@ def constants(schema: JsonSchema) -> list[Any] | None:
 def properties(schema: JsonSchema) -> JsonSchema:
     listed = schema.get("properties")
     return listed if isinstance(listed, dict) else {}
+
+
+def with_tags_required(schema: JsonSchema) -> JsonSchema:
+    """A tag with a default is optional in the schema, but a union cannot be parsed without it."""
+    root = copy.deepcopy(schema)
+    for union in _all_schemas(root):
+        discriminator = union.get("discriminator")
+        tag = discriminator.get("propertyName") if isinstance(discriminator, dict) else None
+        if not (tag or "oneOf" in union):
+            continue
+        for option in _members(union, root, set()):
+            required, fields = option.get("required", []), properties(option)
+            tags = [name for name in fields if name == tag or "const" in resolved(fields[name], root)]
+            if tags and isinstance(required, list):
+                option["required"] = [*required, *(name for name in tags if name not in required)]
+    return root
+
+
+def _members(union: Any, root: JsonSchema, seen: set[int]) -> Iterator[JsonSchema]:
+    """Through nested unions, each once, though they may refer to each other."""
+    schema = resolved(union, root)
+    options = schema.get("anyOf") or schema.get("oneOf")
+    if not isinstance(options, list):
+        yield schema
+    elif id(schema) not in seen and len(seen) < _MAX_UNIONS:
+        seen.add(id(schema))
+        for option in options:
+            yield from _members(option, root, seen)
+
+
+def _all_schemas(schema: Any) -> Iterator[JsonSchema]:
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _all_schemas(part)
+    elif isinstance(schema, dict):
+        yield schema
+        for key in HOLD_SCHEMAS:
+            yield from _all_schemas(schema.get(key))
+        for key in HOLD_NAMED_SCHEMAS:
+            if isinstance(schema.get(key), dict):
+                yield from _all_schemas(list(schema[key].values()))

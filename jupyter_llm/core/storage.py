@@ -17,6 +17,7 @@ import filelock
 import platformdirs
 
 from .findings import error, invalid, writing
+from .paths import expand_home
 from .units import format_size
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ _SHARING_SECONDS = 2.0
 
 def cache_dir() -> Path:
     chosen = os.environ.get("JUPYTER_LLM_CACHE_DIR")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("jupyter-llm", False)
+    return expand_home(chosen).absolute() if chosen else platformdirs.user_cache_path("jupyter-llm", False)
 
 
 def digest(value: Any, length: int = 16) -> str:
@@ -82,9 +83,15 @@ def write_memo(name: str, value: Any) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: Path, timeout: float = math.inf, waiting: Callable[[str], None] | None = None) -> Iterator[None]:
-    """Hold a lock file. `waiting` is told who has it, and may raise to give up."""
-    lock, note = filelock.FileLock(path), path.with_suffix(".holder")
+def locked(
+    path: Path, timeout: float = math.inf, waiting: Callable[[str], None] | None = None, *, passing: bool = False
+) -> Iterator[None]:
+    """Hold a lock file. `waiting` is told who has it, and may raise to give up.
+
+    A `passing` one is for a moment in the user's own folders: its existence is the lock, so none is left behind.
+    """
+    lock = filelock.SoftFileLock(path) if passing else filelock.FileLock(path)
+    note = path.with_suffix(".holder")
     deadline = time.monotonic() + timeout
     while True:
         with writing(path), contextlib.suppress(filelock.Timeout):
@@ -105,6 +112,17 @@ def locked(path: Path, timeout: float = math.inf, waiting: Callable[[str], None]
         with contextlib.suppress(OSError):
             note.unlink()
         lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    if not path.exists():  # asking would create it
+        return False
+    try:
+        # The short wait outlasts another process that is asking the same question.
+        with filelock.FileLock(path).acquire(timeout=0.01, poll_interval=0.002):
+            return False
+    except filelock.Timeout:
+        return True
 
 
 def sniff_encoding(start: bytes) -> str:

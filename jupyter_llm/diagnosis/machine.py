@@ -16,6 +16,7 @@ import psutil
 from jupyter_core.paths import jupyter_path
 
 from ..core.findings import Finding, LLMError, finding
+from ..core.paths import expand_home
 from ..core.runtime import runtime_dir
 from ..core.storage import cache_dir
 from ..core.units import GIB, count, format_size
@@ -26,7 +27,14 @@ from ..manager.devices.engine_build import library_folder
 from ..manager.devices.inventory import inventory, visibility
 
 Facts = dict[str, str]
-VARIABLES = ("JUPYTER_LLM_MODELS", "JUPYTER_LLM_CACHE_DIR", "JUPYTER_LLM_RUNTIME_DIR", "JUPYTER_LLM_API_KEY")
+VARIABLES = (
+    "JUPYTER_LLM_MODELS",
+    "JUPYTER_LLM_CACHE_DIR",
+    "JUPYTER_LLM_RUNTIME_DIR",
+    "JUPYTER_LLM_API_KEY",
+    "JUPYTER_LLM_API_URL",
+    "JUPYTER_LLM_WHEEL_INDEX",
+)
 # The engine's names for instruction sets, and Linux's.
 _INSTRUCTIONS = {
     "AVX": "avx",
@@ -158,7 +166,7 @@ def _variables(facts: Facts) -> Iterator[Finding]:
             fix = f"Did you mean `JUPYTER_LLM{near[0]}`?" if near else f"The variables are {', '.join(VARIABLES)}."
             yield finding("unknown-variable", f"`{name}` is set, but nothing reads it.", name, fix)
     for folder in filter(None, os.environ.get("JUPYTER_LLM_MODELS", "").split(os.pathsep)):
-        if not (os.path.isdir(path := Path(folder.strip()).expanduser()) and os.access(path, os.R_OK | os.X_OK)):
+        if not (os.path.isdir(path := expand_home(folder.strip())) and os.access(path, os.R_OK | os.X_OK)):
             summary = f"`JUPYTER_LLM_MODELS` names {folder}, which is not a readable folder."
             yield finding(
                 "model-path-unopenable", summary, fix=f"Separate folders with `{os.pathsep}`.", severity="warning"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Literal, TextIO
 
 from ..core.findings import Finding, LLMError, invalid, root_first
+from ..core.paths import expand_home
 from ..core.storage import sniff_encoding
 from ..core.units import count
 from ..logs.judge import judge
@@ -106,7 +107,7 @@ def of_log(log: object) -> Report:
     if not isinstance(log, os.PathLike):
         raise invalid(f"A log is text or a path, not {type(log).__name__}.", "Pass a string or a `pathlib.Path`.")
     try:
-        with open(os.path.expanduser(log), "rb") as file:
+        with open(expand_home(log), "rb") as file:
             return of_stream(file)
     except OSError as problem:
         raise invalid(f"Cannot read the log {log}: {problem.strerror}.", "Check the path.") from None

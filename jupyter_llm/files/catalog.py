@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.findings import Finding, LLMError
+from ..core.paths import expand_home
 from ..core.storage import digest, read_memo, write_memo
 from ..core.units import format_size, shorten
 from ..views.blocks import Block, Callout, Note, Table
@@ -147,7 +148,7 @@ def _ollama_entries() -> Iterator[Entry]:
 
 def _all_entries(server_root: Path | None) -> Iterator[Entry]:
     for folder in filter(None, os.environ.get("JUPYTER_LLM_MODELS", "").split(os.pathsep)):
-        yield from _folder_entries(Path(os.path.abspath(os.path.expanduser(folder.strip()))), "JUPYTER_LLM_MODELS", 6)
+        yield from _folder_entries(Path(os.path.abspath(expand_home(folder.strip()))), "JUPYTER_LLM_MODELS", 6)
     if server_root:  # a level deeper, as notebooks are in its folders
         yield from _folder_entries(server_root, SERVER_ROOT, 2)
     elif os.path.isdir(".") and os.stat(".").st_nlink:
@@ -155,7 +156,7 @@ def _all_entries(server_root: Path | None) -> Iterator[Entry]:
     yield from _folder_entries(cache.root(), "converted", 1)
     yield from _hub_entries()
     for folder in ("~/.lmstudio/models", "~/.cache/lm-studio/models"):
-        yield from _folder_entries(Path(os.path.expanduser(folder)), "LM Studio", 3)
+        yield from _folder_entries(expand_home(folder), "LM Studio", 3)
     yield from _ollama_entries()
 
 

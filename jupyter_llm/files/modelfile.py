@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from ..core import options
 from ..core.findings import LLMError, finding, invalid, suggest
+from ..core.paths import expand_home
 from ..core.storage import read_text, sniff_encoding
 from ..core.units import MIB
 from ..protocol.messages import Role, text_message
@@ -30,6 +31,7 @@ _INSTRUCTIONS = (
     "PARSER",
 )
 _ROLES = ("system", "user", "assistant")
+_NO_TEMPLATE = ("", "{{.Prompt}}")  # what Ollama writes for a model that has none
 _OUR_NAMES = {
     "num_ctx": "ctx",
     "num_gpu": "gpu_layers",
@@ -113,7 +115,7 @@ def read(path: Path, resolve_base: Callable[[str], Source]) -> Source:
 
 
 def _beside(modelfile: Path, name: str) -> Path:
-    return Path(os.path.abspath(modelfile.parent / os.path.expanduser(name)))
+    return Path(os.path.abspath(modelfile.parent / expand_home(name)))
 
 
 def _is_projector(path: Path) -> bool:
@@ -156,14 +158,15 @@ def apply(source: Source, instructions: Iterable[tuple[str, str, Any]]) -> Sourc
         elif instruction == "PARAMETER" and (translated := _parameter(key, value)) is not None:
             for name, setting in translated.items():
                 (source.load_options if name in options.LOAD else source.chat_options)[name] = setting
+        elif instruction == "TEMPLATE":
+            source.has_go_template = "".join(value.split()) not in _NO_TEMPLATE
         elif instruction != "LICENSE":
             ignored.append(f"{instruction} {key}".strip())
     if stops:
         source.chat_options["stop"] = stops
     if ignored:
         summary = f"Ignored in the Modelfile: {', '.join(dict.fromkeys(ignored))}."
-        fix = "The GGUF's own chat template is used." if "TEMPLATE" in ignored else ""
-        source.findings.append(finding("modelfile-ignored", summary, fix=fix))
+        source.findings.append(finding("modelfile-ignored", summary))
     return source
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.findings import LLMError, error
+from ..core.paths import expand_home
 from ..core.storage import read_text
 from ..core.units import MIB
 from . import modelfile
@@ -25,7 +26,7 @@ _LAYOUT_CAUSES = ("engine-too-old-for-model", "missing-tensors", "invalid-metada
 def stores() -> list[Path]:
     chosen = os.environ.get("OLLAMA_MODELS")
     usual = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models")
-    return [Path(os.path.expanduser(store)) for store in ([chosen] if chosen else usual)]
+    return [expand_home(store) for store in ([chosen] if chosen else usual)]
 
 
 def name_of(manifest: Path) -> str:
@@ -49,6 +50,8 @@ def _instructions(kind: str, blob: Path) -> Iterator[tuple[str, str, Any]]:
         yield from (("PARAMETER", key, value) for key, value in json.loads(read_text(blob, MIB)).items())
     elif kind == "messages":
         yield from (("MESSAGE", m["role"], m["content"]) for m in json.loads(read_text(blob, MIB)))
+    elif kind == "template":
+        yield "TEMPLATE", "", read_text(blob, MIB)
     elif kind == "adapter":
         yield "ADAPTER", "", blob
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..core.findings import LLMError, error, invalid, suggest
 from ..core.options import Options
+from ..core.paths import expand_home
 from ..core.progress import Progress, silent
 from ..core.units import shorten
 from . import catalog, hub, modelfile, names
@@ -96,7 +97,7 @@ class _Resolver:
     headers_only: bool
 
     def resolve(self, text: str) -> Source:
-        path = Path(os.path.abspath(os.path.expanduser(text)))
+        path = Path(os.path.abspath(expand_home(text)))
         if os.path.isdir(path):
             return self._from_folder(path)
         if any(map(os.path.lexists, names.parts_of(path))):
@@ -134,7 +135,7 @@ class _Resolver:
 
     def _base_of(self, path: Path, base: str) -> Source:
         """The model in a Modelfile's FROM, where a path is relative to the Modelfile."""
-        beside = path.parent / os.path.expanduser(base)
+        beside = path.parent / expand_home(base)
         if os.path.isfile(beside):
             return self._requantised(Source.of(Path(os.path.abspath(beside))))
         if os.path.isdir(beside):

@@ -29,6 +29,8 @@ class Source:
     remote: RemoteModel | None = None  # if only its headers were read, and `path` is its address on the hub
     projector: Path | None = None
     adapter: Path | None = None
+    has_go_template: bool = False  # of Ollama's, which cannot be run here
+    chat_template: str | None = None  # in Jinja, in place of the file's own
 
     @classmethod
     def of(cls, path: Path) -> Source:

@@ -14,6 +14,7 @@ from pathlib import Path
 import filelock
 import psutil
 
+from ..core import gateways
 from ..core.findings import error, writing
 from ..core.process import describe_exit, python_command, spawn
 from ..core.runtime import runtime_dir, scope
@@ -92,6 +93,7 @@ class Registry:
 
     def live(self) -> list[WorkerFiles]:
         """Of any protocol version. One that is still being launched is not yet among them."""
+        gateways.forget_killed(self.folder)
         return [files for files in self._registered() if _is_live(files)]
 
     def workers(self) -> list[Worker]:

@@ -18,8 +18,8 @@ from IPython.core.error import UsageError
 from ..core.findings import LLMError, invalid
 from ..core.storage import digest, read_memo, write_memo
 from ..core.units import shorten
+from ..views.blocks import fenced
 
-_MAX_FRAMES, _MAX_CELL, _MAX_MESSAGE = 6, 4000, 1500
 _MEANT_AS_CHAT = re.compile(r"^[ \t]*(?:%[% ]*chat\b|(?:%|chat ).*--error\b)", re.IGNORECASE | re.MULTILINE)
 _ADDED_MEMO, _MAX_ADDED = "code-cells-1", 2000
 
@@ -152,17 +152,15 @@ class Cells:
         lines = linecache.getlines(summary.filename)[(summary.lineno or 1) - 1 : last]
         return "".join(lines), {**frame.f_globals, **frame.f_locals}
 
-    def last_error(self) -> str:
-        """The exception, its cell, and the frames in the user's own code."""
+    def last_error(self, room: int, notes: list[str]) -> str:
+        """The exception, its cell, and the frames in the user's own code. A message may have `room` characters."""
         problem, source = self._last_failure()
         own = [frame for frame, _ in _own_frames(problem)]
         source = source or ("".join(linecache.getlines(own[0].filename)) if own else "")
-        frames = "".join(
-            f"  line {frame.lineno}, in {frame.name}: {shorten(frame.line or '', 200)}\n"
-            for frame in own[-_MAX_FRAMES:]
-        )
-        message = shorten("".join(traceback.format_exception_only(problem)).strip(), _MAX_MESSAGE)
-        return (
-            f"This cell:\n```python\n{shorten(source.strip(), _MAX_CELL)}\n```\nfailed "
-            f"with:\n```\n{frames}{message}\n```"
-        )
+        lines = (f"  line {frame.lineno}, in {frame.name}: {frame.line}\n" for frame in own)
+        frames = "".join(dict.fromkeys(lines))  # a recursion repeats them
+        message = "".join(traceback.format_exception_only(problem)).strip()
+        if len(message) > room:
+            notes.append(f"The error's message was cut from {len(message):,} characters to {room:,}, for the context.")
+        failure = fenced(frames + shorten(message, room))
+        return f"This cell:\n{fenced(source.strip(), 'python')}\nfailed with:\n{failure}"

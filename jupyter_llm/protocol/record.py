@@ -9,12 +9,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import filelock
 import msgspec
 
 from ..core.findings import Finding
 from ..core.options import Options
-from ..core.storage import despite_sharing, write_atomically
+from ..core.storage import despite_sharing, is_locked, write_atomically
 from . import framing
 from .events import WorkerState
 
@@ -164,14 +163,7 @@ class WorkerFiles:
 
     def alive(self) -> bool:
         """A worker holds its lock for life; unlike a pid, that cannot be stale."""
-        if not self.path("lock").exists():  # asking would create it
-            return False
-        try:
-            # The short wait outlasts another process that is asking the same question.
-            with filelock.FileLock(self.path("lock")).acquire(timeout=0.01, poll_interval=0.002):
-                return False
-        except filelock.Timeout:
-            return True
+        return is_locked(self.path("lock"))
 
     def open_log(self) -> int:
         return os.open(self.path("log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -35,6 +35,8 @@ class Chat(Tagged, frozen=True):
     trimming: Trimming | None = None
     continues: bool = False  # the answer goes on from its last message, which is the assistant's
     fields: tuple[tuple[int, int], ...] = ()  # spans of its last message's text that may be cut to fit the context
+    cuts_results: bool = False  # tools' results may be cut to fit it too
+    template: str | None = None  # in place of the model's own
 
     @property
     def has_images(self) -> bool:
@@ -69,6 +71,7 @@ class GenerationOptions(Typed, frozen=True):
     think: Think | None = None
     tools: list[Tool] | None = None
     tool_choice: ToolChoice | None = None
+    grammar: str | None = None  # in GBNF
 
 
 class Generate(Tagged, frozen=True):
@@ -80,6 +83,7 @@ class Generate(Tagged, frozen=True):
     stream: bool = True  # if not, all the text comes in the `Answer`
     echo: bool = False  # return the prompt's tokens too
     label_detail: LabelDetail = "likely"
+    stops_constraint: bool = False  # `stop` ends even a constrained answer, which then may not parse
     shortcuts: bool = True  # drafting and forced tokens; the tests compare them with the plain path
 
 

@@ -15,6 +15,7 @@ from tornado import web
 from ..client import lookup, panels
 from ..core.findings import LLMError
 from ..core.json_values import JsonObject
+from ..core.paths import expand_home
 from ..core.units import format_size
 from ..files import catalog
 from ..manager import status
@@ -85,7 +86,7 @@ class _Models(_Handler):
     @web.authenticated
     @authorized
     async def get(self) -> None:
-        root = Path(self.settings["server_root_dir"]).expanduser()
+        root = expand_home(self.settings["server_root_dir"])
         await self.answer(lambda: _models(root))
 
 

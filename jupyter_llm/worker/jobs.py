@@ -17,10 +17,11 @@ import msgspec
 import psutil
 
 from ..core.findings import LLMError
+from ..core.options import BATCH
 from ..protocol.record import Layout, ProjectorLayout
 from .engine import ggml
 from .engine.measure import read_companions
-from .engine.model import BATCH, Engine, EngineError, load_vocabulary, quantise
+from .engine.model import Engine, EngineError, load_vocabulary, quantise
 from .engine.vocab import Vocab
 
 
@@ -66,7 +67,7 @@ def size_projector(path: str, projector: str, limits: list[int], named: bool) ->
         return {"weights": memory.weights, "compute": memory.compute, "limit": limit, "most": most, "causal": causal}
 
     own = size_with(None)
-    if not own["causal"]:
+    if not (own["causal"] or named):
         limits = [min(limit, BATCH) for limit in limits]
     return [own, *(size_with(limit) if named or limit < own["most"] else own for limit in limits)]
 

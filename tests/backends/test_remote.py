@@ -80,7 +80,7 @@ def test_the_magic_takes_its_key_from_the_environment(server, monkeypatch):
     monkeypatch.setenv("CLASS_KEY", server.token)
     kernel = Kernel()
     try:
-        assert "refused the key" in kernel.run(f"%llm_connect {server.url}").traceback
+        assert "wants a key" in kernel.run(f"%llm_connect {server.url}").traceback
         card = kernel.ok(f"%llm_connect {server.url} --model tiny --api-key-env CLASS_KEY")
         assert "unverified" in kernel.ok("%%chat --max-tokens 3\na").shown() and server.token not in str(card.displays)
     finally:

@@ -78,6 +78,7 @@ def test_servers_that_cannot_be_one_model_are_refused(serve, tmp_path, monkeypat
     monkeypatch.setenv("JUPYTER_LLM_MODELS", str(write_model(tmp_path / "stranger.gguf").parent))
     monkeypatch.setenv("JUPYTER_LLM_RUNTIME_DIR", str(tmp_path / "elsewhere"))
     stranger = serve().url
+    monkeypatch.setenv("JUPYTER_LLM_API_URL", url)
     with fails("remote-refused", stranger, "no model called tiny"):
         llm.connect([url, stranger], "tiny")
     with fails("invalid-argument", "twice"):

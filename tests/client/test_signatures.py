@@ -62,7 +62,7 @@ def test_no_public_function_is_left_out():
 
 
 def test_the_wire_and_the_help_agree_with_the_declarations():
-    assert set(GenerationOptions.__struct_fields__) == set(options.TURN) - set(
+    assert set(GenerationOptions.__struct_fields__) - {"grammar"} == set(options.TURN) - set(
         options.REPLAY | options.FILES | options.IMAGES
     )
     for name, default in dataclasses.asdict(options.Sampling()).items():

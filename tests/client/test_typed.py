@@ -1,5 +1,6 @@
 import dataclasses
 import enum
+import itertools
 import re
 import sys
 from typing import Literal
@@ -127,18 +128,79 @@ def test_only_the_functions_passed_can_run():
     assert "ValidationError" in box.run(FunctionCall("double", {"number": "x"})).error
 
 
-def test_the_tool_loop_is_bounded(tiny, monkeypatch):
-    def ping():
-        return "again"
+def insisting_on(tiny, monkeypatch, names):
+    """Makes the model call these tools in turn, whenever it may. Returns its requests."""
+    turns = itertools.cycle(names)
 
-    def insisting(request):  # a model that calls whenever it may
+    def insisting(request):
         if request.options.tool_choice == "none":
             return request
-        return replace(request, options=replace(request.options, tool_choice="required"))
+        name = next(turns)
+        tools = [tool for tool in request.options.tools if tool.name == name]
+        return replace(request, options=replace(request.options, tools=tools, tool_choice="required"))
 
-    watch_requests(tiny, monkeypatch, insisting)
-    reply = tiny.chat("a", tools=[ping], max_tokens=80)
-    assert len(reply.tool_calls) == MAX_ROUNDS and "tool-limit-reached" in ids(reply.findings)
+    return watch_requests(tiny, monkeypatch, insisting)
+
+
+@pytest.mark.parametrize(
+    ("names", "changes", "rounds", "reason"),
+    [
+        (["ping"], True, 1, "tool-call-repeated"),
+        (["ping", "pong"], False, 3, "tool-call-repeated"),
+        (["ping", "pong"], True, MAX_ROUNDS, "tool-limit-reached"),
+    ],
+)
+def test_the_tool_loop_ends_when_it_gets_nowhere(tiny, monkeypatch, names, changes, rounds, reason):
+    counter = itertools.count()
+
+    def ping():
+        return next(counter) if changes else 0
+
+    def pong():
+        return ping()
+
+    requests = insisting_on(tiny, monkeypatch, names)
+    reply = tiny.chat("a", tools=[ping, pong], temperature=0, max_tokens=80)
+    assert len(reply.tool_calls) == rounds
+    assert reason in ids(reply.findings)
+    assert requests[-1].options.tool_choice == "none"
+
+
+@pytest.mark.parametrize("size", [6000, 500_000])
+def test_a_tool_s_result_is_whole_if_it_fits_and_else_a_warning(tiny, monkeypatch, caplog, size):
+    def report():
+        return "x" * size + "END"
+
+    requests = watch_requests(tiny, monkeypatch)
+    reply = tiny.chat("a", tools=[report], tool_choice="required", temperature=0, max_tokens=80)
+    _ = reply.text
+    seen = max(map(len, re.findall("x+", prompt_of(tiny, requests[1]))))
+    assert seen >= 6000
+    assert ("A tool's result was cut" in caplog.text) == (seen < size) == (size > tiny.placement.ctx)
+
+
+class Note(pydantic.BaseModel):
+    kind: Literal["note", "memo"] = "note"
+    done: bool = False
+
+
+class Task(pydantic.BaseModel):
+    kind: Literal["task"] = "task"
+    done: bool = False
+
+
+class Card(pydantic.BaseModel):
+    item: Note | Task = pydantic.Field(discriminator="kind")
+
+
+def test_a_union_s_tag_is_written_though_it_has_a_default(tiny):
+    def file(card: Card):
+        return "filed"
+
+    for seed in range(8):
+        sampled = {"seed": seed, "temperature": 9, "max_tokens": 150}
+        assert isinstance(tiny.chat("a", schema=Card, **sampled).data, Card)
+        assert tiny.chat("a", tools=[file], tool_choice="required", **sampled).tool_calls[0].result == "filed"
 
 
 def test_no_tool_can_hang_its_conversation(tiny):

@@ -105,7 +105,9 @@ def test_a_gguf_and_a_modelfile(base, adapter, tmp_path):
         ({"use_dora": True}, "use_dora"),
         ({"modules_to_save": ["lm_head"]}, "modules_to_save"),
         ({"peft_type": "IA3"}, "IA3"),
-        ({"init_lora_weights": "pissa_niter_4"}, "changed the base weights"),
+        ({"init_lora_weights": "pissa_niter_4"}, "leave the base weights alone"),
+        ({"init_lora_weights": "lora_ga"}, "`lora_ga`"),
+        ({"init_lora_weights": "not_yet_invented"}, "`not_yet_invented`"),
     ],
 )
 def test_what_is_more_than_a_lora_is_refused(base, adapter, tmp_path, settings, phrase):

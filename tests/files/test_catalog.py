@@ -96,7 +96,7 @@ def test_a_modelfile_is_read(home, encoding):
         "stop": ["<a>", "<b>"],
     }
     assert (source.name, [m.role for m in source.messages]) == ("tutor", ["user", "assistant"])
-    assert "PARAMETER mirostat, TEMPLATE" in source.findings[0].summary
+    assert "PARAMETER mirostat" in source.findings[0].summary
 
 
 def test_a_modelfile_applies(home, alone):

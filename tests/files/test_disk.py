@@ -9,6 +9,7 @@ import pytest
 import jupyter_llm as llm
 from jupyter_llm.core.process import JobOutcome
 from jupyter_llm.files.convert import cache
+from jupyter_llm.files.hub import receipts
 from tests.files.test_hub import LLAMA
 from tests.support.helpers import fails
 
@@ -17,7 +18,7 @@ class Caches:
     def __init__(self, root, model):
         self.root, self.hub, self.model = root, root / "hub", model
 
-    def put(self, repo, name, data=None, blob=None, revision="1"):
+    def put(self, repo, name, data=None, blob=None, revision="1", ours=True):
         """As the hub library does: a blob, and a link to it in a snapshot."""
         folder = self.hub / f"models--{repo.replace('/', '--')}"
         link, target = folder / "snapshots" / revision / name, folder / "blobs" / (blob or name)
@@ -25,6 +26,8 @@ class Caches:
             path.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(data or self.model)
         link.symlink_to(os.path.relpath(target, link.parent))
+        if ours:
+            receipts.note_fetched(link)
         return link
 
     def used(self):
@@ -92,6 +95,25 @@ def test_another_library_s_files_stay(caches, checkpoint):
     assert other.read_bytes() == b"theirs" and caches.used() == 6
 
 
+def test_source_weights_that_we_did_not_fetch_stay(caches, checkpoint):
+    checkpoint.unlink()
+    weights = caches.put("O/Toy", "model.safetensors", b"the only copy", blob="tuned", ours=False)
+    removal = llm.remove(llm.pull("O/Toy:Q8_0").name)
+    assert "source weights" in removal.kept[0]
+    with fails("model-not-removable", "hf cache rm model/O/Toy"):
+        llm.remove("O/Toy")
+    assert weights.read_bytes() == b"the only copy"
+
+
+def test_a_gguf_or_a_revision_that_we_did_not_fetch_stays(caches):
+    theirs = caches.put("o/r", "m.gguf", blob="old", revision="1", ours=False)
+    with fails("model-not-removable"):
+        llm.remove("o/r")
+    ours = caches.put("o/r", "m.gguf", blob="new", revision="2")
+    assert llm.remove(ours).freed == len(caches.model)
+    assert theirs.exists()
+
+
 def test_a_conversion_goes_and_the_user_s_checkpoint_stays(caches, checkpoint):
     mine = shutil.copytree(checkpoint.parent, caches.root / "mine")
     pulled = llm.pull(mine, quant="Q8_0")
@@ -117,6 +139,7 @@ def test_what_is_in_no_cache_stays(caches):
     outward = caches.hub / "models--o--r/snapshots/1/out-Q4_0.gguf"
     (caches.root / ".hidden").write_bytes(caches.model)
     outward.symlink_to(caches.root / ".hidden")
+    receipts.note_fetched(outward)
     assert llm.remove("o/r:Q4_0").freed == 0
     assert (caches.root / "mine.gguf").exists() and (caches.root / ".hidden").exists()
 

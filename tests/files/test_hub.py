@@ -9,7 +9,9 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
@@ -421,3 +423,14 @@ def test_pull_and_remove_in_a_kernel_and_a_terminal(hub, tmp_path, alone):
     size = llm.pull("o/many:Q8_0").size
     assert json.loads(cli("rm", "o/many:Q8_0", "--json").stdout)["freed"] == size
     assert not list(tmp_path.glob("hf/hub/models--*"))
+
+
+def test_only_what_we_downloaded_is_removed(hub, alone):
+    theirs = Path(huggingface_hub.hf_hub_download("o/many", "m-Q4_K_M.gguf", cache_dir=os.environ["HF_HOME"] + "/hub"))
+    llm.pull("o/many:Q4_K_M")
+    ours = llm.pull("o/many:Q8_0").path
+    with fails("model-not-removable"):
+        llm.remove("o/many:Q4_K_M")
+    llm.remove("o/many:Q8_0")
+    assert theirs.exists()
+    assert not ours.exists()

@@ -3,10 +3,15 @@
 import json
 import os
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from jupyter_llm.client.history import History, Turn
+from jupyter_llm.notebook.magics import history_file
+from jupyter_llm.protocol.messages import TextPart
 from tests.support.echo import PAUSE, echo_server
 from tests.support.helpers import fails
 from tests.support.kernel import Kernel
@@ -129,7 +134,7 @@ def test_a_system_message_belongs_to_its_turn(kernel, server, tmp_path):
     assert [system("", "e"), system("--system own", "f"), system("", "g")] == ["default", "own", "own"]
     assert [system("--no-history", "h"), system("", "f")] == ["default", "default"]
     kernel.ok(f"%llm_history --load '{tmp_path}/h.json'")
-    assert [system("", "d"), system("", "c"), system("", "a")] == ["two", "one", "default"]
+    assert [system("--send-history", "d"), system("", "c"), system("", "a")] == ["two", "one", "default"]
 
 
 def test_the_history_keeps_indentation(kernel):
@@ -239,3 +244,37 @@ def test_tab(kernel, smol_path, typed, rest):
     kernel.ok("import pandas\nframe = pandas.DataFrame({'label': []})\ndef lamp(): pass")
     kernel.ok("%%chat -c side\nq")
     assert typed + rest in kernel.complete(typed)
+
+
+def test_turns_reach_a_new_server_only_when_the_user_says_so(kernel, server, tiny_path):
+    kernel.ok(f"%llm_load '{tiny_path}'")
+    kernel.ok("%%chat --regex ok\nS", "local")
+    server.messages = None
+    kernel.ok(f"%llm_connect {server.url}")
+    assert "--send-history" in kernel.run("%%chat\na", "a").traceback
+    assert server.messages is None
+    kernel.ok("%%chat -c apart\nx", "x")
+    assert questions(server.messages) == "x"
+    kernel.ok("%%chat --send-history\na", "a")
+    chat(kernel, "b")
+    assert questions(server.messages) == "Sab"
+    with echo_server() as another:
+        kernel.ok(f"%llm_connect {another.url}")
+        assert "3 turns" in kernel.run("%%chat\nc", "c").traceback
+        kernel.ok("%%chat --new\nc", "c")
+        assert questions(another.messages) == "c"
+
+
+def test_simultaneous_saves_lose_no_conversation(tmp_path):
+    together = threading.Barrier(4)
+
+    def save(path, name):
+        together.wait()
+        history_file.save(History(turns=[Turn((TextPart(name),), "answer")]), path)
+
+    with ThreadPoolExecutor(4) as pool:
+        for attempt in range(40):
+            folder = tmp_path / str(attempt)
+            folder.mkdir()
+            list(pool.map(save, [folder / "chat.json"] * 4, "abcd"))
+            assert sorted(map(saved, folder.iterdir())) == list("abcd")

@@ -70,3 +70,26 @@ def test_hits_go_in_whole_and_numbered_and_are_listed_under_the_answer(kernel, t
     sent, shown = ask(kernel, "", "{{hits}}")
     assert sent == f"[1] cats.md, line 1\n{('A kitten naps. ' * 20).strip()}\n\n[2] tax.md, line 1\nRates rose."
     assert "[1] cats.md, line 1\n[2] tax.md, line 1" in shown
+
+
+def test_arrays_results_and_tables_go_in_whole_where_there_is_room(kernel):
+    kernel.ok("import numpy as np, pandas as pd\nnumbers = np.arange(1200)\ntable = pd.DataFrame({'n': range(300)})")
+    assert " 600 " in ask(kernel, "", "{{numbers}}")[0]
+    sent, shown = ask(kernel, "", "{{table}}")
+    assert sent.endswith("\n298\n299")
+    assert "summary" not in shown
+    kernel.ok("'x' * 5000 + 'END'")
+    assert "xEND" in ask(kernel, "--cell")[0]
+
+
+def test_an_error_s_message_is_whole_or_gets_a_note(kernel):
+    kernel.run("raise ValueError('x' * 3000 + chr(69))")
+    assert "xE" in ask(kernel, "--error")[0]
+    kernel.run("raise ValueError('x' * 300_000)")
+    assert "message was cut" in ask(kernel, "--error")[1]
+
+
+def test_a_warning_is_in_the_footer_and_nowhere_else(kernel):
+    cell = kernel.ok("%%chat --new --max-tokens 2 --out answer\na")
+    assert cell.shown().count("max_tokens=2") == 1
+    assert not cell.streams

@@ -1,8 +1,9 @@
-"""The fields that clients bring from other servers: each is honoured, named as ignored, or refused."""
+"""The fields that clients bring from other servers: each is honoured or refused, if it bears on the answer."""
 
 import json
 import re
 
+import jsonschema
 import pytest
 
 from jupyter_llm.protocol.messages import text_message
@@ -66,21 +67,109 @@ def test_other_ways_to_constrain(server):
     assert re.fullmatch(SWITCH, ask(server, "/v1/completions", response_format=form).text)
 
 
+GBNF = 'root ::= "(" digit digit ")"\ndigit ::= [0-9]'
+CHANGING = {
+    "min_tokens": 4,
+    "bad_words": ["a"],
+    "stop_token_ids": [7],
+    "lora": [{"id": 0, "scale": 1}],
+    "ignore_eos": True,
+    "mirostat": 2,
+    "typical_p": 0.5,
+    "repeat_last_n": 0,
+    "n": 2,
+    "logit_bias": {"7": 5},
+}
+NEUTRAL = {"grammar": "", "min_tokens": 0, "bad_words": [], "lora": [], "ignore_eos": False, "mirostat": 0, "n": 1}
+NEUTRAL |= {"typical_p": 1.0, "repeat_last_n": 64, "user": "ada"}
+
+
+@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize(
-    ("body", "names"),
+    "body", [{"grammar": GBNF}, {"guided_grammar": GBNF}, {"structured_outputs": {"grammar": GBNF}}]
+)
+def test_a_grammar_is_enforced(server, route, body):
+    assert re.fullmatch(r"\(\d\d\)", ask(server, route, **body).text)
+
+
+@pytest.mark.parametrize("grammar", ["root ::= missing", "root ::= (", 'start ::= "a"', ["a"], "a" * 300_000], ids=len)
+def test_a_broken_grammar_is_refused(server, grammar):
+    assert ask(server, grammar=grammar).status == 400
+
+
+@pytest.mark.parametrize("constraint", [{"guided_regex": "ab;cd"}, {"guided_choice": ["ab;cd"]}])
+def test_stop_applies_beside_a_constraint(server, constraint):
+    assert ask(server, stop=";", **constraint).text == "ab"
+    assert ask(server, stop="z", **constraint).text == "ab;cd"
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_field_that_would_change_the_answer_is_refused(server, route):
+    for name, value in CHANGING.items():
+        response = ask(server, route, **{name: value})
+        assert response.status == 400, name
+        assert f"`{name}`" in json.dumps(response.body)
+
+
+@pytest.mark.parametrize(
+    "body",
     [
-        ({"grammar": 'root ::= "a"'}, ["grammar"]),
-        ({"guided_grammar": 'root ::= "a"'}, ["guided_grammar"]),
-        ({"structured_outputs": {"grammar": 'root ::= "a"'}}, ["structured_outputs.grammar"]),
-        ({"guided_regex": "a", "stop": "a", "min_tokens": 4}, ["stop", "min_tokens"]),
-        ({"chat_template_kwargs": {"é\r\nX-Other: 1": 1}}, ["chat_template_kwargs.é\r\nX-Other: 1"]),
-        ({"add_generation_prompt": False}, ["add_generation_prompt"]),
-        ({"grammar": "", "min_tokens": 0, "user": "ada"}, []),
+        {"chat_template_kwargs": {"é\r\nX-Other: 1": 1}},
+        {"add_generation_prompt": False},
+        {"structured_outputs": {"whitespace_pattern": " "}},
+        {"reasoning": {"max_tokens": 5}},
+        {"route": "/api/chat", "options": {"mirostat": 1}},
     ],
 )
-def test_what_is_not_applied_is_named(server, body, names):
-    response = ask(server, max_tokens=1, **body)
-    assert (response.status, response.ignored) == (200, names)
+def test_so_is_one_inside_another(server, body):
+    assert ask(server, **body).status == 400
+
+
+def test_neutral_values_are_fine_and_a_cut_is_in_the_body(server):
+    response = ask(server, max_tokens=1, **NEUTRAL)
+    assert (response.status, response.ignored) == (200, [])
+    assert [warning["id"] for warning in response.body["warnings"]] == ["max-tokens-reached"]
+    response = ask(server, "/api/chat", options={"num_predict": 1, "num_thread": 3, **NEUTRAL})
+    assert response.status == 200
+    assert "num_thread" in response.ignored
+
+
+def closed_object(**fields):
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+FORMS = [closed_object(mode={"const": "list"}), closed_object(mode={"const": "load"}, on={"type": "boolean"})]
+PARTS = [{"properties": {name: {"type": "boolean"}}, "required": [name]} for name in "ab"]
+
+
+def call_with(server, parameters, seed=0):
+    tools = [{"type": "function", "function": {"name": "save", "parameters": parameters}}]
+    asked = {"model": "tiny", "messages": HI, "tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
+    return post(server, "/v1/chat/completions", asked | {"seed": seed, "temperature": 9, "max_tokens": 120})
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"type": "object", "oneOf": FORMS},
+        {"anyOf": FORMS},
+        {"$defs": {"Load": FORMS[1]}, "$ref": "#/$defs/Load"},
+        {"$defs": {"Either": {"anyOf": FORMS}}, "$ref": "#/$defs/Either"},
+        {"allOf": PARTS},
+        {"properties": {"id": {"const": 1}}, "required": ["id"], "oneOf": PARTS},
+    ],
+)
+def test_a_call_fits_parameters_that_are_a_union_or_made_of_parts(server, parameters):
+    for seed in range(4):
+        (call,) = call_with(server, parameters, seed).body["choices"][0]["message"]["tool_calls"]
+        jsonschema.validate(json.loads(call["function"]["arguments"]), parameters)
+
+
+def test_a_call_outside_its_parameters_is_never_returned(server):
+    twice = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    response = call_with(server, closed_object(ones=twice))
+    assert response.status == 400
+    assert "uniqueItems" in response.body["error"]["message"]
 
 
 def test_the_header_stays_short_json(server):
@@ -183,6 +272,7 @@ def test_ollama_cuts_long_texts_and_says_so(server):
     cut = post(server, "/api/embed", body)
     report = json.loads(cut.headers["X-Truncated-Inputs"])
     assert (len(cut.body["embeddings"]), report["count"], report["indices"]) == (2, 1, [1])
+    assert "lost the rest" in cut.body["warnings"][0]["summary"]
     assert cut.body["prompt_eval_count"] == 3 + report["limit"]
     assert "X-Truncated-Inputs" not in post(server, "/api/embed", body | {"input": "short"}).headers
     assert post(server, "/api/embed", body | {"truncate": False}).status == 400

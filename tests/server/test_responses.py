@@ -1,5 +1,6 @@
 """`/v1/responses`, through the real `openai` client, which here checks every body against the API's types."""
 
+import asyncio
 import json
 import os
 import signal
@@ -131,7 +132,8 @@ def test_a_turn_of_reasoning_text_and_several_calls_comes_back_as_one_message():
     _, turn, *answered = as_chat(None, [{"role": "user", "content": "a"}, *response["output"], *results])
     assert (turn.text, [call.arguments for call in turn.tool_calls]) == ("Both.", [{"on": True}, {"on": False}])
     assert [(result.name, result.tool_call_id) for result in answered] == [("lamp", ids[0]), ("fan", ids[1])]
-    assert requests.offer([], "auto", parallel=False).within_limit(answer).tool_calls == answer.tool_calls[:1]
+    offered = requests.offer([requests.Function("lamp", parameters={"required": ["on"]})], "auto", parallel=False)
+    assert asyncio.run(offered.checked(answer)).tool_calls == answer.tool_calls[:1]
 
 
 @pytest.mark.parametrize(
@@ -166,9 +168,10 @@ def test_refusals(server, body, words):
 
 
 def test_nothing_is_stored_and_it_says_so(server, client):
-    asked = {"store": True, "truncation": "auto", "reasoning": {"summary": "auto"}, "text": {"verbosity": "low"}}
+    asked = {"store": True, "truncation": "auto", "reasoning": {"summary": "auto"}, "text": {"verbosity": "medium"}}
     response = post(server, "/v1/responses", {**GREEDY, "input": "a", **asked})
-    assert set(response.ignored) == {"store", "truncation", "reasoning.summary", "text.verbosity"}
+    assert set(response.ignored) == {"store", "truncation", "reasoning.summary"}
+    assert post(server, "/v1/responses", {**GREEDY, "input": "a", "text": {"verbosity": "low"}}).status == 400
     assert response.body["store"] is False
     with pytest.raises(openai.BadRequestError, match="stores no responses"):
         client.responses.retrieve(response.body["id"])
@@ -183,3 +186,9 @@ def test_a_stream_whose_worker_dies_ends_in_an_error(client, alone):
         *_, problem, failed = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
     assert problem["type"] == "error" and problem["error"]["code"] == "worker-crashed"
     assert Response.model_validate(failed["response"]).status == "failed"
+
+
+def test_many_reasoning_items_join_in_order():
+    thoughts = [{"type": "reasoning", "summary": [{"type": "summary_text", "text": f"{n},"}]} for n in range(40_000)]
+    (turn,) = as_chat(None, [*thoughts, {"type": "function_call", "call_id": "1", "name": "lamp"}])
+    assert turn.thinking == "".join(f"{n}," for n in range(40_000))

@@ -22,16 +22,17 @@ def gateway(*models, ollama_store=None):
             server.terminate()
 
 
-def write_ollama_store(store, name, model, **parameters):
+def write_ollama_store(store, name, model, template="{{ .Prompt }}", **parameters):
     """One model with settings of its own, which is how a served model comes to have any."""
     manifest = store / "manifests/registry.ollama.ai/library" / name / "latest"
     manifest.parent.mkdir(parents=True)
     (store / "blobs").mkdir()
     shutil.copyfile(model, store / "blobs/sha256-0")
     (store / "blobs/sha256-1").write_text(json.dumps(parameters))
+    (store / "blobs/sha256-2").write_text(template)
     layers = [
         {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{number}"}
-        for number, kind in enumerate(("model", "params"))
+        for number, kind in enumerate(("model", "params", "template"))
     ]
     manifest.write_text(json.dumps({"layers": layers}))
     return store

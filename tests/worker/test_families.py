@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
 import jupyter_llm as llm
-from jupyter_llm.client.tools import MAX_ROUNDS
 from tests.support.engine_source import template
-from tests.support.helpers import ids, prompt_of, watch_requests
+from tests.support.helpers import fails, ids, prompt_of, watch_requests
 from tests.support.scripted import CUE, MARKER, write_scripted
 from tests.support.tiny import write_model
 
@@ -89,7 +88,7 @@ def made(reply):
             "llama",
             '<|python_tag|>{"type": "function", "name": "clock", "parameters": {}}<|eom_id|>',
             "",
-            [CLOCK] * MAX_ROUNDS,
+            [CLOCK],
             "ipython",
         ),
         (
@@ -166,7 +165,21 @@ def test_a_model_that_may_not_call_cannot_begin_one(scripted, monkeypatch):
 def test_a_call_that_cannot_be_read_is_not_run(scripted):
     model = scripted("llama", '{"name": "weather", "parameters": {"city": Oslo}}<|eot_id|>')
     reply = model.chat("Oslo?", tools=[weather], temperature=0)
-    assert not reply.tool_calls and "Oslo" in reply.text and ids(reply.findings) == ["tool-call-malformed"]
+    with fails("tool-call-malformed", "Oslo"):
+        _ = reply.text
+
+
+@pytest.mark.parametrize(
+    ("family", "tag"), [("gemma2", "tool_call"), ("gemma2", "tool_response"), ("qwen3", "tool_call")]
+)
+def test_a_repeated_call_is_run_once_and_is_never_the_answer(scripted, family, tag):
+    ending = FAMILIES[family][1]
+    model = scripted(family, f'Well. <{tag}>\n{{"name": "clock", "arguments": {{}}}}\n</{tag}>{ending}')
+    reply = model.chat("Time?", tools=[clock], temperature=0, max_tokens=60)
+    assert made(reply) == [CLOCK]
+    assert "tool-call-repeated" in ids(reply.findings)
+    assert tag not in reply.text
+    assert "arguments" not in reply.text
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,7 +1,11 @@
+import pickle
+
+import jinja2
 import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.worker.chat.template import compile_template, render
+from tests.support.gateway import write_ollama_store
 from tests.support.helpers import fails, ids
 from tests.support.tiny import CHATML, write_model
 
@@ -43,14 +47,55 @@ def test_control_text_in_a_message_stays_text(tiny):
 @pytest.mark.parametrize(
     "template",
     [
-        None,
         "{{ .System }}",
+        "nothing of the messages",
         "{{ messages.__class__.__mro__[1].__subclasses__() }}",
         "{{ messages[0].content * 10**10 }}",
     ],
 )
-def test_an_unusable_template_falls_back_with_a_finding(tmp_path, template):
-    model = llm.load(write_model(tmp_path / "m.gguf", template=template))
+def test_a_template_that_fails_is_replaced_only_if_asked(tmp_path, template):
+    path = write_model(tmp_path / "m.gguf", template=template)
+    model = llm.load(path)
+    assert ids(model.findings) == ["chat-template-failed"]
+    with fails("chat-template-failed", "--chat-template generic"):
+        _ = model.chat("a", max_tokens=2).text
+    assert model.complete("a", max_tokens=2).usage.completion_tokens == 2
+    assert llm.load(path, chat_template="generic").chat("a", max_tokens=2).usage.completion_tokens == 2
+
+
+def test_a_named_template_is_this_caller_s_alone_and_has_its_own_rows(tiny, tmp_path):
+    (tmp_path / "own.jinja").write_bytes(b"\xef\xbb\xbf{% for m in messages %}\r\n[{{ m.content }}]{% endfor %}")
+    named = pickle.loads(pickle.dumps(llm.load(tiny.path, chat_template=tmp_path / "own.jinja")))
+    assert named.pid == tiny.pid
+    assert "".join(token.text for token in named.tokenize(MESSAGES)) == "<s>[S][U]"
+    assert prompt_tokens(named, "a") == 4 < prompt_tokens(tiny, "a")
+    for model in (tiny, named):
+        model.map(["a"], max_tokens=1, checkpoint=tmp_path / "rows")
+    assert len((tmp_path / "rows").read_text().splitlines()) == 3
+
+
+def test_a_template_that_drops_a_message_in_every_form_is_refused():
+    template = "{{ messages[-1].content if messages[-1].content == 'U' else raise_exception('too long') }}"
+    with pytest.raises(jinja2.TemplateError, match="leaves out a message"):
+        render(compile_template(template), MESSAGES, {})
+
+
+@pytest.mark.parametrize("own", [CHATML, None])
+def test_ollama_s_template_is_not_dropped_in_silence(tmp_path, monkeypatch, own):
+    path = write_model(tmp_path / "m.gguf", template=own)
+    store = write_ollama_store(tmp_path / "store", "tuned", path, template="[INST] {{ .Prompt }}")
+    monkeypatch.setenv("OLLAMA_MODELS", str(store))
+    if own:
+        (told,) = llm.load("tuned:latest").findings
+        assert (told.id, told.severity) == ("modelfile-ignored", "warning")
+    else:
+        with fails("chat-template-failed", "TEMPLATE"):
+            llm.load("tuned:latest")
+    assert "modelfile-ignored" not in ids(llm.load("tuned:latest", chat_template="generic").findings)
+
+
+def test_a_model_without_a_template_gets_a_generic_one_with_a_finding(tmp_path):
+    model = llm.load(write_model(tmp_path / "m.gguf", template=None))
     reply = model.chat("a", max_tokens=2)
     assert reply.usage.completion_tokens == 2 and "chat-template-fallback" in ids(reply.findings)
     assert ids(model.findings) == ["chat-template-fallback"]

@@ -45,6 +45,8 @@ class _Loaded:
 class ReplicasBackend:
     """Its cards are chosen once, by `load` or at first use. From then on each copy outlives its workers."""
 
+    addresses: frozenset[str] = frozenset()
+
     def __init__(self, recipe: LocalRecipe, holder: Holder) -> None:
         self._recipe, self._holder = recipe, holder
         self._loading = threading.Lock()

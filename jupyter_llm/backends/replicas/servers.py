@@ -14,8 +14,9 @@ from ...core.json_values import JsonObject
 from ...protocol.events import Cancelled, Failed, Outcome, Update
 from ...protocol.requests import ModelRequest
 from ..base import Handler, RemotePlacement, Submit
-from ..endpoint import ATTEMPTS, Endpoint, is_server_s_fault
-from ..remote import RemoteBackend, key_or_default, served_name
+from ..endpoint import ATTEMPTS, Endpoint
+from ..refusals import is_server_s_fault
+from ..remote import RemoteBackend, served_name
 from .balancer import Balancer
 
 # A comma may also be part of one address's path.
@@ -95,13 +96,14 @@ class ServersBackend:
         self.source = first.source
         self.identity = self.file_identity = first.identity  # so a checkpoint outlasts the adding of servers
         self.image_identity = None
+        self.addresses = frozenset(server.endpoint.url for server in servers)
         self.concurrency = sum(server.concurrency for server in servers)
         self.held = True
 
     @classmethod
     def connect(cls, urls: list[str], model: str | None, key: str | None, parallel: int) -> ServersBackend:
         """A server that is down is a warning, so long as one is up."""
-        endpoints = [Endpoint(url, key_or_default(key)) for url in urls]
+        endpoints = [Endpoint(url, key) for url in urls]
         if len({endpoint.url for endpoint in endpoints}) < len(endpoints):
             raise invalid("A server is named twice.", "Give each once. `--parallel` sends one more at a time.")
         with ThreadPoolExecutor(len(endpoints)) as pool:
@@ -121,7 +123,7 @@ class ServersBackend:
     @classmethod
     def from_recipe(cls, data: JsonObject) -> ServersBackend:
         doubts = {url: finding("remote-unreachable", f"{url} has yet to list the model.") for url in data["doubted"]}
-        endpoints = [Endpoint(url, key_or_default(None)) for url in data["urls"]]
+        endpoints = [Endpoint(url, None) for url in data["urls"]]
         backend = cls([_Server(each, data["model"], data["parallel"], doubts.get(each.url)) for each in endpoints])
         backend.held = False
         return backend

@@ -19,7 +19,6 @@ from ..requests.messages import check_length
 
 MAX_FILE = 64 * MIB
 MAX_PAGES = 2000
-_MAX_OUTPUT = 2000  # characters of each of a notebook's outputs
 _WESTERN = "cp1252"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -158,7 +157,7 @@ def _cell(cell: Any, language: str) -> list[str]:
     if cell["cell_type"] != "code":
         return [source]
     outputs = filter(None, map(_output, cell.get("outputs", [])))
-    return [fenced(source, language), *(f"Output:\n{fenced(shorten(text, _MAX_OUTPUT))}" for text in outputs)]
+    return [fenced(source, language), *(f"Output:\n{fenced(text)}" for text in outputs)]
 
 
 def _output(output: Any) -> str:

@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ...core.findings import LLMError, error, finding, invalid
+from ...core.findings import LLMError, error, invalid
 from ...core.units import MIB
 from ...protocol.messages import ImagePart
-from ...views.progress import log_warnings
 
 MAX_PIXELS = 64_000_000
 SENT_PIXELS = 2048 * 2048
@@ -27,16 +26,23 @@ _HARMLESS_INFO = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi"}
 _DARK, _LIGHT = 64, 224
 
 
-def from_file(data: bytes, called: str) -> ImagePart:
+def opened(data: bytes, called: str) -> Image.Image:
+    """Only its header has been read."""
     Image.init()
     with _decoding(called, data):
         image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
-        check_size(*image.size, called)
+    check_size(*image.size, called)
+    return image
+
+
+def from_file(data: bytes, called: str) -> ImagePart:
+    image = opened(data, called)
+    with _decoding(called, data):
         if _is_as_sent(image, len(data)):  # so that one which has been here before stays the same image
             return ImagePart(data, *image.size)
         if getattr(image, "is_animated", False) and image.format != "MPO":
-            summary = f"{called} has several frames or pages, and only the first was sent."
-            log_warnings([finding("input-truncated", summary, fix="Send each as an image of its own.")])
+            fix = "Send each as an image of its own. For the first alone, pass `PIL.Image.open(path)`."
+            raise error("image-unreadable", f"{called} has several frames or pages, and an image is one.", fix=fix)
         image.draft(None, _sent_size(image.size))  # a JPEG decodes much faster at a smaller size
     return from_pil(image, called)
 
@@ -62,12 +68,13 @@ def from_pil(image: Image.Image, called: str) -> ImagePart:
     check_size(*image.size, called)
     is_photograph = image.format in ("JPEG", "MPO")
     with _decoding(called):
-        image = ImageOps.exif_transpose(image)
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # it would copy the others too
+            image = ImageOps.exif_transpose(image)
         if image.mode.startswith(("I", "F")):  # Pillow would clip these to white
             image = Image.fromarray(_in_8_bits(np.asarray(image)))
         image = _opaque(image)
     image = image.resize(_sent_size(image.size), Image.Resampling.LANCZOS, reducing_gap=3)
-    image = _not_too_oblong(image)
+    image = _not_too_oblong(image.convert("RGB"))
     image.info = {}  # which may say where a photograph was taken
     data = b""
     if not is_photograph:
@@ -155,7 +162,7 @@ def _not_too_oblong(image: Image.Image) -> Image.Image:
 def _opaque(image: Image.Image) -> Image.Image:
     """On white, or on black if it was drawn for a dark page."""
     if not image.has_transparency_data:
-        return image.convert("RGB")
+        return image.convert("L" if image.mode in ("1", "L") else "RGB")  # grey is scaled in a quarter of the time
     image = image.convert("RGBA")
     visible = image.getchannel("A").point([0] * 128 + [255] * 128)
     shades = image.convert("L").histogram(visible)

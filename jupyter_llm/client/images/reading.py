@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 import os
 import re
 import stat
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.findings import LLMError, error, invalid
+from ...core.paths import expand_home
 from ...core.units import MIB, brief, format_size, shorten
 from ...protocol.messages import ImagePart
 from .kinds import figure_of, is_dataset_image, is_pil_image, names_image
@@ -39,9 +41,20 @@ def read_image(value: Any, called: str = "The image") -> ImagePart:
 
 def read_inline(text: Any, called: str) -> ImagePart:
     """A data URL or bare base64, from a client that may not name our files."""
+    return read_image(_inline_content(text, called), called)
+
+
+def inline_pixels(text: Any, called: str) -> int:
+    """How many `read_inline` would decode."""
+    from .pixels import opened
+
+    return math.prod(opened(_inline_content(text, called), called).size)
+
+
+def _inline_content(text: Any, called: str) -> bytes:
     if not isinstance(text, str):
         raise invalid(f"{called} is {brief(text)}, not base64 text.", "Send it as a `data:` URL.")
-    return read_image(_decoded(text, called), called)
+    return _decoded(text, called)
 
 
 def file_content(value: Any, called: str) -> bytes:
@@ -92,9 +105,9 @@ def _decoded(text: str, called: str) -> bytes:
 
 
 def _read_path(given: str | os.PathLike[str]) -> bytes:
-    path = Path(given).expanduser()
+    path = expand_home(given)
     if not os.path.lexists(path):
-        path = Path(os.fspath(given).strip()).expanduser()
+        path = expand_home(os.fspath(given).strip())
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever

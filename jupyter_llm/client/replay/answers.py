@@ -115,7 +115,8 @@ class CheckpointedChat:
         assert isinstance(chat, Chat)
         if chat.trimming:
             pinned, dropped = chat.trimming.pinned, skipped_turns - chat.trimming.skipped_turns
-            chat = Chat((*chat.messages[:pinned], *chat.messages[pinned + 2 * dropped :]))
+            kept = (*chat.messages[:pinned], *chat.messages[pinned + 2 * dropped :])
+            chat = replace(chat, messages=kept, trimming=None)
         if options.think is None and not options.tools and not options.choices:
             tokenized = call(self._backend.submit, Tokenize(chat), Tokenized)
             by_id = {token.id: token for token in tokenized.distinct}
@@ -149,9 +150,7 @@ class CheckpointedChat:
             if self._identity() == self._model:  # else its file was replaced, and a new worker answered
                 self._store.add({self._key: self._as_stored(answer)})
         except Exception as problem:
-            warning = not_stored("The answer was", problem)
-            log_warnings([warning])
-            handler(Notice((warning,)))
+            handler(Notice((not_stored("The answer was", problem),)))
         finally:
             handler(answer)
 

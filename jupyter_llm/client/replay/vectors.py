@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
+import numpy.typing as npt
 
 from ...backends.base import Backend
 from ...core.findings import Finding, LLMError
@@ -41,6 +43,11 @@ def vectors_in(result: Embedded, texts: list[str], first: int, context: int | No
         yield Vector("", result.vectors[row * width : (row + 1) * width], cut, findings)
 
 
+def is_usable(vector: npt.NDArray[np.float32]) -> bool:
+    """A stored one that has no direction is computed again, which then says what is wrong."""
+    return bool(0 < vector @ vector < np.inf)
+
+
 def _concerns(found: Finding, text: str) -> bool:
     return found.id != "tokenizer-differs" or bool(SPLIT_DIFFERENTLY.search(text))
 
@@ -54,7 +61,8 @@ class StoredVectors:
         self._keys = ["vector-" + digest([model, text], 32) for text in texts]
         self._vectors: dict[str, Vector] = {}
         for key, stored in store.find(self._keys, Vector).items():
-            if not stored.cut or (truncate and stored.cut.context == backend.context):
+            is_whole_enough = not stored.cut or (truncate and stored.cut.context == backend.context)
+            if is_whole_enough and is_usable(np.frombuffer(stored.vector, "<f4")):
                 self._vectors[key] = stored
 
     def missing(self) -> list[int]:

@@ -10,12 +10,17 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ...backends.base import Submit
-from ...core.findings import as_finding, finding, invalid
+from ...core.findings import Finding, as_finding, finding, invalid
 from ...protocol.events import Answer, Cancelled, Failed, Notice, Outcome, Text, Update, Usage
 from ...protocol.messages import ChatMessage, TextPart
 from ...protocol.requests import Chat, Generate, GenerationOptions, RawText, ToolChoice
-from ..tools import MAX_ROUNDS, Toolbox, ToolCall, result_text
+from ...views.progress import log_warnings
+from ..tools import CallRounds, Toolbox, ToolCall, distinct, result_text
+from .messages import check_size
 from .stream import Stream
+
+# It ends the last result, as some templates refuse a user's message after one.
+_ANSWER_NOW = "Make no more calls. Now answer the question, from the results above."
 
 
 class AnswerStream(Stream):
@@ -29,10 +34,11 @@ class AnswerStream(Stream):
         self._generate, self._toolbox = request, toolbox
         self._due: deque[Answer] = deque()  # a round whose calls have yet to be run
         self._tool_thread: int | None = None
-        self._rounds = 0
+        self._rounds = CallRounds()
         self._round_start = 0  # in `events`
         self._usage, self._seconds = Usage(), 0.0
         self.last_usage = Usage()  # of the latest round alone
+        self.logs_warnings = True  # not if a front end shows them itself
 
     @classmethod
     def finished(cls, events: Iterable[Update | ToolCall], outcome: Answer | Failed) -> AnswerStream:
@@ -40,6 +46,7 @@ class AnswerStream(Stream):
         stream = cls(lambda *_: None, Generate(RawText(""), GenerationOptions()))
         stream.events += events
         stream.outcome = outcome
+        stream.logs_warnings = False
         return stream
 
     @property
@@ -58,6 +65,16 @@ class AnswerStream(Stream):
     def replayed(self) -> bool:
         return any(found.id == "answer-replayed" for found in self.notices)
 
+    @property
+    def choices(self) -> list[str]:
+        return self._generate.options.choices or []
+
+    def log_warnings(self) -> None:
+        """Once, after it has ended. A missing template is left out, as the load has warned of that."""
+        if self.logs_warnings:
+            self.logs_warnings = False
+            log_warnings(found for found in self.notices if found.id != "chat-template-fallback")
+
     def _record(self, event: Update | Outcome | ToolCall) -> None:
         if isinstance(event, Cancelled):
             self._end_round(Answer("cancelled"))
@@ -69,8 +86,8 @@ class AnswerStream(Stream):
     def _end_round(self, answer: Answer) -> None:
         if answer.text or answer.thinking:
             self.events.append(Text(answer.text, answer.thinking))
-        said = self.notices
-        new = tuple(found for found in answer.findings if found not in said)  # each round may repeat one
+        said = {(found.id, found.summary) for found in self.notices}  # each round may repeat one
+        new = tuple(found for found in answer.findings if (found.id, found.summary) not in said)
         if new:
             self.events.append(Notice(new))
         self.last_usage = answer.usage
@@ -101,7 +118,7 @@ class AnswerStream(Stream):
             return
         try:
             self._tool_thread = threading.get_ident()
-            self._continue_with(self._run_tools(answer))
+            self._continue_with(*self._run_tools(answer))
         except Exception as problem:
             self._receive(Failed(as_finding(problem)))
         except BaseException:  # no request is left to end this answer
@@ -110,34 +127,39 @@ class AnswerStream(Stream):
         finally:
             self._tool_thread = None
 
-    def _run_tools(self, answer: Answer) -> list[ChatMessage]:
-        """Returns the messages of this round."""
+    def _run_tools(self, answer: Answer) -> tuple[list[ChatMessage], Finding | None]:
+        """Returns the messages of this round, and why it is the last if it is."""
         assert self._toolbox
         written = [event for event in self.events[self._round_start :] if isinstance(event, Text)]
         text, thinking = "".join(piece.text for piece in written), "".join(piece.thinking for piece in written)
-        messages = [ChatMessage("assistant", (TextPart(text.strip()),), answer.tool_calls, thinking=thinking.strip())]
-        for call in answer.tool_calls:
+        if self._rounds.repeats_the_last(answer.tool_calls):  # running it again might send a second e-mail
+            return [], finding("tool-call-repeated")
+        calls = answer.tool_calls if answer.finish_reason == "stop" else distinct(answer.tool_calls)
+        messages = [ChatMessage("assistant", (TextPart(text.strip()),), calls, thinking=thinking.strip())]
+        for call in calls:
             if self._cancellation.requested:
-                break
+                return [], None
             ran = self._toolbox.run(call)
             self._receive(ran)
             messages.append(ChatMessage("tool", (TextPart(result_text(ran)),), tool_call_id=call.id))
-        return messages
+        return messages, self._rounds.add(calls, [message.text for message in messages[1:]])
 
-    def _continue_with(self, messages: list[ChatMessage]) -> None:
+    def _continue_with(self, added: list[ChatMessage], reason_to_end: Finding | None) -> None:
         if self._cancellation.requested:
             self._receive(Cancelled())
             return
-        self._rounds += 1
-        choice: ToolChoice = "auto"
-        if self._rounds >= MAX_ROUNDS:
-            choice = "none"
-            self._receive(Notice((finding("tool-limit-reached", evidence=f"the limit is {MAX_ROUNDS} rounds"),)))
         chat = self._generate.prompt
         assert isinstance(chat, Chat)
+        messages = [*chat.messages, *added]
+        choice: ToolChoice = "auto"
+        if reason_to_end:
+            choice = "none"
+            messages[-1] = replace(messages[-1], content=(TextPart(f"{messages[-1].text}\n\n{_ANSWER_NOW}"),))
+            self._receive(Notice((reason_to_end,)))
+        check_size(messages)
         self._generate = replace(
             self._generate,
-            prompt=replace(chat, messages=(*chat.messages, *messages)),
+            prompt=replace(chat, messages=tuple(messages), cuts_results=True),
             options=replace(self._generate.options, tool_choice=choice),
         )
         self._round_start = len(self.events)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ...core.findings import invalid
 from ...core.options import REPLAY, Options
 from ...files.source import Source
@@ -65,14 +67,13 @@ def chat_for(
     opening = list(source.messages)
     if system is not None:
         opening.insert(0, text_message("system", system))
-    if skipped_turns is None:
-        return Chat((*opening, *messages))
-    return Chat((*opening, *messages), trimming=Trimming(len(opening), skipped_turns))
+    trimming = None if skipped_turns is None else Trimming(len(opening), skipped_turns)
+    return Chat((*opening, *messages), trimming=trimming, template=source.chat_template)
 
 
 def text_to_inspect(source: Source, prompt: object) -> RawText | Chat:
     """Raw text as it is, or messages through the chat template."""
     if isinstance(prompt, str):
         return RawText(as_text(prompt))
-    messages = chat_for(source, as_messages(prompt, read_image)).messages
-    return Chat(messages, closed=messages[-1].role == "assistant")
+    chat = chat_for(source, as_messages(prompt, read_image))
+    return replace(chat, closed=chat.messages[-1].role == "assistant")

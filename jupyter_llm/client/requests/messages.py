@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...core.findings import LLMError, error, invalid, suggest
@@ -14,9 +13,10 @@ from ...core.options import MAX_IMAGES
 from ...core.units import brief, shorten
 from ...protocol.messages import ChatMessage, Content, FunctionCall, ImagePart, Part, Role, TextPart, text_message
 from ...protocol.requests import MAX_PROMPT_CHARACTERS
-from ..images.reading import read_inline
+from ..images.reading import inline_pixels, read_inline
 
 MAX_MESSAGES = 10_000
+MAX_INLINE_PIXELS = 200_000_000
 _ROLES: dict[str, Role] = {role: role for role in typing.get_args(Role)} | {"developer": "system"}
 _THINKING = ("thinking", "reasoning", "reasoning_content")
 _FIELDS = ("role", "content", "images", "tool_calls", "tool_call_id", "name", "tool_name", *_THINKING)
@@ -66,17 +66,29 @@ def as_messages(prompt: object, read: ImageReader = read_inline, *, limited: boo
         return [text_message("user", as_text(prompt))]
     if not isinstance(prompt, list | tuple) or not 0 < len(prompt) <= MAX_MESSAGES:
         raise invalid(f"A chat is text or a list of 1 to {MAX_MESSAGES:,} messages, not {brief(prompt)}.", _EXAMPLE)
-    images = itertools.count(1)
-
-    def counted(image: Any, called: str) -> ImagePart:
-        if limited:  # before time goes into more
-            _check_images(next(images))
-        return read(image, called)
-
-    messages = [_message(f"Message {number}", message, counted) for number, message in enumerate(prompt, 1)]
     if limited:
-        check_size(messages)
-    return messages
+        _check_before_decoding(prompt, read)
+    return _messages(prompt, read)
+
+
+def _messages(prompt: Sequence[object], read: ImageReader) -> list[ChatMessage]:
+    return [_message(f"Message {number}", message, read) for number, message in enumerate(prompt, 1)]
+
+
+def _check_before_decoding(prompt: Sequence[object], read: ImageReader) -> None:
+    """A few bytes can stand for an image that takes a second to decode."""
+    images: list[tuple[Any, str]] = []
+
+    def note(image: Any, called: str) -> ImagePart:
+        images.append((image, called))
+        _check_images(len(images))
+        return ImagePart(b"", 0, 0)
+
+    check_size(_messages(prompt, note))
+    pixels = sum(inline_pixels(*image) for image in images) if read is read_inline else 0
+    if pixels > MAX_INLINE_PIXELS:
+        summary = f"The images have {pixels // 10**6:,} megapixels; the limit is {MAX_INLINE_PIXELS // 10**6} in all."
+        raise invalid(summary, "Scale them down: a model sees no more than 4 megapixels of each.")
 
 
 def _message(called: str, message: object, read: ImageReader) -> ChatMessage:

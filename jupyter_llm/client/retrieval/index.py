@@ -20,6 +20,7 @@ from ...core.units import count
 from ...views.blocks import Block, Callout, Title
 from ...views.viewable import Viewable
 from ..model import Model
+from ..replay.vectors import is_usable
 from . import index_file
 from .embedding import as_query, embed
 from .hits import Hit, Hits
@@ -98,6 +99,7 @@ def build_index(backend: Backend, name: str, given: Any, named: Options, progres
         raise error("invalid-argument", "There is no text to index.", evidence, "Check the folder, files or texts.")
     earlier = saved.passages if saved else []
     vectors = dict(zip((passage.text for passage in earlier), saved.vectors if saved else [], strict=True))
+    vectors = {text: vector for text, vector in vectors.items() if is_usable(vector)}
     new = list(dict.fromkeys(passage.text for passage in collection.passages if passage.text not in vectors))
     model = backend.identity
 
@@ -119,7 +121,7 @@ def build_index(backend: Backend, name: str, given: Any, named: Options, progres
                 index_file.save(path, with_vectors(finished))
         raise
     whole = with_vectors(collection.passages)
-    if path and collection.passages != earlier:
+    if path and (new or collection.passages != earlier):
         collection.findings += _save(path, whole)
     return Index(backend, whole, len(new), collection.findings)
 

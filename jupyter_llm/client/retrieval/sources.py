@@ -11,6 +11,7 @@ from typing import Any
 
 from ...backends.base import Backend
 from ...core.findings import Finding, LLMError, finding, invalid
+from ...core.paths import expand_home
 from ...core.progress import Progress
 from ...core.units import count, shorten
 from ...protocol.events import Counted
@@ -106,7 +107,7 @@ class Collection:
 def _paths_in(given: Any) -> list[Path] | None:
     """None if these are texts. A mistyped path must never be indexed as a text of one word."""
     if isinstance(given, str | os.PathLike):
-        return [Path(given).expanduser()]
+        return [expand_home(given)]
     if not isinstance(given, list):
         return None
     are_paths = [isinstance(item, os.PathLike) or _names_a_file(item) for item in given]
@@ -114,14 +115,14 @@ def _paths_in(given: Any) -> list[Path] | None:
         return None
     if not all(isinstance(item, str | os.PathLike) and "\n" not in str(item) for item in given):
         raise invalid("`index` takes files or texts, not both.", "Give texts as a dictionary of names and texts.")
-    return [Path(item).expanduser() for item in given]
+    return [expand_home(item) for item in given]
 
 
 def _names_a_file(item: object) -> bool:
     if not isinstance(item, str) or len(item) > 1000:
         return False
     is_spelt_as_one = bool(re.search(r"[/\\]|\.\w", item))  # so that the text "data" is not the folder of that name
-    return bool(_LIKE_A_PATH.fullmatch(item)) or (is_spelt_as_one and os.path.exists(os.path.expanduser(item)))
+    return bool(_LIKE_A_PATH.fullmatch(item)) or (is_spelt_as_one and os.path.exists(expand_home(item)))
 
 
 def _files(path: Path) -> Iterable[Path]:

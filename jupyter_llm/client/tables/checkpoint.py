@@ -76,6 +76,8 @@ def map_signature(model: object, empty_row: Generate, typed: AnswerType | None) 
         "messages": messages,
         "options": options,
     }
+    if empty_row.prompt.template:
+        asked["template"] = empty_row.prompt.template
     return digest([model, asked, str(constraint)])  # as text too, since the order of a schema's properties matters
 
 

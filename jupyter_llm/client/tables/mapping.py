@@ -6,7 +6,7 @@ import contextlib
 import queue
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...backends.base import Backend
@@ -26,9 +26,17 @@ from .outputs.results import Shape, Unanswered
 from .report import MapReport, RowState
 
 # Faults of one row. Any other would fail every row, so it ends the map.
-_ROW_FAULTS = ("context-overflow", "chat-template-failed", "constraint-failed", "answer-incomplete")
-_PASSING_FAULTS = ("worker-crashed", "queue-full")
+_ROW_FAULTS = (
+    "context-overflow",
+    "chat-template-failed",
+    "constraint-failed",
+    "answer-incomplete",
+    "answer-declined",
+    "not-a-number",
+)
+_PASSING_FAULTS = ("worker-crashed", "queue-full", "remote-failed", "remote-unreachable")
 _RETRIES = 2
+_SERVER_FAULTS_IN_A_ROW = 10  # then it is the server that is broken, and not these rows
 _BUSY_SECONDS = 0.1
 _PROGRESS_SECONDS = 0.2
 _NO_INPUT = Unanswered("The row has a missing value.")
@@ -73,6 +81,7 @@ class MapRun:
         self._in_flight: dict[str, _InFlight] = {}
         self._failures: dict[str, Finding] = {}  # by key
         self._events: queue.SimpleQueue[tuple[str, Update | Outcome]] = queue.SimpleQueue()
+        self._server_faults = 0  # since the last answer
         self._unloaded: Finding | None = None
         self.report = MapReport(rows, self.questions.findings)
 
@@ -197,6 +206,7 @@ class MapRun:
                 self._failed(key, event.finding)
 
     def _answered(self, key: str, answer: Answer) -> None:
+        self._server_faults = 0
         try:
             if self._typed:
                 self._typed.value_of(answer.text, answer.finish_reason)
@@ -215,11 +225,15 @@ class MapRun:
             if failure.id == "queue-full":  # only a remote server's: a worker makes rows wait
                 time.sleep(_BUSY_SECONDS)
             self._send(key, _InFlight(flight.request, flight.rows, flight.retries + 1))
-        elif failure.id in _ROW_FAULTS:
+        elif failure.id in _ROW_FAULTS or self._blames_the_row(failure):
             self._failures[key] = failure
             self._give_up(flight.rows, failure)
         else:
             raise LLMError(failure)
+
+    def _blames_the_row(self, failure: Finding) -> bool:
+        self._server_faults += 1
+        return failure.id == "remote-failed" and self._server_faults < _SERVER_FAULTS_IN_A_ROW
 
     def _give_up(self, rows: list[int], failure: Finding) -> None:
         reason = "length" if failure.id == "answer-incomplete" else None
@@ -236,6 +250,8 @@ class MapRun:
 
     def _remarks_on(self, answer: StoredRow) -> list[Finding]:
         remarks = list(answer.findings)
+        if answer.finish_reason == "length":  # whatever severity it was stored with
+            remarks = [_as_warning(found) if found.id == "max-tokens-reached" else found for found in remarks]
         if not answer.finish_reason and (self.questions.labels or not self._typed):  # a typed row was whole
             remarks.append(finding("rows-unverified"))
         mass = answer.label_mass
@@ -245,6 +261,10 @@ class MapRun:
                 finding("labels-unlikely", evidence=f"label_mass is about {mass:.1g} in the first", severity=severity)
             )
         return remarks
+
+
+def _as_warning(found: Finding) -> Finding:
+    return replace(found, severity="warning")
 
 
 class PartitionRun(MapRun):

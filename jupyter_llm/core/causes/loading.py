@@ -49,7 +49,7 @@ CAUSES = {
         "warning", "The measured placement is not the planned one.", "Run `%llm_doctor` and report it."
     ),
     "settings-reduced": Cause(
-        "info", "Default settings were reduced to fit.", "Name `--ctx` or `--parallel` to keep them."
+        "warning", "Default settings were reduced to fit.", "Name `--ctx` or `--parallel` to keep them."
     ),
     "replicas-chosen": Cause(
         "info", "This is how many copies run, and on which cards.", "To choose, name `--replicas` and `--gpu`."
@@ -70,7 +70,7 @@ CAUSES = {
         "Use fewer threads (`--threads`).",
     ),
     "option-not-applied": Cause(
-        "info",
+        "warning",
         "An option could not be applied.",
         "To apply it, stop the worker (`jupyter llm stop NAME`) and load again.",
     ),
@@ -92,7 +92,7 @@ CAUSES = {
     ),
     "chat-template-fallback": Cause(
         "warning",
-        "The model has no usable chat template, so a generic one is used.",
-        "Use an instruct model's GGUF, or add one: `gguf-new-metadata --chat-template`.",
+        "The model has no chat template, so a generic one is used.",
+        "Use an instruct model's GGUF, or name a Jinja template with `--chat-template`.",
     ),
 }

@@ -24,6 +24,11 @@ CAUSES = {
         "A computation failed on the GPU, which points to a fault in the driver, the engine or the card.",
         "Update the GPU's driver, or load with `--gpu cpu`.",
     ),
+    "not-a-number": Cause(
+        "error",
+        "The model computed NaN or infinity: its weights are damaged, or its numbers overflowed.",
+        "Download or convert it again, or use its BF16, F32 or Q8_0 file.",
+    ),
     "saved-state-unusable": Cause(
         "error",
         "A saved session was made with another model, cache type or engine version, or is larger than the context.",
@@ -107,7 +112,7 @@ CAUSES = {
         "Old turns were left out to fit the context.",
         "Start afresh with `--new`, or load with a larger `--ctx`.",
     ),
-    "max-tokens-reached": Cause("info", "The answer was cut at `max_tokens`.", "Raise `--max-tokens`."),
+    "max-tokens-reached": Cause("warning", "The answer was cut at `max_tokens`.", "Raise `--max-tokens`."),
     "constraint-unsupported": Cause(
         "error",
         "The schema or pattern cannot be enforced.",
@@ -172,9 +177,14 @@ CAUSES = {
         "For reliable calls, use a model that was trained on tools.",
     ),
     "tool-call-malformed": Cause(
-        "warning",
-        "The model began a tool call that could not be read, so it was not run and is shown as text.",
+        "error",
+        "The model wrote a tool call that could not be run, and no answer.",
         "Ask again, perhaps with a lower temperature.",
+    ),
+    "tool-call-repeated": Cause(
+        "warning",
+        "The model kept making the same call, so it was made to answer from the results that it had.",
+        "Check the answer. A larger model repeats itself less.",
     ),
     "tool-limit-reached": Cause(
         "warning", "The model used up its tool calls, and had to answer without more.", "Ask for less at once."
@@ -184,6 +194,10 @@ CAUSES = {
         "error", "The server cannot be reached.", "Check the address, and that it is an OpenAI-compatible server."
     ),
     "remote-refused": Cause("error", "The server refused the request.", "See its message, and its documentation."),
+    "remote-failed": Cause("error", "The server failed while it answered.", "Try again, or see the server's log."),
+    "answer-declined": Cause(
+        "error", "The server's filter, or its model, declined to answer.", "Reword the prompt, or use another model."
+    ),
     "remote-unencrypted": Cause(
         "warning", "The key and your prompts cross the network unencrypted.", "Use https, or an SSH tunnel."
     ),

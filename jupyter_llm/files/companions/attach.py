@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...core.findings import Finding, LLMError, error, invalid
 from ...core.options import Options
+from ...core.paths import expand_home
 from ...core.progress import Progress
 from .. import hub, names
 from ..convert import cache, peft
@@ -44,7 +45,7 @@ def _with_projector(source: Source, named: str | bool | None, progress: Progress
 
 
 def _named_projector(text: str, source: Source, progress: Progress) -> Path:
-    path = Path(text).expanduser()
+    path = expand_home(text)
     if path.is_dir():
         found = names.projectors_for(source.path.name, os.listdir(path), published_together=True)
         if not found:
@@ -73,7 +74,7 @@ def _with_adapter(source: Source, named: str | bool | None, progress: Progress) 
 
 def _adapter_place(text: str, progress: Progress) -> Path:
     """A GGUF file, or a PEFT folder."""
-    path = Path(text).expanduser()
+    path = expand_home(text)
     reference = hub.parse(text)
     if reference and not os.path.lexists(path):
         path = hub.fetch_adapter(*reference, progress)

@@ -20,9 +20,12 @@ _VARIANTS = (
     "target_parameters",
     "trainable_token_indices",
     "modules_to_save",
+    "use_bdlora",
+    "arrow_config",
+    "kasa_config",
 )
-# These take their starting values out of the base weights, so the adapter is wrong on the original ones.
-_REWRITING_STARTS = ("pissa", "olora", "corda", "loftq")
+# Others, such as PiSSA and LoRA-GA, take their starting values out of the base weights, which the adapter then needs.
+_STARTS_THAT_KEEP_THE_BASE = ("true", "false", "none", "gaussian", "eva", "orthogonal", "mica", "nora")
 
 
 def refuse(
@@ -38,8 +41,9 @@ def read_config(folder: Path) -> dict[str, Any]:
     for variant in _VARIANTS:
         if config.get(variant):
             raise refuse(f"it uses `{variant}`")
-    if str(config.get("init_lora_weights")).lower().startswith(_REWRITING_STARTS):
-        raise refuse(f"`{config['init_lora_weights']}` changed the base weights when its training began")
+    start = config.get("init_lora_weights")
+    if str(start).lower() not in _STARTS_THAT_KEEP_THE_BASE:
+        raise refuse(f"its initialisation, `{start}`, is not one that is known to leave the base weights alone")
     if not (folder / WEIGHTS).exists():
         raise refuse(f"it lacks {WEIGHTS}", "Save it with `save_pretrained(..., safe_serialization=True)`.")
     return config

@@ -1,4 +1,4 @@
-"""Removing a model from our cache or the hub's, with whatever only it needed."""
+"""Removing a model from our cache or the hub's, with whatever only it needed, if we made or fetched it."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...core.findings import LLMError, error, suggest, writing
+from ...core.paths import expand_home
 from ...core.progress import Progress
 from ...core.units import format_size
 from ...views.blocks import Block, Note, Table, Title
 from ...views.viewable import Viewable
 from .. import catalog, hub, names
 from ..convert import cache
-from ..hub import store
+from ..hub import receipts, store
 from . import usage
 
 # Entering it gives the name of the model that has each loaded file, and no model is loaded until it is left.
@@ -64,7 +65,7 @@ def remove(text: str, loaded_files: LoadedFiles, progress: Progress) -> Removal:
 
 
 def _find(text: str) -> _Target:
-    path = Path(os.path.abspath(os.path.expanduser(text)))
+    path = Path(os.path.abspath(expand_home(text)))
     if os.path.lexists(path):
         return _target_at(path, names.stem(path.name))
     reference = hub.parse(text)
@@ -132,6 +133,7 @@ def _leftovers(repo: str) -> list[Path]:
 
 def _remove(target: _Target, entries: list[catalog.Entry], loaded: Mapping[Path, str]) -> Removal:
     doomed, kept = _select(target, entries)
+    kept += _spare_what_others_fetched(target, doomed)
     linked = _linked_files(entries)
     _check_unused(target.name, doomed.get(usage.MODEL, []), loaded, linked)
     for purpose, paths in list(doomed.items()):
@@ -150,6 +152,28 @@ def _remove(target: _Target, entries: list[catalog.Entry], loaded: Mapping[Path,
         for spelling in store.spellings_of(target.repo):
             _drop_if_empty(store.repo_folder(spelling))
     return Removal(target.name, freed, tuple(kept), {purpose: sizes[purpose] for purpose in doomed if sizes[purpose]})
+
+
+def _spare_what_others_fetched(target: _Target, doomed: dict[str, list[Path]]) -> list[str]:
+    """Takes those files out of `doomed`, and returns a line on each kind."""
+    theirs = {purpose: [path for path in paths if not _is_ours(path)] for purpose, paths in doomed.items()}
+    command = f"`hf cache rm model/{target.repo}`"
+    if theirs.get(usage.MODEL) or theirs == doomed:
+        summary = f"There is no record that jupyter-llm downloaded {target.name}, so it was left alone."
+        raise error("model-not-removable", summary, fix=f"To delete all of that repository's files, run {command}.")
+    lines = []
+    for purpose, paths in theirs.items():
+        if paths:
+            doomed[purpose] = [path for path in doomed[purpose] if path not in paths]
+            size = format_size(usage.size_of(paths))
+            lines.append(f"Kept the {purpose} ({size}), which another program may have fetched. See {command}.")
+    return lines
+
+
+def _is_ours(path: Path) -> bool:
+    if path.parent.parent == cache.root() or path.name.endswith(store.PARTIAL_SUFFIX):
+        return True
+    return receipts.was_fetched(path)
 
 
 def _check_unused(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ...core.findings import error, writing
 from ...core.progress import Progress
 from ...core.units import MIB, format_size
-from . import store, xet
+from . import receipts, store, xet
 from .errors import is_network_error
 from .waiting import await_call, await_chunks
 
@@ -27,6 +27,14 @@ _SHA256_DIGITS = 64
 
 
 def download(repo: str, name: str, progress: Progress) -> Path:
+    had = {snapshot / name for snapshot in store.snapshots(repo) if (snapshot / name).exists()}
+    path = _download(repo, name, progress)
+    if path not in had:
+        receipts.note_fetched(path)
+    return path
+
+
+def _download(repo: str, name: str, progress: Progress) -> Path:
     import huggingface_hub as hf
 
     stage = f"Downloading {name}"

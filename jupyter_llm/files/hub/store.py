@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from ...core.paths import expand_home
 from ...core.storage import cache_dir, digest, locked
 from .. import names
 
@@ -16,7 +17,7 @@ PARTIAL_SUFFIX = ".resumable"
 def cache_root() -> Path:
     environ = os.environ
     home = environ.get("HF_HOME") or Path(environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    return Path(environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")).expanduser()
+    return expand_home(environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub"))
 
 
 def cached_repos() -> list[str]:

@@ -57,9 +57,11 @@ class Explainer:
             summary = "The projector does not fit on the card, so images are encoded on the much slower CPU."
             fix = f"Find {needed} more GPU memory. If you need no images, use `--projector none`."
             yield finding("partial-offload", summary, fix=fix, severity=self._cpu_severity)
-        reduction = projector.reduction(offloaded=choice.offloads_projector)
-        if reduction and "image_tokens" not in self._options:
-            yield reduction
+        remark = projector.reduction(offloaded=choice.offloads_projector)
+        if "image_tokens" in self._options:
+            remark = projector.departure_from(self._options["image_tokens"])
+        if remark:
+            yield remark
 
     def _doubtful_options(self, choice: Choice) -> Iterator[Finding]:
         options, trained, cores = self._options, self._info.context, usable_cores()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ...core.findings import Finding, LLMError, error, finding
-from ...core.options import CARD_IMAGE_TOKENS, CPU_IMAGE_TOKENS
+from ...core.options import BATCH, CARD_IMAGE_TOKENS, CPU_IMAGE_TOKENS
 from ...core.process import run_job
 from ...core.storage import digest, read_memo, write_memo
 from ...core.units import shorten
@@ -23,6 +23,7 @@ class ProjectorSize:
     compute: int
     limit: int | None  # on an image's tokens, if it is not the model's own
     most: int  # tokens that an image can then take
+    causal: bool  # if not, all of an image must be in one batch
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,19 @@ class ProjectorFootprint:
         summary = f"{why}, an image is scaled to at most {size.most:,} tokens, not {self.unlimited.most:,}."
         return finding("images-reduced", summary)
 
+    def departure_from(self, image_tokens: int) -> Finding | None:
+        """If naming that number has changed nothing."""
+        most = self.on_cpu.most
+        if most != self.unlimited.most or most == image_tokens:
+            return None
+        summary = f"`image_tokens={image_tokens}` does nothing: this model gives an image up to {most:,} tokens anyway."
+        return finding("option-not-applied", summary, fix="Leave it out.")
+
 
 def measure_projector(info: ModelInfo, image_tokens: int | None, version: object) -> ProjectorFootprint:
     """`version` stands for the model's files, the projector's and the engine build. It raises if they do not fit."""
     limits = [image_tokens or CPU_IMAGE_TOKENS, image_tokens or CARD_IMAGE_TOKENS]
-    memo = f"projector-1-{digest([version, image_tokens, limits])}"
+    memo = f"projector-2-{digest([version, image_tokens, limits])}"
     sizes = read_memo(memo)
     if not sizes:
         arguments = {
@@ -60,7 +69,11 @@ def measure_projector(info: ModelInfo, image_tokens: int | None, version: object
             raise _refusal(info, outcome.log)
         sizes = outcome.result
         write_memo(memo, sizes)
-    return ProjectorFootprint(*msgspec.convert(sizes, list[ProjectorSize]))
+    footprint = ProjectorFootprint(*msgspec.convert(sizes, list[ProjectorSize]))
+    if not footprint.on_cpu.causal and footprint.on_cpu.most > BATCH:
+        summary = f"This model reads an image in one batch, which holds {BATCH} tokens, not {footprint.on_cpu.most:,}."
+        raise error("unsupported", summary, fix=f"Load it with `--image-tokens {BATCH}` or less.")
+    return footprint
 
 
 def _refusal(info: ModelInfo, log: str) -> LLMError:

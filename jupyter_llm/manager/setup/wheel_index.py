@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...core.engines import ENGINE, ENGINE_VERSION
 from ...core.findings import error, invalid
+from ...core.paths import expand_home
 from ...core.progress import Progress
 from . import installer
 
@@ -32,7 +33,7 @@ def locate(progress: Progress) -> str:
 def _as_url(mirror: str) -> str:
     if re.match("(?:https?|file)://", mirror):
         return mirror.rstrip("/")
-    folder = Path(mirror).expanduser()
+    folder = expand_home(mirror)
     if not folder.is_dir():
         raise invalid(
             f"{MIRROR} is neither a URL nor a folder.", "Correct it, or unset it to use the engine's own index."

@@ -7,7 +7,6 @@ import json
 import sys
 from typing import Any
 
-from ...client.constraints import label_of
 from ...client.model import Model
 from ...client.reply import Reply, stream_of
 from ...core.findings import LLMError
@@ -30,6 +29,7 @@ class AnswerView:
     def __init__(self, shell: Any, model: Model, reply: Reply, style: str) -> None:
         self._model, self._reply, self._style = model, reply, style
         self._stream = stream_of(reply)
+        self._stream.logs_warnings = False  # they are in the footer
         self._output = Output() if has_front_end(shell) else None
         self._printed = self._printed_calls = 0
         self._events_shown: int | None = None
@@ -73,8 +73,9 @@ class AnswerView:
                 self._output.blank()
             raise
         if answer.probabilities:
-            likeliest = sorted(self._reply.probabilities.items(), key=lambda pair: -pair[1])[:_LABELS_SHOWN]
-            shares = " · ".join(f"{label_of(label)} {probability:.0%}" for label, probability in likeliest)
+            measured = zip(self._stream.choices, answer.probabilities, strict=True)
+            likeliest = sorted(measured, key=lambda pair: -pair[1])[:_LABELS_SHOWN]
+            shares = " · ".join(f"{label} {probability:.0%}" for label, probability in likeliest if probability)
             notes.insert(0, f"{shares} (together, {self._reply.label_mass:.1%} of the model's probability)")
         origin = "replayed" if self._stream.replayed else self._model.placement.where
         footer = [self._model.name, origin, count(answer.usage.completion_tokens, "token")]

@@ -60,9 +60,14 @@ def _load(parser: Parser) -> None:
 
 @_magic("%llm_connect")
 def _connect(parser: Parser) -> None:
-    """Use a model on an OpenAI-compatible server. The key comes from `JUPYTER_LLM_API_KEY`."""
+    """Use a model on an OpenAI-compatible server."""
     parser.add_argument("url", metavar="URL", help="Such as `http://host:8000/v1`, or several between commas.")
-    parser.add_argument("--api-key-env", metavar="NAME", help="Take the key from this environment variable instead.")
+    parser.add_argument(
+        "--api-key-env",
+        metavar="NAME",
+        help="The variable that holds the key. Default: `JUPYTER_LLM_API_KEY`, if the address is your own gateway's "
+        "or is in `JUPYTER_LLM_API_URL`.",
+    )
     _out(parser.declare(options.CONNECT), "the `Model`")
 
 
@@ -74,6 +79,9 @@ def _chat(parser: Parser) -> None:
     _conversation(parser)
     parser.add_argument("--new", action="store_true", help="Start the conversation afresh.")
     parser.add_argument("--no-history", action="store_true", help="Neither read nor add to the conversation.")
+    parser.add_argument(
+        "--send-history", action="store_true", help="Let this server read earlier turns that it has not seen."
+    )
     parser.add_argument(
         "-f",
         "--format",

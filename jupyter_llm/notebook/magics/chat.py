@@ -15,7 +15,7 @@ from ...client.model import Model, backend_of
 from ...client.reply import stream_of
 from ...client.requests.messages import as_text
 from ...core.findings import invalid
-from ...core.options import Options
+from ...core.options import DEFAULT_CTX, Options
 from ...core.units import count
 from ...protocol.events import Answer
 from ...protocol.messages import Content, ImagePart, images_of, joined
@@ -40,12 +40,15 @@ class Chats:
         options = {name: value for name, value in (defaults | own).items() if value is not None and name != "system"}
         sees = may_see(backend_of(model))
         images = self._images(options)
-        question, notes = self._question(arguments, cell, sees=sees, has_images=bool(images))
+        room = (backend_of(model).context or DEFAULT_CTX) // 2  # in characters, as a digit may be a whole token
+        question, notes = self._question(arguments, cell, room, sees=sees, has_images=bool(images))
         documents = take_documents(options)
         prompt = with_attachments(documents, images, question)
         notes += [f"{found.summary} {found.fix}" for found in findings_of(documents)]
         # The work is done on a copy, so a turn that fails leaves the history as it was.
         draft, change = self._draft(arguments)
+        if not arguments.send_history:
+            _refuse_new_reader(draft, backend_of(model).addresses)
         system = self._system(own, arguments, notes)
         if system is None and draft.system_after(draft.turns) is None:
             draft.default_system = self._system(defaults, arguments, notes)
@@ -64,6 +67,7 @@ class Chats:
             earlier = len(draft.turns)
             draft.add(prompt, reply, self._cells.id, system=system, typed=typed)
             if len(draft.turns) > earlier:
+                draft.mark_as_sent(backend_of(model).addresses)
                 self.conversations[arguments.conversation] = draft
                 self._answered_in_run[arguments.conversation] = self._cells.run
                 notes += change
@@ -93,7 +97,7 @@ class Chats:
         return take_images(options)
 
     def _question(
-        self, arguments: argparse.Namespace, cell: str, *, sees: bool, has_images: bool
+        self, arguments: argparse.Namespace, cell: str, room: int, *, sees: bool, has_images: bool
     ) -> tuple[Content, list[str]]:
         text = cell.replace("\r\n", "\n").lstrip("\ufeff").strip("\n").rstrip()
         if not text and arguments.error:
@@ -103,14 +107,15 @@ class Chats:
         pieces: list[str | ImagePart] = [text]
         notes: list[str] = []
         if not arguments.raw:
-            pieces, notes = fields.fill_with_images(text, self._shell.user_ns, self._sources, sees=sees)
+            pieces, notes = fields.fill_with_images(text, self._shell.user_ns, self._sources, sees=sees, room=room)
         if not arguments.error and all(isinstance(piece, str) and not piece.strip() for piece in pieces):
             raise invalid("The prompt is empty.", "Write it on the lines below `%%chat`.")
         before = []
         if arguments.cell:
             before.append(context.earlier_cells(self._shell, arguments.cell))
         if arguments.error:
-            before += [self._cells.last_error(), context.tables_named_in(*self._cells.failing_line())]
+            before.append(self._cells.last_error(room, notes))
+            before.append(context.tables_named_in(*self._cells.failing_line(), room, notes))
         return joined([*(f"{text}\n\n" for text in before if text), *pieces]), notes
 
     def _system(self, options: Options, arguments: argparse.Namespace, notes: list[str]) -> str | None:
@@ -161,3 +166,11 @@ class Chats:
         if not self._cells.add_below(code):
             notes.append("An earlier run added a cell with this code, so no copy was added.")
         return code
+
+
+def _refuse_new_reader(history: History, addresses: frozenset[str]) -> None:
+    unseen = history.unseen_by(addresses)
+    if unseen:
+        servers = ", ".join(sorted(addresses))
+        summary = f"Nothing was sent, as the conversation has {count(unseen, 'turn')} that {servers} has not seen."
+        raise invalid(summary, "Add `--send-history` to let it read them. To go without, use `-c NAME` or `--new`.")

@@ -18,6 +18,7 @@ from traitlets import Dict, Unicode
 
 from ...core import options
 from ...core.findings import invalid, suggest
+from ...core.paths import expand_home
 from ...core.units import count
 from ...views.blocks import Note
 from ...views.viewable import Card, Viewable
@@ -163,7 +164,7 @@ class LLMMagics(Magics):
 
         conversations, name = self._chats.conversations, arguments.conversation
         if arguments.load:
-            conversations[name] = history_file.load(Path(arguments.load).expanduser())
+            conversations[name] = history_file.load(expand_home(arguments.load))
         if name not in conversations and name != "default":
             raise invalid(f"There is no conversation called {name}.", suggest(name, ["default", *conversations]))
         if arguments.clear:
@@ -173,7 +174,7 @@ class LLMMagics(Magics):
             history.undo()
         view: Viewable = history
         if arguments.save:
-            copy = history_file.save(history, Path(arguments.save).expanduser())
+            copy = history_file.save(history, expand_home(arguments.save))
             note = f"Saved {count(len(history.turns), 'turn')} to {arguments.save}."
             if copy:
                 note += f" What it held before was different, and is kept in {copy}."

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from ...client.tables.frames import as_frame, frame_library, is_frame
+from ...client.whole_text import whole_text
 from ...core.findings import invalid
 from ...core.units import count, shorten
 from ...views.blocks import fenced
 
-_MAX_RESULT, _MAX_COLUMNS, _MAX_TABLES = 2000, 60, 4
 _HOW = "Give `--cell` the number beside a cell, a range such as `2-5`, or `-1` for the cell that ran last."
 
 
@@ -25,9 +27,14 @@ def earlier_cells(shell: Any, wanted: list[str]) -> str:
     for number in numbers:
         parts.append(f"Cell {number}:\n{fenced(sources[number].strip(), 'python')}")
         if number in shell.history_manager.output_hist:
-            result = shorten(repr(shell.history_manager.output_hist[number]), _MAX_RESULT)
+            result = _result(shell.history_manager.output_hist[number])
             parts.append(f"Its result:\n{fenced(result)}")
     return "\n\n".join(parts)
+
+
+def _result(value: object) -> str:
+    """A table is as the cell showed it, with its size. Anything else is whole."""
+    return repr(value) if frame_library(value) else whole_text(value, repr)
 
 
 def _numbers(word: str, ran: list[int]) -> list[int]:
@@ -44,18 +51,19 @@ def _numbers(word: str, ran: list[int]) -> list[int]:
     return found
 
 
-def tables_named_in(code: str, namespace: Mapping[str, Any]) -> str:
-    """Most errors with a DataFrame are about a column's name or type."""
+def tables_named_in(code: str, namespace: Mapping[str, Any], room: int, notes: list[str]) -> str:
+    """Most errors with a DataFrame are about a column's name or type. `room` is in characters."""
     names = [name for name in dict.fromkeys(re.findall(r"(?<![\w.])[^\W\d]\w*", code)) if name in namespace]
     tables = [name for name in names if frame_library(namespace[name])]
-    return "\n".join(_described(name, namespace[name]) for name in tables[:_MAX_TABLES])
+    return "\n".join(_described(name, namespace[name], room // len(tables), notes) for name in tables)
 
 
-def _described(name: str, table: Any) -> str:
+def _described(name: str, table: Any, room: int, notes: list[str]) -> str:
     frame = as_frame(table)
-    pairs = list(zip(frame.columns, frame.dtypes, strict=True))
-    columns = [f"{shorten(repr(column), 80)} ({shorten(str(kind), 40)})" for column, kind in pairs[:_MAX_COLUMNS]]
-    if len(pairs) > _MAX_COLUMNS:
-        columns.append(f"and {len(pairs) - _MAX_COLUMNS:,} more")
+    columns = [f"{column!r} ({kind})" for column, kind in zip(frame.columns, frame.dtypes, strict=True)]
+    fitting = bisect.bisect_right(list(itertools.accumulate(map(len, columns))), room)
+    if fitting < len(columns):
+        notes.append(f"Of the {len(columns):,} columns of {name}, only the first {fitting:,} were named.")
+        columns[fitting:] = [f"and {len(columns) - fitting:,} more"]
     kind = f"{frame_library(table)} {'DataFrame' if is_frame(table) else 'Series'}"
     return f"`{name}` is a {kind} of {count(len(frame), 'row')}, with the columns {', '.join(columns)}."

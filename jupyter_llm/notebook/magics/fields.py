@@ -5,15 +5,17 @@ from __future__ import annotations
 import ast
 import csv
 import io
+import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...client.images.kinds import is_array_of_pixels, is_image, names_image
 from ...client.images.reading import read_image
 from ...client.retrieval.hits import Hit, citations, numbered
 from ...client.tables.frames import as_frame, frame_library, is_dask
+from ...client.whole_text import whole_text
 from ...core.findings import invalid, suggest
 from ...core.options import IMAGES, validate
 from ...core.units import count, shorten
@@ -40,11 +42,18 @@ def fill(
 
 
 def fill_with_images(
-    template: str, namespace: Mapping[str, Any], cells: Sequence[str] = (), *, strict: bool = True, sees: bool = False
+    template: str,
+    namespace: Mapping[str, Any],
+    cells: Sequence[str] = (),
+    *,
+    strict: bool = True,
+    sees: bool = False,
+    room: int = MAX_TABLE,
 ) -> tuple[list[str | ImagePart], list[str]]:
     """The prompt, and notes for the user. Inserted text is not searched for more fields.
 
     Unless `strict`, a field that names no variable stays as it is. An array is an image only if the model `sees`.
+    A table goes in whole if it takes no more characters than `room`.
     """
     notes: list[str] = []
 
@@ -67,7 +76,7 @@ def fill_with_images(
             if problem:
                 notes.append(f"{field[0]} {problem}.")
             return text
-        summary, cut = summarise(value)
+        summary, cut = summarise(value, room)
         if cut:
             notes.append(f"{field[0]} went in as a summary: {cut}.")
         return summary
@@ -104,43 +113,62 @@ def _look_up(field: re.Match[str], namespace: Mapping[str, Any]) -> Any:
     return value
 
 
-def summarise(frame: Any) -> tuple[str, str]:
+def summarise(table: Any, room: int = MAX_TABLE) -> tuple[str, str]:
     """A DataFrame or Series as bounded text, and what was cut from it."""
-    frame = as_frame(frame)
+    frame = as_frame(table)
     rows, columns = frame.shape
+    if rows * columns <= room:
+        whole = _as_csv(_records(frame), room)
+        if len(whole) > rows and sum(map(len, whole)) <= room:
+            return _table_text(frame, frame, whole, ""), ""
     if frame_library(frame) == "polars":
         head = frame.head(MAX_ROWS).select(frame.columns[:MAX_COLUMNS])
-        names, records = head.columns, head.rows()
     else:
         head = frame.iloc[:MAX_ROWS, :MAX_COLUMNS]
-        labelled = head.index.name is not None or head.index.dtype.kind != "i"
-        names, records = (
-            [head.index.name or "index"] * labelled + list(head.columns),
-            head.itertuples(labelled, None),
-        )
-    table = io.StringIO()
-    writer, shown, clipped = csv.writer(table, lineterminator="\n"), -1, False
-    for record in (names, *records):
-        if table.tell() > MAX_TABLE and shown:
+    records = list(_records(head))
+    lines = _as_csv(([shorten(cell, MAX_CELL) for cell in record] for record in records), MAX_TABLE)
+    cuts = []
+    if len(lines) - 1 < rows:
+        cuts.append(f"the first {len(lines) - 1} of {rows:,} rows")
+    if columns > MAX_COLUMNS:
+        cuts.append(f"the first {MAX_COLUMNS} of {columns:,} columns")
+    if any(len(cell) > MAX_CELL for record in records[: len(lines)] for cell in record):
+        cuts.append(f"values cut to {MAX_CELL} characters")
+    return _table_text(frame, head, lines, ", ".join(cuts)), ", ".join(cuts)
+
+
+def _records(frame: Any) -> Iterator[list[str]]:
+    """The names of the columns, and then each row."""
+    if frame_library(frame) == "polars":
+        names, rows = frame.columns, frame.iter_rows()
+    else:
+        is_labelled = frame.index.name is not None or frame.index.dtype.kind != "i"
+        names = [frame.index.name or "index"] * is_labelled + list(frame.columns)
+        rows = frame.itertuples(is_labelled, None)
+    for record in itertools.chain([names], rows):
+        yield [whole_text(cell, str) for cell in record]
+
+
+def _as_csv(records: Iterable[list[str]], room: int) -> list[str]:
+    """Lines, until they have passed `room` characters, but at least two."""
+    lines: list[str] = []
+    for record in records:
+        line = io.StringIO()
+        csv.writer(line, lineterminator="\n").writerow(record)
+        lines.append(line.getvalue())
+        room -= len(lines[-1])
+        if room < 0 and len(lines) > 1:
             break
-        cells = [str(cell) for cell in record]
-        writer.writerow(shorten(cell, MAX_CELL) for cell in cells)
-        shown, clipped = shown + 1, clipped or any(len(cell) > MAX_CELL for cell in cells)
-    cuts = [f"the first {shown} of {rows:,} rows"] * (shown < rows)
-    cuts += [f"the first {MAX_COLUMNS} of {columns:,} columns"] * (columns > MAX_COLUMNS)
-    cuts += [f"values cut to {MAX_CELL} characters"] * clipped
-    types = ", ".join(
-        f"{shorten(str(name), 40)}: {shorten(str(kind), 40)}"
-        for name, kind in zip(head.columns, head.dtypes, strict=True)
-    )
-    cut = ", ".join(cuts)
+    return lines
+
+
+def _table_text(frame: Any, shown: Any, lines: list[str], cut: str) -> str:
+    rows, columns = frame.shape
+    kinds = zip(shown.columns, shown.dtypes, strict=True)
+    types = ", ".join(f"{shorten(str(name), 40)}: {shorten(str(kind), 40)}" for name, kind in kinds)
     ending = f"(Only {cut}.)" if cut else ""
-    return (
-        (
-            f"A table of {count(rows, 'row')} and {count(columns, 'column')} ({types}):\n{table.getvalue()}{ending}"
-        ).rstrip(),
-        cut,
-    )
+    title = f"A table of {count(rows, 'row')} and {count(columns, 'column')} ({types}):\n"
+    return "".join([title, *lines, ending]).rstrip()
 
 
 def variable(name: str, namespace: Mapping[str, Any]) -> Any:

@@ -13,13 +13,14 @@ from ...client.history import History, Turn
 from ...client.requests.messages import as_messages
 from ...core.findings import LLMError, invalid, writing
 from ...core.json_values import JsonObject
-from ...core.storage import open_privately, read_text, write_atomically
+from ...core.storage import locked, open_privately, read_text, write_atomically
 from ...core.units import MIB, format_size
 from ...protocol.messages import images_of
 
 FORMAT = "jupyter-llm-history"
 _TEXT_VERSION, VERSION = 1, 2  # a history without images is written so that earlier releases read it too
 _MAX_FILE = 256 * MIB
+_LOCK_SECONDS = 30
 
 
 def save(history: History, path: Path) -> Path | None:
@@ -28,7 +29,8 @@ def save(history: History, path: Path) -> Path | None:
     text = json.dumps(_content(history), indent=1, ensure_ascii=False) + "\n"
     if len(text.encode(errors="replace")) > _MAX_FILE:  # it could not be loaded again
         raise invalid(f"The conversation takes more than {format_size(_MAX_FILE)}.", "Undo some turns with images.")
-    with writing(path):
+    # Beside the file, so that kernels on other hosts take turns too.
+    with writing(path), locked(target.with_name(f".{target.name}.lock"), _LOCK_SECONDS, passing=True):
         saved = _saved_messages(target)
         copy = None
         if history.messages[: len(saved)] != saved:

@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Sequence
 
 from ...client.images.kinds import is_array_of_pixels
+from ...client.whole_text import whole_text
 from ...core.units import shorten
 
 _BARE_REPR = re.compile(r"<(?:[^<>\n]|<\w+>)* at 0x[0-9a-fA-F]+>|^<(?:class|module|built-in) .*>$")
@@ -21,7 +22,7 @@ def as_prompt_text(value: object, cells: Sequence[str] = ()) -> tuple[str, str]:
     source = _source(value, cells)
     if source:
         return source, ""
-    text = str(value)
+    text = whole_text(value, str)
     bare = _BARE_REPR.search(text)
     if bare:
         return text, f"went in with {shorten(bare[0], 80)}, which tells the model nothing"

@@ -10,6 +10,7 @@ from ...client.session import Session
 from ...core import options as declared
 from ...core.findings import finding
 from ...core.options import Options
+from ...core.paths import expand_home
 from ...core.progress import Progress, silent
 from ...core.units import format_size
 from ...files import catalog, hub, names
@@ -33,7 +34,7 @@ _USES = {
 
 def look_up(text: str, progress: Progress) -> Source | None:
     """The model, with nothing large downloaded or made; None if that cannot be. It raises if the model is broken."""
-    path = os.path.expanduser(text)
+    path = str(expand_home(text))
     if os.path.exists(path) and not names.is_gguf_name(path):  # a folder or a Modelfile may need converting
         return None
     if hub.parse(text) and not os.path.lexists(text):

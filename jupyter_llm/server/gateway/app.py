@@ -10,6 +10,7 @@ from typing import Any
 from tornado import httpserver, netutil, web
 
 from ...core.findings import invalid
+from ...core.gateways import registered
 from ...core.units import GIB
 from . import ollama, openai
 from .metrics import Metrics
@@ -41,4 +42,5 @@ def serve(gateway: Gateway, port: int, announce: Callable[[str], None]) -> None:
         announce(f"http://{host}:{sockets[0].getsockname()[1]}")
         await asyncio.Event().wait()
 
-    asyncio.run(run())
+    with registered([sock.getsockname()[:2] for sock in sockets], gateway.token or ""):
+        asyncio.run(run())

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ...client.constraints import CONSTRAINTS
 from ...client.model import Model, backend_of
 from ...client.requests.generation import chat_for, settings_for
 from ...client.requests.messages import as_text
@@ -15,8 +14,8 @@ from ...core.findings import invalid
 from ...core.json_values import JsonObject
 from ...core.options import Options
 from ...protocol.messages import ChatMessage
-from ...protocol.requests import Generate, RawText
-from . import constraints
+from ...protocol.requests import Chat, Generate, LabelDetail, RawText
+from . import constraints, unsupported
 from .requests import OfferedTools
 
 # What servers mean by -1: no limit, a random seed, every token.
@@ -32,7 +31,7 @@ class Generation:
     lifted: Options  # these lift a Modelfile's setting too, which leaving them out would not
     offered: OfferedTools
     continues: bool
-    ignored: list[str]
+    grammar: str | None
 
     @classmethod
     def checked(
@@ -44,26 +43,42 @@ class Generation:
         *,
         continues: bool = False,
     ) -> Generation:
+        unsupported.refuse_unless_neutral(sent, unsupported.GENERATION)
         constraint = constraints.read(sent, given)
+        grammar = constraint.pop("grammar", None)
         lifted = {name: meaning for name, meaning in MINUS_ONE.items() if given.get(name) == -1}
-        named = declared.validate(declared.ROW, given | constraint.options | lifted)
-        if offered.tools and ("choices" in named or "regex" in named):
-            fix = "Leave out one of them, or constrain the answer with a JSON format."
-            raise invalid("`tools` cannot be combined with a list of choices or a pattern.", fix)
-        ignored = list(constraint.ignored)
-        # Clients send their usual stop strings whatever the format, and a constrained answer must be whole.
-        if any(kind in named for kind in CONSTRAINTS) and named.pop("stop", None):
-            ignored.append("stop")
-        return cls(prompt, named, lifted, offered, continues, ignored)
+        named = declared.validate(declared.ROW, given | constraint | lifted)
+        has_made_calls = not isinstance(prompt, str) and any(message.tool_calls for message in prompt)
+        if offered.choice == "none" and not has_made_calls:  # else it must be kept from imitating them
+            offered = OfferedTools([], "none", offered.parallel)
+        if offered.tools and offered.choice != "none":
+            _check_goes_with_tools(named, grammar)
+        return cls(prompt, named, lifted, offered, continues, grammar)
 
     def request_for(self, model: Model, *, stream: bool) -> Generate:
         source = backend_of(model).source
-        options = replace(settings_for(source, self.named).options, **self.lifted)
+        # A client's stop strings end even a constrained answer, as on other servers. A Modelfile's do not.
+        named = {name: value for name, value in self.named.items() if name != "stop"}
+        options = replace(settings_for(source, named).options, grammar=self.grammar, **self.lifted)
+        if "stop" in self.named:
+            options = replace(options, stop=self.named["stop"])
         if self.offered.tools:
             options = replace(options, tools=self.offered.tools, tool_choice=self.offered.choice)
+        prompt: RawText | Chat
         if isinstance(self.prompt, str):
-            return Generate(RawText(as_text(self.prompt)), options, stream=stream)
-        return Generate(replace(chat_for(source, self.prompt), continues=self.continues), options, stream=stream)
+            prompt = RawText(as_text(self.prompt))
+        else:
+            prompt = replace(chat_for(source, self.prompt), continues=self.continues)
+        detail: LabelDetail = "likely" if options.temperature else "winner"
+        return Generate(prompt, options, stream=stream, label_detail=detail, stops_constraint="stop" in self.named)
+
+
+def _check_goes_with_tools(named: Options, grammar: str | None) -> None:
+    if grammar or "choices" in named or "regex" in named:
+        fix = "Leave out one of them, or constrain the answer with a JSON format."
+        raise invalid("`tools` cannot be combined with a list of choices, a pattern or a grammar.", fix)
+    if "schema" in named and named.get("stop"):
+        raise invalid("`stop` cannot be combined with both `tools` and a JSON format.", "Leave it out.")
 
 
 def can_be_continued(prompt: list[ChatMessage] | str) -> bool:

@@ -23,7 +23,7 @@ from ...manager import status
 from ...protocol.events import Answer, Text
 from ...protocol.messages import ChatMessage, FunctionCall
 from ...protocol.placement import CPU
-from . import model_pool, requests
+from . import model_pool, requests, unsupported
 from .generation import MINUS_ONE, Generation, can_be_continued
 from .route import RefusalError, Route
 
@@ -95,6 +95,7 @@ class OllamaRoute(Route):
     def read_options(self, body: _Body | _ModelBody) -> tuple[Options, Options]:
         """The load options and the sampling options. Where a model goes is for its owner to say, not a client."""
         named = declared.validate(declared.LOAD, {"keep_alive": body.keep_alive})
+        unsupported.refuse_unless_neutral(body.options or {}, unsupported.GENERATION | {"grammar": ()})
         for key, value in (body.options or {}).items():
             ours = _translate(key, value)
             if ours is not None:
@@ -143,21 +144,20 @@ class Chat(OllamaRoute):
             return
         offered, options = body.offered_tools, sampling | _own_options(body)
         generation = Generation.checked(sent, prompt, options, offered, continues=can_be_continued(prompt))
-        self.name_as_ignored(*generation.ignored)
         model = await self.gateway.pool.get(body.model_name, load)
         load_seconds = time.monotonic() - started
         stream = body.stream is not False
         request = generation.request_for(model, stream=stream)
         if stream:
             answer = await self.stream_answer(model, request, lambda written: self.push(self._part(body, written)))
-            answer = offered.within_limit(answer)
+            answer = await offered.checked(answer)
             if answer.tool_calls:  # clients read none from the last part
                 await self.push(self._part(body, Text(), answer.tool_calls))
-            await self.push(self._part(body, Text()) | _ending(answer, started, load_seconds))
+            await self.push(self._part(body, Text()) | _ending(answer, started, load_seconds) | self.warnings)
         else:
-            answer = offered.within_limit(await self.answer(model, request))
+            answer = await offered.checked(await self.answer(model, request))
             whole = self._part(body, Text(answer.text, answer.thinking), answer.tool_calls)
-            self.write(whole | _ending(answer, started, load_seconds))
+            self.write(whole | _ending(answer, started, load_seconds) | self.warnings)
         await self.release_if_asked(body)
 
     async def _only_load_or_unload(self, body: _Body, load: Options) -> None:
@@ -211,8 +211,8 @@ class Generate(Chat):
     def prompt(self, body: _Body) -> list[ChatMessage] | str | None:
         if not (body.prompt or body.images):
             return None
-        if body.raw and body.images:
-            raise error("unsupported", "`images` cannot go with `raw`.", fix="Leave out `raw`.")
+        if body.raw and (body.images or body.system):
+            raise error("unsupported", "`images` and `system` cannot go with `raw`.", fix="Leave out `raw`.")
         if body.raw:
             return body.prompt
         turns: list[JsonObject] = [{"role": "user", "content": body.prompt, "images": body.images}]
@@ -229,7 +229,7 @@ class Generate(Chat):
 class Embed(OllamaRoute):
     async def respond(self, sent: JsonObject) -> None:
         started = time.monotonic()
-        requests.refuse(sent, "dimensions")
+        unsupported.refuse_unless_neutral(sent, unsupported.EMBEDDING)
         body = requests.read(sent, _ModelBody)
         request = requests.embedding(body.input, truncate=body.truncate is not False)
         load, _ = self.read_options(body)
@@ -240,6 +240,7 @@ class Embed(OllamaRoute):
                 "embeddings": list(map(requests.floats, requests.packed_vectors(result, len(request.texts)))),
                 "total_duration": _nanoseconds(time.monotonic() - started),
                 "prompt_eval_count": result.tokens,
+                **self.warnings,
             }
         )
         await self.release_if_asked(body)

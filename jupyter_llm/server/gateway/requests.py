@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import struct
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -12,10 +13,12 @@ from ...client.constraints import closed
 from ...client.requests.messages import as_messages, as_text
 from ...core.findings import error, invalid
 from ...core.json_values import JsonObject, JsonSchema
-from ...core.units import brief
+from ...core.schemas import validator_for
+from ...core.units import brief, shorten
 from ...protocol.events import Answer, Embedded, TokenInfo
-from ...protocol.messages import ChatMessage, Tool
+from ...protocol.messages import ChatMessage, FunctionCall, Tool
 from ...protocol.requests import Embed, ToolChoice
+from .unsupported import not_supported
 
 MAX_TEXTS = 2048
 MAX_TOOLS = 128
@@ -49,11 +52,25 @@ class OfferedTools:
     choice: ToolChoice
     parallel: bool
 
-    def within_limit(self, answer: Answer) -> Answer:
+    async def checked(self, answer: Answer) -> Answer:
         """A client that takes one call at a time gets the first; the model can make the others next turn."""
-        if self.parallel:
-            return answer
-        return msgspec.structs.replace(answer, tool_calls=answer.tool_calls[:1])
+        if not self.parallel:
+            answer = msgspec.structs.replace(answer, tool_calls=answer.tool_calls[:1])
+        parameters = {tool.name: tool.parameters for tool in self.tools}
+        for call in answer.tool_calls:
+            await asyncio.to_thread(_check_arguments, call, parameters[call.name])
+        return answer
+
+
+def _check_arguments(call: FunctionCall, parameters: JsonSchema) -> None:
+    """A call's grammar cannot hold it to every keyword."""
+    try:
+        problem = next(validator_for(parameters).iter_errors(call.arguments), None)
+    except Exception:  # a malformed schema says nothing of the arguments
+        return
+    if problem:
+        summary = f"The call of {call.name} does not fit its parameters, as `{problem.validator}` cannot be enforced."
+        raise error("constraint-unsupported", summary, shorten(problem.message, 300))
 
 
 class ModelBody(msgspec.Struct, kw_only=True):
@@ -109,7 +126,7 @@ def refuse(body: JsonObject, *fields: str) -> None:
     """Fields that would change the answer if they were honoured."""
     for name in fields:
         if body.get(name):
-            raise error("unsupported", f"`{name}` is not supported.", fix="Leave it out.")
+            raise not_supported(name)
 
 
 def read_messages(sent: list[JsonObject] | None) -> list[ChatMessage]:
@@ -130,8 +147,6 @@ def offer(
         functions = [function for function in functions if function.name in only]
     if choice == "required" and not functions:
         raise invalid("`tool_choice` requires a call, and there are no `tools`.", "Offer some, or leave it out.")
-    if choice == "none":
-        functions = []
     no_parameters = {"type": "object", "properties": {}}
     tools = [
         Tool(as_text(f.name), f.description or "", closed(no_parameters | (f.parameters or {}))) for f in functions

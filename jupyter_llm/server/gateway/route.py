@@ -107,6 +107,13 @@ class Route(web.RequestHandler):
         self._body, self.is_streaming = bytearray(), False
         self._departure = Cancellation()
         self._ignored: list[str] = []
+        self._findings: list[Finding] = []
+
+    @property
+    def warnings(self) -> JsonObject:
+        """For the end of a response's body, as no client reads a header."""
+        warnings = [asdict(found) for found in self._findings if found.severity != "info"]
+        return {"warnings": warnings} if warnings else {}
 
     def error_body(self, refusal: RefusalError) -> JsonObject:
         kind = "invalid_request_error" if refusal.status < 500 else "server_error"
@@ -239,6 +246,7 @@ class Route(web.RequestHandler):
                     if isinstance(event, Text):
                         await on_text(event)
         answer = stream.result(Answer)
+        self._findings += stream.notices
         self.gateway.tokens.update({(model.name, kind): number for kind, number in asdict(answer.usage).items()})
         if answer.finish_reason == "cancelled":
             raise iostream.StreamClosedError
@@ -256,7 +264,9 @@ class Route(web.RequestHandler):
 
     async def embed(self, model: Model, request: Embed) -> Embedded:
         result = await self._call(model, request, Embedded)
+        self._findings += result.findings
         if result.truncated:
+            self._findings.append(result.truncated.as_finding(truncated=True))
             numbers = sorted(result.truncated.sizes)
             report = {"limit": result.truncated.limit, "count": len(numbers), "indices": numbers[:_MAX_TRUNCATED]}
             self.set_header("X-Truncated-Inputs", json.dumps(report))

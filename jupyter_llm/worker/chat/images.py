@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...core.findings import error, invalid
+from ...core.findings import Finding, error, finding, invalid
+from ...core.options import BATCH
 from ...protocol.messages import ChatMessage, ImagePart, TextPart, text_of
-from ..engine.model import BATCH
 from ..engine.step import IMAGE_TOKEN
 from ..engine.tiles import Tile
 from ..engine.vocab import Vocab
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _SECRET = f"qimage{os.urandom(8).hex()}"  # so that no message can spell a marker
 _MARKER = re.compile(rf"{_SECRET}n(\d+)q")
+_REDUCED = "An image was scaled down further than the model needs, so it may have missed fine detail."
 _HOW_TO_SEE = (
     "Load one that has, such as `HuggingFaceTB/SmolVLM-256M-Instruct` or `ggml-org/gemma-3-4b-it-GGUF`. "
     "If this one should, name its `mmproj` file, or its repository, with `--projector`. "
@@ -32,6 +33,7 @@ class MarkedChat:
     def __init__(self, messages: Sequence[ChatMessage], vocab: Vocab, projector: Projector | None) -> None:
         self._vocab, self._projector = vocab, projector
         self._images: list[ImagePart] = []
+        self.findings: list[Finding] = []
         self.messages = tuple(map(self._marked, messages))
         if self._images and not projector:
             raise error("unsupported", "This model cannot see images, as it has no projector.", fix=_HOW_TO_SEE)
@@ -55,7 +57,10 @@ class MarkedChat:
             summary = "The model's template leaves out a message that has an image."
             raise error("chat-template-failed", summary, fix="Put the image in the user's message.")
         tokens, tiles = self._vocab.encode_prompt(first), {}
-        for pieces, text in zip(self._projector.lay_out([self._images[n] for n in numbers]), texts, strict=True):
+        images = [self._images[number] for number in numbers]
+        for image, pieces, text in zip(images, self._projector.lay_out(images), texts, strict=True):
+            if self._projector.loses_detail(image, pieces):
+                self.findings = [finding("images-reduced", _REDUCED, severity="warning")]
             for piece in pieces:
                 if isinstance(piece, Tile):
                     _check_fits_batch(piece)

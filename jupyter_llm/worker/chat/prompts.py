@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import bisect
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.json_values import JsonObject
+from ...core.options import GENERIC_TEMPLATE
 from ...core.sequences import common_prefix
 from ...core.units import count
 from ...protocol.messages import ChatMessage, Tool
@@ -37,6 +39,11 @@ _PLAIN = (
 _LONG_TEXT = 200_000
 USUAL_ANSWER = 1024  # tokens that a trimmed prompt leaves free, without `max_tokens`
 _END_OF_TEXT = "qendoftext"
+_KEPT_TEMPLATES = 4  # each has a process
+_NAME_ONE = (
+    f"Load another GGUF of the model, or name a template with `--chat-template FILE`. `--chat-template "
+    f"{GENERIC_TEMPLATE}` accepts a generic one, and `model.complete` needs none."
+)
 _Content = tuple[tuple[ChatMessage, ...], list[Tool]]
 _NO_OPTIONS = GenerationOptions()
 
@@ -69,17 +76,35 @@ class Prompts:
         self.findings: list[Finding] = []
         self._stop: list[str] = []
         self._variables = {"bos_token": vocab.text(vocab.bos), "eos_token": vocab.text(vocab.eos)}
-        problem = "tokenizer.chat_template is absent"
+        self._with_template = functools.lru_cache(_KEPT_TEMPLATES)(self._another)
+        self._failure: Finding | None = None
         if renderers:
             self._renderers = renderers
             problem = self._try()
-        if problem or not template:
-            if renderers:
+            if problem:
                 renderers.close()
-            self.findings.append(finding("chat-template-fallback", evidence=problem))
+                self._failure = finding("chat-template-failed", "The chat template does not work.", problem, _NAME_ONE)
+                self.findings.append(replace(self._failure, severity="warning"))
+        elif not template:
+            self.findings.append(finding("chat-template-fallback", evidence="tokenizer.chat_template is absent"))
+        if self._failure or not (template and renderers):
             template, self._stop = (_CHATML, []) if vocab.has_control("<|im_start|>") else (_PLAIN, ["\nUser:"])
             self._renderers = Renderers(template)
         self.format = ChatFormat(template, self._render, set(filter(None, map(vocab.text, vocab.endings))))
+
+    def suited_to(self, prompt: Prompt) -> Prompts:
+        """These, unless it is a chat that brings its own template."""
+        if not (isinstance(prompt, Chat) and prompt.template):
+            return self
+        other = self._with_template(prompt.template)
+        other.ctx = self.ctx
+        return other
+
+    def _another(self, template: str) -> Prompts:
+        renderers = None if template == GENERIC_TEMPLATE else Renderers(template)
+        return Prompts(
+            self._vocab, template, renderers, self.ctx, marks_history=self.marks_history, projector=self._projector
+        )
 
     def _try(self) -> str:
         try:
@@ -124,6 +149,8 @@ class Prompts:
                 return self._chat(prompt, options, bounded=bounded)
 
     def _chat(self, chat: Chat, options: GenerationOptions, *, bounded: bool) -> BuiltPrompt:
+        if self._failure:
+            raise LLMError(self._failure)
         findings, tools = list(self.findings), options.tools or []
         marked = MarkedChat(chat.messages, self._vocab, self._projector)
         messages, tools = self._shielded((marked.messages, tools))
@@ -146,6 +173,7 @@ class Prompts:
         if bounded:
             self._refuse_huge(text)
         tokens, tiles = marked.encode(text)
+        findings += marked.findings
         built = BuiltPrompt(tokens, text, self._stop, findings=findings, tiles=tiles)
         if self.marks_history and variables["add_generation_prompt"]:
             history = self._render(turns, variables | {"add_generation_prompt": False})

@@ -10,6 +10,7 @@ import contextlib
 import copy
 import faulthandler
 import functools
+import itertools
 import json
 import os
 import sys
@@ -86,19 +87,17 @@ def render(template: jinja2.Template, messages: Turns, variables: dict[str, Any]
             return text == attempt(turns[:index] + turns[index + 1 :])
         return False
 
-    refusal, lossy = None, None
+    refusals = []
     for turns in _forms(messages):
         try:
             text = attempt(turns)
         except jinja2.TemplateError as problem:
-            refusal = refusal or problem
+            refusals.append(problem)
             continue
         if not any(leaves_out(turns, index, text) for index in _at_risk(turns)):
             return text
-        lossy = lossy or text
-    if lossy is None and refusal:
-        raise refusal
-    return lossy or ""
+        refusals.append(jinja2.TemplateError("it leaves out a message"))
+    raise refusals[0]
 
 
 @functools.cache
@@ -139,11 +138,12 @@ def _merged(messages: Turns) -> Turns:
     """One system message at the start, and no two user messages in a row."""
     system = [turn["content"] for turn in messages if turn["role"] == "system"]
     merged = [{"role": "system", "content": "\n\n".join(system)}] if system else []
-    for turn in messages:
-        if turn["role"] == "user" and merged and merged[-1]["role"] == "user":
-            merged[-1] = merged[-1] | {"content": f"{merged[-1]['content']}\n\n{turn['content']}"}
-        elif turn["role"] != "system":
-            merged.append(turn)
+    others = (turn for turn in messages if turn["role"] != "system")
+    for role, run in itertools.groupby(others, lambda turn: turn["role"]):
+        turns = list(run)
+        if role == "user":
+            turns = [turns[0] | {"content": "\n\n".join(turn["content"] for turn in turns)}]
+        merged += turns
     return merged
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -41,13 +42,18 @@ def plain_call(call: FunctionCall) -> str:
 def as_plain_turns(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[JsonObject]:
     """With tools, calls and results written into the text, which any template accepts."""
     turns: list[JsonObject] = []
-    for message in messages:
-        turn, parts = _turn(message), [message.text, *map(plain_call, message.tool_calls)]
+    for _, message, results in _with_results(messages):
+        turn = _turn(message)
         if message.role == "tool":
-            turn, parts = {"role": "user"}, [f"<tool_response>\n{message.text}\n</tool_response>"]
-            if turns and turns[-1]["role"] == "user":
-                parts.insert(0, turns.pop()["content"])
-        turns.append(turn | {"content": "\n".join(filter(None, parts))})
+            turn, results = {"role": "user", "content": ""}, [message, *results]
+        turn["content"] = "\n".join(filter(None, [turn["content"], *map(plain_call, message.tool_calls)]))
+        responses = [f"<tool_response>\n{result.text}\n</tool_response>" for result in results]
+        if turn["role"] == "user":
+            turns.append(turn | {"content": "\n".join(filter(None, [turn["content"], *responses]))})
+        elif responses:
+            turns += [turn, {"role": "user", "content": "\n".join(responses)}]
+        else:
+            turns.append(turn)
     if tools:
         instruction = _INSTRUCTION % "\n".join(_json(msgspec.to_builtins(tool)) for tool in tools)
         if turns[0]["role"] == "system":
@@ -104,13 +110,16 @@ def _paired(
     calls: Sequence[FunctionCall], results: list[ChatMessage]
 ) -> Iterator[tuple[FunctionCall, list[ChatMessage]]]:
     """By id where there are ids, and else in order. The last call gets any results that are left over."""
-    ids = [call.id for call in calls]
-    has_ids = None not in ids and len(set(ids)) == len(ids)
-    unclaimed = [result for result in results if not (has_ids and result.tool_call_id in ids)]
+    by_id: dict[str | None, list[ChatMessage]] = {call.id: [] for call in calls}
+    if None in by_id or len(by_id) < len(calls):
+        by_id = {}
+    unclaimed: deque[ChatMessage] = deque()
+    for result in results:
+        by_id.get(result.tool_call_id, unclaimed).append(result)
     for number, call in enumerate(calls, 1):
-        own = [result for result in results if has_ids and result.tool_call_id == call.id]
+        own = by_id.get(call.id, [])
         if number == len(calls):
             own += unclaimed
         elif unclaimed and not own:
-            own.append(unclaimed.pop(0))
+            own.append(unclaimed.popleft())
         yield call, own

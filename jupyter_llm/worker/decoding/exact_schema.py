@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.findings import error
 from ...core.json_values import JsonSchema
-from ...core.schemas import HOLD_NAMED_SCHEMAS
+from ...core.schemas import HOLD_NAMED_SCHEMAS, with_tags_required
 from ...core.units import shorten
 
 _YEAR = "([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
@@ -33,13 +33,13 @@ _LEAST_STEP = 1e-30
 
 def for_answer(schema: JsonSchema) -> JsonSchema:
     """What cannot be enforced exactly is refused."""
-    exact: JsonSchema = _rewritten(schema, strict=True)
+    exact: JsonSchema = _rewritten(with_tags_required(schema), strict=True)
     return exact
 
 
 def for_call(parameters: JsonSchema) -> JsonSchema:
     """What cannot be enforced exactly is left to whoever validates the call, so that no wrong value is forced."""
-    exact: JsonSchema = _rewritten(parameters, strict=False)
+    exact: JsonSchema = _rewritten(with_tags_required(parameters), strict=False)
     return exact
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import threading
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from . import exact_schema
 
 # With whitespace fixed, everything between two values is forced and costs no step of its own.
 JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_Kind = Literal["schema", "regex", "grammar"]
 
 
 def compile_matcher(tokenizer: Any, kind: str, grammar: str, *, strict: bool) -> Any:
@@ -47,14 +48,14 @@ def schema_matcher(tokenizer: Any, schema: JsonSchema) -> Any:
     return compile_matcher(tokenizer, "schema", grammar, strict=True)
 
 
-def _regex_matcher(tokenizer: Any, pattern: str) -> Any:
-    from llguidance import LLMatcher
+def _matcher(tokenizer: Any, kind: Literal["regex", "grammar"], source: str) -> Any:
+    from llguidance import grammar_from
 
     try:
-        grammar = LLMatcher.grammar_from_regex(pattern)
+        grammar = grammar_from(kind, source)
     except ValueError as refusal:
-        raise _unenforceable("regex", str(refusal)) from None
-    return compile_matcher(tokenizer, "regex", grammar, strict=True)
+        raise _unenforceable(kind, str(refusal)) from None
+    return compile_matcher(tokenizer, kind, grammar, strict=True)
 
 
 def _unenforceable(kind: str, problem: str) -> LLMError:
@@ -132,7 +133,10 @@ class Grammars:
     def for_regex(self, pattern: str) -> Grammar:
         return self._start("regex", pattern)
 
-    def _start(self, kind: str, source: str) -> Grammar:
+    def for_gbnf(self, grammar: str) -> Grammar:
+        return self._start("grammar", grammar)
+
+    def _start(self, kind: _Kind, source: str) -> Grammar:
         with self._lock:
             if not self._tokenizer:  # built at first use, as it takes most of a second
                 from llguidance.llamacpp import lltokenizer_from_vocab
@@ -145,7 +149,7 @@ class Grammars:
                 compiled.matcher = self._compile(kind, source)
             return Grammar(compiled.matcher.deep_copy())
 
-    def _compile(self, kind: str, source: str) -> Any:
-        if kind == "regex":
-            return _regex_matcher(self._tokenizer, source)
+    def _compile(self, kind: _Kind, source: str) -> Any:
+        if kind != "schema":
+            return _matcher(self._tokenizer, kind, source)
         return schema_matcher(self._tokenizer, exact_schema.for_answer(json.loads(source)))

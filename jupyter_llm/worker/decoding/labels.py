@@ -148,8 +148,9 @@ class Labels:
 
     @property
     def probabilities(self) -> list[float]:
-        """They add up to 1."""
-        shares: list[float] = np.exp(self._found - np.logaddexp.reduce(self._found)).tolist()
+        """They add up to 1. Only a label that was not measured has 0."""
+        measured = np.maximum(np.exp(self._found - np.logaddexp.reduce(self._found)), np.finfo(float).tiny)
+        shares: list[float] = np.where(np.isfinite(self._found), measured, 0).tolist()
         return shares
 
     def choose(self, temperature: float, seed: int | None) -> int:

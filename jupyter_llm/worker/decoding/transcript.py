@@ -14,6 +14,7 @@ class Transcript:
         self._decoder = utf8_decoder()
         self._until_stop = Until(stops)
         self._text = ""  # not yet taken
+        self.is_blank = True
 
     @property
     def stopped(self) -> bool:
@@ -31,14 +32,15 @@ class Transcript:
         self._collect()
 
     def _collect(self) -> None:
+        self.is_blank = self.is_blank and not self._splitter.text.strip()
         if not self.stopped:
             self._text += self._until_stop.feed(self._splitter.text)
         self._splitter.text = ""
 
-    def start_verbatim(self, phase: Phase) -> None:
-        """A constrained answer begins here: nothing may be added to it or taken from it."""
+    def start_verbatim(self, phase: Phase, stops: list[str]) -> None:
+        """A constrained answer begins here: nothing may be added to it, and only these `stops` take from it."""
         self._splitter.start_verbatim(phase)
-        self._text, self._strip_space, self._until_stop = "", False, Until([])
+        self._text, self._strip_space, self._until_stop = "", False, Until(stops)
 
     def end(self, *, whole: bool) -> None:
         """Release what was held back. Unless the answer is `whole`, half a character is dropped."""

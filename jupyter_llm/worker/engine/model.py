@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,13 +12,14 @@ import llama_cpp as lib
 import numpy as np
 import numpy.typing as npt
 
+from ...core.findings import error
+from ...core.options import BATCH
 from ...protocol.record import EXPERT_TENSORS, Layout
 from . import ggml
 from .step import AnySpan, EncodedTile, Span, Step
 
 Logits = npt.NDArray[np.float32]
 
-BATCH = 512
 _EMBEDDING_BATCH, EMBEDDED_AT_ONCE = 2048, 16
 _GGML_TYPES = {
     "f32": 0,
@@ -305,4 +307,7 @@ class Engine:
     def logits(self, row: int) -> Logits:
         """The engine's own array: valid until the next step."""
         address = ctypes.addressof(lib.llama_get_logits_ith(self.context, row).contents)
-        return np.frombuffer((ctypes.c_float * self.vocabulary_size).from_address(address), np.float32)
+        logits = np.frombuffer((ctypes.c_float * self.vocabulary_size).from_address(address), np.float32)
+        if math.isnan(logits[0]):  # a NaN in any layer reaches all of them
+            raise error("not-a-number")
+        return logits

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import io
+import math
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import llama_cpp as lib
@@ -15,6 +17,7 @@ from llama_cpp import mtmd_cpp as mtmd
 from PIL import Image
 
 from ...core.findings import error
+from ...files.header import read_header
 from ...protocol.messages import ImagePart
 from ...protocol.record import ProjectorLayout
 from . import ggml
@@ -24,14 +27,17 @@ from .tiles import Embeddings, Piece, Tile
 _TEXT_CHUNK = 0
 _NODES_BETWEEN_PAUSES = 4
 _KEPT_IMAGES = 4  # that have been cut into tiles, some of which are still to be encoded
+_NOTICEABLE_SHRINKING = 1.5  # in area; any image is rounded to whole tokens
 _LARGEST_IMAGE = ImagePart(b"", 2048, 2048)
 
 
 class Projector:
-    def __init__(self, engine: Engine, layout: ProjectorLayout, threads: int) -> None:
+    def __init__(self, engine: Engine, layout: ProjectorLayout, threads: int, *, is_held_back: bool = False) -> None:
+        """It `is_held_back` if our default gives an image fewer tokens than the model would."""
         mtmd.mtmd_log_set(ggml.log_callback(), None)
         self._width = lib.llama_model_n_embd_inp(engine.model)
         self._pauses = _Pauses()
+        self._pixels_a_token = _pixels_a_token(Path(layout.path)) if is_held_back else math.inf
         self._cut_images: dict[ImagePart, Any] = {}
         params = mtmd.mtmd_context_params_default()
         params.n_threads, params.print_timings = threads, False
@@ -55,6 +61,10 @@ class Projector:
         if lib.LLAMA_TOKEN_NULL in pieces:
             raise error("projector-unusable", "The projector belongs to another model, with other tokens for images.")
         return sum(piece.length for piece in pieces if isinstance(piece, Tile))
+
+    def loses_detail(self, image: ImagePart, pieces: Sequence[Piece]) -> bool:
+        tokens = sum(piece.length for piece in pieces if isinstance(piece, Tile))
+        return image.width * image.height > _NOTICEABLE_SHRINKING * tokens * self._pixels_a_token
 
     def lay_out(self, images: Sequence[ImagePart]) -> list[list[Piece]]:
         """The tokens and tiles that stand for each image. It needs only their sizes, and is safe on any thread."""
@@ -156,6 +166,12 @@ class _Pauses:
         except Exception as problem:  # which cannot pass through native code
             self.gave_up, self._failure = True, problem
         return not self.gave_up
+
+
+def _pixels_a_token(projector: Path) -> float:
+    metadata = read_header(projector).metadata
+    merged = metadata.get("clip.vision.projector.scale_factor") or metadata.get("clip.vision.spatial_merge_size") or 2
+    return float(metadata.get("clip.vision.patch_size", 14) * merged) ** 2
 
 
 def _pixels(image: ImagePart) -> bytes:

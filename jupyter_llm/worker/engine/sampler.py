@@ -47,7 +47,9 @@ def recommended_sampling(engine: Engine) -> tuple[Sampling, list[Finding]]:
     if not ignored:
         return Sampling(**values), []
     summary = f"Of the sampling that the file recommends, this is not applied: {', '.join(ignored)}."
-    return Sampling(**values), [finding("option-not-applied", summary, fix="Name the sampling options that you want.")]
+    return Sampling(**values), [
+        finding("option-not-applied", summary, fix="Name the sampling options that you want.", severity="info")
+    ]
 
 
 def sampling_of(options: GenerationOptions, defaults: Sampling) -> Sampling:

@@ -35,9 +35,7 @@ _Arrival = SequenceTask | Embedding | Callable[[], None] | None
 
 
 class Loop:
-    def __init__(
-        self, engine: Engine, record: Record, state_key: Callable[[], str], encoder: Encoder | None
-    ) -> None:
+    def __init__(self, engine: Engine, record: Record, state_key: Callable[[], str], encoder: Encoder | None) -> None:
         ctx, parallel = record.layout.ctx, record.layout.parallel
         self._engine, self._parallel, self._encoder = engine, parallel, encoder
         self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)

@@ -133,7 +133,7 @@ class Service:
     def _tokenize(self, prompt: Prompt) -> list[int]:
         if self._embeds and isinstance(prompt, RawText):
             return self._model.vocab.encode(prompt.text, framed=True)
-        return self._model.prompts.tokenize(prompt)
+        return self._model.prompts.suited_to(prompt).tokenize(prompt)
 
     def _embedding(self, request: Embed, ticket: Ticket) -> Embedding:
         model = self._model
@@ -162,7 +162,7 @@ class Service:
             raise error("unsupported", summary, fix="Use `model.embed`, or name a chat model.")
         if isinstance(request, Generate):
             return Generation(ticket, request, model)
-        prompt = model.prompts.build(request.prompt)
+        prompt = model.prompts.suited_to(request.prompt).build(request.prompt)
         if isinstance(request, Predict):
             return Prediction(ticket, prompt, request.positions, model.engine, self.ready.fingerprint)
         if len(prompt.tokens) < 2:
@@ -182,7 +182,8 @@ def _load_projector(engine: Engine, record: Record) -> Projector | None:
         return None
     from ..engine.projector import Projector  # an engine may have been built without it
 
-    return Projector(engine, record.layout.projector, record.threads)
+    is_held_back = any(found.id == "images-reduced" for found in record.findings)
+    return Projector(engine, record.layout.projector, record.threads, is_held_back=is_held_back)
 
 
 def _projector_key(projector: ProjectorLayout | None) -> str:

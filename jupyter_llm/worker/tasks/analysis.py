@@ -27,7 +27,10 @@ def packed(values: Iterable[Logits]) -> bytes:
 
 
 def log_softmax(logits: Logits) -> Logits:
-    shifted: Logits = logits - logits.max()
+    highest = logits.max()
+    if not np.isfinite(highest):
+        raise error("not-a-number")
+    shifted: Logits = logits - highest
     return shifted - np.float32(np.log(np.exp(shifted).sum(dtype=np.float64)))
 
 

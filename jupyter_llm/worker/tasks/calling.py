@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from ...core.findings import Finding, finding
+from ...core.findings import error
+from ...core.units import shorten
 from ...protocol.events import FinishReason
 from ...protocol.messages import FunctionCall, Tool
 from ...protocol.requests import GenerationOptions
 from ..chat.calls.parse import parse_calls
 from ..chat.chat_format import ChatFormat
 from ..decoding.call_grammar import CallGrammar, CallGrammars
+from ..decoding.splitter import Triggers
 from ..engine.vocab import Vocab
 
 
-def call_openers(tools: list[Tool], chat_format: ChatFormat, vocab: Vocab) -> list[int]:
-    """The special tokens that do nothing but begin a call. Not every family has one."""
-    markers = chat_format.calls.triggers(tools, chat_format.style).anywhere
-    return [vocab.encode(marker, controls=True)[-1] for marker in markers if vocab.has_control(marker)]
+class NoMoreCalls:
+    """Keeps a model that has tools from writing a call where it must answer."""
+
+    def __init__(self, tools: list[Tool], chat_format: ChatFormat, vocab: Vocab) -> None:
+        self._vocab = vocab
+        own = chat_format.calls.triggers(tools, chat_format.style)
+        bare = (f'{{"name":"{tool.name}"' for tool in tools)  # what is left when the marker is withheld
+        self.triggers = Triggers(own.anywhere, (*own.at_start, *bare))
+        self._markers = chat_format.style.markers if chat_format.style else []
+
+    def may_open_answer(self, token: int) -> bool:
+        text = "".join(self._vocab.text(token).split())
+        if not text or any(marker.startswith(text) for marker in self._markers):
+            return True
+        triggers = ("".join(trigger.split()) for trigger in (*self.triggers.anywhere, *self.triggers.at_start))
+        return not any(trigger.startswith(text) or text.startswith(trigger) for trigger in triggers)
 
 
 class Calling:
@@ -36,13 +50,17 @@ class Calling:
         if self.grammar and not self.grammar.catch_up(text):
             self.grammar = None
 
-    def read(self, text: str, reason: FinishReason) -> tuple[tuple[FunctionCall, ...], str, list[Finding]]:
-        """The calls; or else the text to show in their place, and why."""
+    def read(self, text: str, reason: FinishReason) -> tuple[tuple[FunctionCall, ...], str]:
+        """The calls, or else the answer that was written in their place. The syntax of a call is never one."""
         calls = parse_calls(self._syntaxes, text, self._tools, cut_short=reason != "stop")
         if calls:
-            return tuple(() if reason == "cancelled" else calls), "", []
-        if self._may_answer:
-            return (), text.strip().removeprefix(self._lead.strip()), []
+            return tuple(() if reason == "cancelled" else calls), ""
+        if self._may_answer and not self._begins_a_call(text):
+            return (), text.strip().removeprefix(self._lead.strip())
         if reason != "stop":
-            return (), "", []
-        return (), text, [finding("tool-call-malformed")]
+            return (), ""
+        raise error("tool-call-malformed", evidence=shorten(text.strip(), 300))
+
+    def _begins_a_call(self, text: str) -> bool:
+        triggers = (*self.triggers.anywhere, *self.triggers.at_start)
+        return "".join(text.split()).startswith(tuple("".join(trigger.split()) for trigger in triggers))

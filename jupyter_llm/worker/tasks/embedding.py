@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...core.findings import Finding, LLMError, finding
+from ...core.findings import Finding, LLMError, error, finding
+from ...core.options import BATCH
 from ...files.convert.checkpoint import SPLIT_DIFFERENTLY
 from ...protocol.events import Embedded, LongTexts
 from ...protocol.requests import Embed
-from ..engine.model import BATCH, EMBEDDED_AT_ONCE, Engine, Logits
+from ..engine.model import EMBEDDED_AT_ONCE, Engine, Logits
 from ..engine.vocab import Vocab
 from .analysis import packed
 from .task import Task, Ticket
@@ -23,6 +24,7 @@ class Embedding(Task):
     def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
         super().__init__(ticket)
         self._engine, self._vocab, self._limit = engine, vocab, limit
+        self._first = request.first
         self._texts: list[list[int]] = []
         self._vectors: list[Logits] = []
         too_long: dict[int, str] = {}
@@ -56,7 +58,8 @@ class Embedding(Task):
         return [*tokens[: self._limit - 1], tokens[-1]]  # keeps the end token
 
     def _compute(self, batch: list[list[int]]) -> list[Logits]:
-        return [vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in self._engine.embed(batch)]
+        with np.errstate(all="ignore"):  # a vector of zeros becomes NaN, and is refused like one
+            return [vector / np.linalg.norm(vector) for vector in self._engine.embed(batch)]
 
     def embed_next_batch(self) -> int:
         """Returns how many tokens that was."""
@@ -65,7 +68,11 @@ class Embedding(Task):
             if batch and sum(map(len, batch)) + len(tokens) > min(BATCH, self._engine.batch_size):
                 break
             batch.append(tokens)
-        self._vectors += self._compute(batch)
+        for vector in self._compute(batch):
+            if not np.isfinite(vector).all():
+                text = self._first + len(self._vectors)
+                raise error("not-a-number", f"The model computed NaN, infinity or all zeros for text {text}.")
+            self._vectors.append(vector)
         if len(self._vectors) == len(self._texts):
             self.finish(Embedded(packed(self._vectors), sum(map(len, self._texts)), self._truncated, self._findings))
         return sum(map(len, batch))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from ...core.findings import Finding, finding
+from ...core.findings import Finding, error, finding
 from ...core.options import LEAST_LABEL_MASS, Sampling
 from ...protocol.events import Answer, FinishReason, TokenInfo, Usage
 from ...protocol.messages import FunctionCall
@@ -28,7 +28,7 @@ from ..scheduling.job import Chunk
 from ..scheduling.prompt_cache import LONG_PROMPT
 from ..scheduling.scheduler import Scheduler
 from .analysis import describe, log_softmax, rate
-from .calling import Calling, call_openers
+from .calling import Calling, NoMoreCalls
 from .task import SequenceTask, Ticket
 from .truncation import truncated
 
@@ -67,12 +67,16 @@ class Generation(SequenceTask):
         self._request, self._options, self._model, self._vocab = request, options, model, model.vocab
         self._sampling = sampling_of(options, model.sampling)
         self._max_tokens = options.max_tokens or model.ctx
+        self._prompts = model.prompts.suited_to(request.prompt)
         self._calling: Calling | None = None
+        self._no_calls: NoMoreCalls | None = None
+        triggers = Triggers()
         if options.tools and options.tool_choice != "none":
-            self._calling = Calling(options, model.prompts.format, model.call_grammars)
-        self._suppressed = list(self._vocab.suppressed)
+            self._calling = Calling(options, self._prompts.format, model.call_grammars)
+            triggers = self._calling.triggers
         if options.tools and options.tool_choice == "none":
-            self._suppressed += call_openers(options.tools, model.prompts.format, self._vocab)
+            self._no_calls = NoMoreCalls(options.tools, self._prompts.format, self._vocab)
+            triggers = self._no_calls.triggers
         self._grammar = self._start_grammar()
         self._labels = self._start_labels()
         self._shortcuts = request.shortcuts and options.logprobs is None  # a forced token has no logits
@@ -83,8 +87,8 @@ class Generation(SequenceTask):
             self.history_length = self._prompt.history_length
 
         opens_answer = isinstance(request.prompt, Chat) and not request.prompt.continues
-        style = model.prompts.format.style if opens_answer else None
-        self._splitter = Splitter(style, self._prompt.text, self._calling.triggers if self._calling else Triggers())
+        style = self._prompts.format.style if opens_answer else None
+        self._splitter = Splitter(style, self._prompt.text, triggers)
         stops = [*(options.stop or []), *self._prompt.stop]
         self._transcript = Transcript(self._vocab, self._splitter, stops, strip_space=opens_answer)
         self._sampler = Sampler(model.engine.vocabulary_size, self._sampling)
@@ -102,6 +106,8 @@ class Generation(SequenceTask):
             return self._model.grammars.for_schema(self._options.schema)
         if self._options.regex is not None:
             return self._model.grammars.for_regex(self._options.regex)
+        if self._options.grammar is not None:
+            return self._model.grammars.for_gbnf(self._options.grammar)
         return None
 
     def _start_labels(self) -> Labels | None:
@@ -111,9 +117,9 @@ class Generation(SequenceTask):
         return Labels(_label_trie(self._vocab, tuple(choices)), self._request.label_detail)
 
     def _build_prompt(self) -> BuiltPrompt:
-        prompt, prompts = self._request.prompt, self._model.prompts
+        prompt, prompts = self._request.prompt, self._prompts
         label_tokens = self._labels.trie.depth if self._labels else None
-        if isinstance(prompt, Chat) and prompt.fields:
+        if isinstance(prompt, Chat) and (prompt.fields or prompt.cuts_results):
             return truncated(prompts, prompt, self._options, label_tokens)
         return prompts.build(prompt, self._options, reserved=label_tokens or 1)
 
@@ -165,8 +171,8 @@ class Generation(SequenceTask):
 
     def _use_logits(self, row: int) -> None:
         logits = self._model.engine.logits(row)
-        if self._suppressed:
-            logits[self._suppressed] = -np.inf
+        if self._vocab.suppressed:
+            logits[self._vocab.suppressed] = -np.inf
         length = len(self.tokens)
         if self._splitter.may_start_thinking and self._is_constrained_throughout:
             self._decide_on_thinking(logits)
@@ -206,6 +212,10 @@ class Generation(SequenceTask):
 
     def _sample_freely(self, logits: Logits) -> None:
         token = self._sampler.sample(logits)
+        if self._no_calls and self._transcript.is_blank and self._splitter.phase is not Phase.THINKING:
+            while not self._no_calls.may_open_answer(token):
+                logits[token] = -np.inf
+                token = self._sampler.sample(logits)
         if token not in self._vocab.endings:
             self._append([token])
         elif self._splitter.phase is Phase.THINKING:  # it would end with no answer at all
@@ -231,6 +241,9 @@ class Generation(SequenceTask):
         """Do all that needs no logits: hand over to the constraint, take what it forces, and end if that is due."""
         if self._options.think is False and self._splitter.phase is Phase.THINKING:
             self._close_thinking()
+        if self._no_calls and self._splitter.phase is Phase.CALL:  # what came before it is the answer
+            self._end("stop")
+            return
         if self._constrained_from is None and self._is_constraint_due():
             self._start_constraint()
         constrained = self._constrained_from is not None
@@ -256,14 +269,15 @@ class Generation(SequenceTask):
                 self._force(splitter.style.gap)
             if splitter.phase is Phase.UNDECIDED:
                 self._force(splitter.message_start + ("" if self._calling else splitter.style.lead))
-            self._transcript.start_verbatim(Phase.CALL if self._calling else Phase.ANSWER)
+            stops = self._options.stop if self._request.stops_constraint else None
+            self._transcript.start_verbatim(Phase.CALL if self._calling else Phase.ANSWER, stops or [])
         self._constrained_from = len(self.tokens)
 
     def _take_forced_tokens(self, grammar: Grammar) -> bool:
         """Returns whether the answer is now complete."""
         if self._shortcuts and not self._append(grammar.forced()):
             return False
-        return grammar.complete
+        return grammar.complete or self._transcript.stopped
 
     def _follow_next_spelling(self, labels: Labels) -> None:
         assert self._constrained_from is not None
@@ -318,9 +332,10 @@ class Generation(SequenceTask):
         calls: tuple[FunctionCall, ...] = ()
         rest = self._transcript.take()
         if self._calling and self._splitter.call:
-            calls, text, remarks = self._calling.read(self._splitter.call, reason)
+            calls, text = self._calling.read(self._splitter.call, reason)
             rest = replace(rest, text=rest.text + text)
-            findings += remarks
+        elif self._splitter.call and self._transcript.is_blank and reason == "stop":
+            raise error("tool-call-malformed", "The model would only make calls, where it had to answer.")
         answer = Answer(
             finish_reason=reason,
             text=rest.text,

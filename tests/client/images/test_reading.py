@@ -13,8 +13,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from jupyter_llm import LLMError
+from jupyter_llm.client.images import pixels
 from jupyter_llm.client.images.pixels import SENT_PIXELS
 from jupyter_llm.client.images.reading import read_image, read_inline
+from jupyter_llm.client.requests.messages import as_messages
 from tests.support.helpers import fails
 from tests.support.seeing import as_file, noise
 
@@ -141,9 +143,26 @@ def test_an_inline_image_never_names_a_file(tmp_path):
         read_inline(str(tmp_path / "private.png"), "It")
 
 
-def test_further_frames_get_a_warning(caplog):
-    assert seen(as_file(noise(0), "GIF", save_all=True, append_images=[noise(1)])).shape == (64, 96, 3)
-    assert "only the first" in caplog.text
+def test_further_frames_are_not_dropped():
+    film = as_file(noise(0), "GIF", save_all=True, append_images=[noise(1)])
+    with fails("image-unreadable", "several frames", "PIL.Image.open"):
+        seen(film)
+    assert seen(Image.open(io.BytesIO(film))).shape == (64, 96, 3)
+
+
+@pytest.mark.parametrize("mode", ["1", "L"])
+def test_a_large_grey_image_is_scaled_as_its_colour_copy_is(mode):
+    grey = noise(0, 2600, 1800).convert(mode)
+    assert read_image(grey) == read_image(grey.convert("RGB"))
+
+
+def test_too_many_images_or_pixels_are_refused_before_any_is_decoded(monkeypatch):
+    monkeypatch.setattr(pixels, "from_file", lambda *_: pytest.fail("an image was decoded"))
+    blank = base64.b64encode(as_file(Image.new("1", (8000, 8000)))).decode()
+    with fails("invalid-argument", "more than 64 images"):
+        as_messages([{"role": "user", "images": [blank]}] * 65)
+    with fails("invalid-argument", "256 megapixels"):
+        as_messages([{"role": "user", "images": [blank] * 4}])
 
 
 @pytest.mark.filterwarnings("ignore")

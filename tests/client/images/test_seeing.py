@@ -120,10 +120,33 @@ def test_a_mistake_names_its_image(seer, files):
     assert str(files[0]) in seer.evaluate("{{x}}?", table, truth="truth")._repr_html_()
 
 
-def test_a_model_that_cannot_see_gets_the_names_and_a_warning(tiny, files, caplog):
+def test_a_model_that_cannot_see_gets_the_names_only_if_asked(tiny, files):
     names = list(map(str, files))
-    assert tiny.map("{{x}}", pandas.DataFrame({"x": names}), **GREEDY).tolist() == tiny.map(names, **GREEDY)
-    assert "went in as text" in caplog.text
+    table = pandas.DataFrame({"x": names})
+    with fails("unsupported", "cannot see", "as_text=True"):
+        tiny.map("{{x}}", table, **GREEDY)
+    assert tiny.map("{{x}}", table, as_text=True, **GREEDY).tolist() == tiny.map(names, **GREEDY)
+
+
+def test_in_the_wrong_folder_no_picture_is_labelled_from_its_name(seer, tiny, files, caplog):
+    table = pandas.DataFrame({"x": [file.name for file in files]})
+    assert seer.map("{{x}}a", table, choices=["cat", "dog"]).isna().all()
+    assert "Cannot open the image" in caplog.text
+    assert seer.map("{{x}}a", table, choices=["cat", "dog"], as_text=True).notna().all()
+    assert tiny.map("{{x}}a", table, choices=["cat", "dog"]).notna().all()
+
+
+def test_image_tokens_that_do_nothing_are_a_warning(tmp_path):
+    model = llm.load(write_seeing_model(tmp_path, "window"), image_tokens=1024)
+    (told,) = [found for found in model.findings if found.severity == "warning"]
+    assert "image_tokens=1024" in told.summary
+
+
+def test_an_image_that_our_default_scales_down_is_a_warning(tmp_path):
+    model = llm.load(write_seeing_model(tmp_path, "mrope"), gpu="cpu")
+    for side, is_reduced in ((128, False), (1024, True)):
+        findings = model.chat("a", images=noise(0, side, side), regex="b").findings
+        assert [(found.id, found.severity) for found in findings] == [("images-reduced", "warning")] * is_reduced
 
 
 def test_examples_and_truncation_keep_the_images(tmp_path, monkeypatch):
@@ -196,9 +219,9 @@ def test_the_gateway_opens_no_file_and_no_address(server, files):
             assert refused.status == 400 and "mage" in json.dumps(refused.body)
 
 
-def test_a_remote_model_gets_images_but_never_a_file_that_text_names(server, answers, files, caplog):
+def test_a_remote_model_gets_images_but_never_a_file_that_text_names(server, answers, files):
     remote = llm.connect(f"{server.url}/v1", "seer", server.token)
     assert remote.chat("a", images=files[0], **GREEDY).text == answers[0]
     assert remote.map("{{x}}a", pandas.DataFrame({"x": files}), max_tokens=10).tolist() == answers
-    assert remote.map("{{x}}a", pandas.DataFrame({"x": list(map(str, files))}), max_tokens=10).tolist() != answers
-    assert "pathlib.Path" in caplog.text
+    with fails("unsupported", "pathlib.Path", "as_text=True"):
+        remote.map("{{x}}a", pandas.DataFrame({"x": list(map(str, files))}), max_tokens=10)

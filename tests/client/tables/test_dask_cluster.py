@@ -59,7 +59,9 @@ def client(simulated):
 
 @pytest.fixture(scope="module")
 def model(simulated, tmp_path_factory):
-    return llm.load(write_model(tmp_path_factory.mktemp("models") / "small.gguf", layers=1), gpu=0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", simulated[0].uuid)
+        return llm.load(write_model(tmp_path_factory.mktemp("models") / "small.gguf", layers=1))
 
 
 def in_parts(table, partitions=4):
@@ -75,8 +77,13 @@ def test_each_worker_runs_the_model_on_its_own_card(client, model, simulated):
     holders = [{process.pid for process in device.processes} for device in cards.cuda_cards()]
     assert holders[0] == {model.pid} and sorted(map(sorted, holders[1:])) == sorted(used.values())
     assert all(len(pids) == 1 for pids in used.values())
-    (told,) = [found for found in computed.attrs["findings"] if found["id"] == "option-not-applied"]
-    assert "`gpu`" in told["summary"] and all(card.uuid in told["evidence"] for card in simulated[1:])
+
+
+def test_a_named_card_is_used_or_the_map_fails(client, model, simulated):
+    pinned = llm.load(model.path, gpu=0)
+    with pytest.raises(llm.LLMError, match="load without `gpu`") as refused:
+        pinned.map("{{text}}", in_parts(TABLE), max_tokens=1).compute()
+    assert "CUDA_VISIBLE_DEVICES" in refused.value.finding.evidence
 
 
 def test_nothing_listens_beyond_loopback(client):
@@ -154,14 +161,17 @@ def test_a_worker_with_no_card_says_that_it_runs_on_the_cpu(model, monkeypatch):
     shipped = pickle.loads(pickle.dumps(CallersModel(model.name, backend_of(model))))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     backend = shipped.backend()
-    assert "placement-differs" in ids(shipped.findings(backend, [])) and backend.placement.gpu_layers == 0
+    assert "gpu-not-visible" in ids(shipped.findings(backend, [])) and backend.placement.gpu_layers == 0
     backend.unload()
 
 
-def test_only_under_the_callers_own_grant_do_its_cards_and_replicas_stand(tiny_path, monkeypatch):
+def test_named_cards_and_replicas_stand_under_any_grant(simulated, tiny_path, monkeypatch):
     named = {"gpu": ["0", "1"], "replicas": 2, "ctx": 512}
     backend = DEFAULT.backend_for("copies", LocalRecipe(Source.of(tiny_path), named).as_data())
     shipped = pickle.loads(pickle.dumps(CallersModel("copies", backend)))
-    assert shipped.backend().recipe()["options"] == named
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
-    assert shipped.backend().recipe()["options"] == {"replicas": "auto", "ctx": 512}
+    with pytest.raises(llm.LLMError, match="load without `gpu`, `replicas`"):
+        shipped.backend()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
+    assert shipped.backend().recipe()["options"] == named
+    shipped.backend().unload()

@@ -51,7 +51,13 @@ def test_calibration_takes_off_each_labels_mean(smol, tmp_path, monkeypatch):
 def test_calibration_measures_every_one_of_many_labels(tiny, tmp_path):
     options = {"choices": [f"{letter * size}z" for letter in "abcde" for size in (1, 4)], "details": True}
     options["checkpoint"] = tmp_path / "rows.jsonl"
-    assert (tiny.map(["a", "b"], **options).filter(like="p_") == 0).any(axis=None)
+    rough = tiny.map(["a", "b"], **options).filter(like="p_")
+    assert rough.isna().any(axis=None)
+    assert (rough > 0).all(axis=None)
+    probabilities = tiny.chat("a", choices=options["choices"]).probabilities
+    assert list(probabilities) == options["choices"]
+    assert min(probabilities.values()) > 0
+    assert sum(probabilities.values()) == pytest.approx(1)
     assert (tiny.map(["a", "b"], calibrate=True, **options).filter(like="p_") > 1e-30).all(axis=None)
 
 

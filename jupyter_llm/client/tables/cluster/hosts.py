@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ....backends.base import Backend
-from ....core.findings import Finding, error, finding
+from ....core.findings import Finding, LLMError, error
 from ....core.json_values import JsonObject
-from ....core.options import Options
 from ....core.runtime import scope
 from ....files.fingerprint import fingerprint
 from ....manager.devices.inventory import visibility
 from ...session import DEFAULT
 
+_ABOUT_CARDS = ("gpu", "tensor_split", "replicas")
 _COPY_IT = "Copy the model's file to that path on every host, or load it from a shared disk."
 
 
@@ -52,14 +52,30 @@ class ShippedModel:
         """The one that this process keeps for the recipe."""
         if self.content is None:
             return DEFAULT.backend_for(self.name, self.recipe)
+        if "rpc" in self.recipe["options"] and self.grant != _grant():
+            summary = f"The model runs on RPC servers, which a Dask worker on {this_host()} cannot share."
+            raise error("unsupported", summary, fix="Load it without `rpc`, or use Dask's threaded scheduler.")
         # With the content, so that an earlier map's backend, which may hold an older file, is not used.
-        backend = DEFAULT.backend_for(self.name, self.recipe | {"options": self._options(), "content": self.content})
+        backend = DEFAULT.backend_for(self.name, self.recipe | {"content": self.content})
         path = backend.source.path
         if os.path.exists(path):
             self._compare(fingerprint(path, _adapter_here(backend)), path)  # before a load is spent on it
         elif not self.recipe.get("reference"):
             raise error("model-path-unopenable", f"A Dask worker on {this_host()} cannot see {path}.", fix=_COPY_IT)
+        self._load(backend)
         return backend
+
+    def _load(self, backend: Backend) -> None:
+        """With every option that the caller named: another card may be someone else's."""
+        named = ", ".join(f"`{name}`" for name in _ABOUT_CARDS if name in self.recipe["options"])
+        try:
+            _ = backend.placement
+        except LLMError as problem:
+            found = _on_this_host(problem.finding)
+            if named:
+                advice = f"For each Dask worker to use its own cards, load without {named}."
+                found = replace(found, fix=f"{found.fix} {advice}")
+            raise LLMError(found) from None
 
     def check(self, backend: Backend) -> None:
         """That what was loaded is the caller's model."""
@@ -72,38 +88,13 @@ class ShippedModel:
             fix = f"{_COPY_IT} If you replaced it on purpose, load it again and call `map` again."
             raise error("model-changed", summary, evidence, fix)
 
-    def _options(self) -> Options:
-        """Cards are named by one host and grant. Under another, a worker takes from what it has been given."""
-        options = dict(self.recipe["options"])
-        if self.grant == _grant():
-            return options
-        if "rpc" in options:
-            summary = f"The model runs on RPC servers, which a Dask worker on {this_host()} cannot share."
-            raise error("unsupported", summary, fix="Load it without `rpc`, or use Dask's threaded scheduler.")
-        if options.get("gpu") != "cpu":
-            options.pop("gpu", None)
-        options.pop("tensor_split", None)
-        if options.get("replicas", 1) != 1:
-            options["replicas"] = "auto"
-        return options
-
     def findings(self, backend: Backend, notices: list[Finding]) -> list[Finding]:
         """The caller saw none of this host's load."""
-        found = [*backend.findings, *notices, *self._departures(backend)]
-        return [replace(each, evidence=f"on {this_host()}\n{each.evidence}".strip()) for each in found]
+        return list(map(_on_this_host, [*backend.findings, *notices]))
 
-    def _departures(self, backend: Backend) -> list[Finding]:
-        if self.content is None:
-            return []
-        named, applied = self.recipe["options"], self._options()
-        changed = ", ".join(f"`{name}`" for name in named if applied.get(name) != named[name])
-        if not changed:
-            return []
-        if isinstance(named.get("gpu"), list) and not backend.placement.gpu_layers:
-            summary = "The model was loaded on a GPU, but a Dask worker runs it on the CPU."
-            return [finding("placement-differs", summary, fix="Start each Dask worker with a card that it may use.")]
-        summary = f"{changed} described the caller's cards, so a Dask worker chose among its own."
-        return [Finding("option-not-applied", "info", summary, f"it runs on {backend.placement.where}")]
+
+def _on_this_host(found: Finding) -> Finding:
+    return replace(found, evidence=f"on {this_host()}\n{found.evidence}".strip())
 
 
 def this_host() -> str:

@@ -12,6 +12,7 @@ from ....core.findings import LLMError, invalid, suggest
 from ....core.schemas import validator_for
 from ....core.units import brief
 from ...constraints import AnswerType, label_of
+from ...whole_text import whole_text
 from ..frames import cell_value, column_names, find_column, is_dask, is_frame, is_missing, named_column, row_label
 from .rows import Cells, Rows, cells_of
 from .template import Template
@@ -85,7 +86,7 @@ def match_label(value: Any, labels: list[str]) -> str | None:
 
 def _written(called: str, answer: Any, typed: AnswerType | None) -> str:
     if not typed or typed.kind == "regex":
-        return label_of(answer)
+        return whole_text(answer, label_of)
     if typed.kind == "schema":
         return _as_json(called, answer, typed)
     label = match_label(answer, typed.constraint)

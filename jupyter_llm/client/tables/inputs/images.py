@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ....core.findings import LLMError
+from ....core.paths import expand_home
 from ....protocol.messages import ImagePart
 from ...images.kinds import is_array_of_pixels, is_dataset_image, names_image
 from ...images.reading import file_content, read_image
@@ -49,10 +50,23 @@ def for_people(cells: Iterable[str]) -> str:
     return " | ".join(cell.caption if isinstance(cell, ImageCell) else cell for cell in cells)
 
 
-def possible_image_in(column: Iterable[Any]) -> Any:
-    """Among its first cells, an array of pixels or the path of an image file that exists. Else None."""
-    present = (value for value in column if not is_missing(value))
-    for value in itertools.islice(present, _SAMPLED_CELLS):
-        if is_array_of_pixels(value) or (names_image(value) and os.path.isfile(os.path.expanduser(value))):
-            return value
-    return None
+def _sample(column: Iterable[Any]) -> list[Any]:
+    return list(itertools.islice((value for value in column if not is_missing(value)), _SAMPLED_CELLS))
+
+
+def has_pictures(column: Iterable[Any]) -> bool:
+    """Whether one of its first cells is an array of pixels, or the path of an image file that exists."""
+    return any(
+        is_array_of_pixels(value) or (names_image(value) and os.path.isfile(expand_home(value)))
+        for value in _sample(column)
+    )
+
+
+def names_pictures(column: Iterable[Any]) -> bool:
+    """Whether most of its first cells look like such paths. In the wrong folder, none of them exists."""
+    sample = _sample(column)
+    return 2 * sum(map(names_image, sample)) > len(sample)
+
+
+def holds_text(column: Iterable[Any]) -> bool:
+    return any(isinstance(value, str) for value in _sample(column))

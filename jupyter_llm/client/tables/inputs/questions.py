@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ....backends.base import Backend, may_see
-from ....core.findings import Finding, error, finding, invalid
+from ....core.findings import error, invalid
 from ....core.options import Options
 from ....core.storage import digest
 from ....protocol.messages import ChatMessage, Content, TextPart, text_message, text_of
@@ -20,10 +20,10 @@ from ...requests.messages import as_text, check_length
 from ...schemas.description import describe_fields
 from ..checkpoint import StoredRow, map_signature, row_key
 from .examples import Example, read_examples
-from .images import ImageCell
+from .images import ImageCell, has_pictures, holds_text, names_pictures
 from .rows import Cells, Rows
 
-_ONLY_FOR_MAPS = ("examples", "describe", "calibrate", "details", "overflow", "missing")
+_ONLY_FOR_MAPS = ("examples", "describe", "calibrate", "details", "overflow", "missing", "as_text")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ class Questions:
         self._details = bool(named.get("details"))
         self._blank = named.get("missing") == "blank"
         self._check(is_remote=backend.path is None)
-        self.findings = [*rows.template.findings, *self._decide_on_images()]
+        self.findings = list(rows.template.findings)
+        if not named.get("as_text"):
+            self._decide_on_images()
         self.examples: list[Example] = []
         if "examples" in named:
             self.examples = read_examples(named["examples"], rows, self.answer_type, blank=self._blank)
@@ -82,17 +84,21 @@ class Questions:
         """For the rows that show the model an image."""
         return digest([self.signature, self._backend.image_identity], 32)
 
-    def _decide_on_images(self) -> Iterator[Finding]:
-        """To a model that cannot see, a file's name is only a name. And no text makes a file leave this machine."""
-        for name, value in self._rows.possible_images().items():
+    def _decide_on_images(self) -> None:
+        """An answer from a picture's name is not one about the picture. And no text makes a file leave this machine."""
+        for name, column in self._rows.named_columns.items():
+            if not (has_pictures(column) or (names_pictures(column) and may_see(self._backend))):
+                continue
             if not may_see(self._backend):
-                fix = "To show them, load a model that can see, such as `HuggingFaceTB/SmolVLM-256M-Instruct`."
-            elif isinstance(value, str) and self._backend.path is None:
-                fix = f"To send the files to the server, make them paths: `df[{name!r}].map(pathlib.Path)`."
+                summary = f"The column `{name}` holds pictures, and this model cannot see."
+                fix = "Load one that can, such as `HuggingFaceTB/SmolVLM-256M-Instruct`, or name its `projector`."
+            elif self._backend.addresses and holds_text(column):
+                summary = f"The column `{name}` names pictures, which are not sent to a server unasked."
+                fix = f"To send the files, make them paths: `df[{name!r}].map(pathlib.Path)`."
             else:
                 self._rows.image_columns.add(name)
                 continue
-            yield finding("template-text", f"The column `{name}` went in as text, not as images.", fix=fix)
+            raise error("unsupported", summary, fix=f"{fix} To send the column as text, pass `as_text=True`.")
 
     def _check(self, *, is_remote: bool) -> None:
         if self.calibrates and not self.labels:

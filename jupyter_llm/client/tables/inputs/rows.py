@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ....core.findings import invalid
+from ....core.findings import LLMError, invalid
 from ...images.kinds import is_image
+from ...whole_text import whole_text
 from ..frames import as_frame, cell_value, column_names, frame_library, is_missing, named_column, row_label
-from .images import ImageCell, possible_image_in
-from .template import Template, Variables, parse_template
+from .images import ImageCell
+from .template import RefusedCell, Template, Variables, parse_template
 
 Cells = list[str]  # a row's values, as text, in the order of the template's fields
 
@@ -33,11 +34,10 @@ class Rows:
         self.count = len(self._columns[0])
         self.image_columns: set[str] = set()  # those whose paths or arrays go as images
 
-    def possible_images(self) -> dict[str, Any]:
-        """One from each column whose cells could go as text or as images."""
-        columns = zip(self.template.columns, self._columns, strict=False)
-        found = {name: possible_image_in(column) for name, column in columns}
-        return {name: value for name, value in found.items() if value is not None}
+    @property
+    def named_columns(self) -> dict[str, Any]:
+        """There are none if the rows are whole prompts."""
+        return dict(zip(self.template.columns, self._columns, strict=False))
 
     def _prompts(self, source: Any) -> Any:
         if isinstance(source, str | bytes | Mapping) or hasattr(source, "columns") or not isinstance(source, Iterable):
@@ -83,4 +83,7 @@ def _cell(value: Any, is_gap: bool, as_image: bool) -> str:
         return ""
     if as_image or is_image(value):
         return ImageCell.of(value)
-    return f"{cell_value(value)}"
+    try:
+        return whole_text(cell_value(value))
+    except LLMError as problem:
+        return RefusedCell.of(problem.finding)

@@ -22,6 +22,18 @@ _STATEMENT = re.compile(r"\{%-?\s*(?:if|for|set)\b[^\n]*?%\}")
 _KEY = re.compile(r"""(?:\w+\s*\[\s*)?["']([^"']+)["']\s*\]?|\w+\.(\w+)""")
 
 
+class RefusedCell(str):
+    """A value that cannot be put in a prompt. It fails only its own row, when that is asked."""
+
+    finding: Finding
+
+    @classmethod
+    def of(cls, finding: Finding) -> RefusedCell:
+        cell = cls(f"<{finding.summary}>")
+        cell.finding = finding
+        return cell
+
+
 @dataclass
 class Template:
     parts: list[str]  # the text around the fields
@@ -35,6 +47,8 @@ class Template:
         """As `fill`, with each image in its place."""
         pieces: list[str | ImagePart] = []
         for part, cell in zip(self.parts, [*cells, ending], strict=True):
+            if isinstance(cell, RefusedCell):
+                raise LLMError(cell.finding)
             pieces += [part, cell.read() if isinstance(cell, ImageCell) else cell]
         return joined(pieces)
 

@@ -103,7 +103,8 @@ class Shape:
         cells = {
             "confidence": [answer and share.get(answer.text) for answer, share in zip(answers, shares, strict=True)]
         }
-        cells |= {f"p_{label}": [share.get(label) for share in shares] for label in labels}
+        # The worker gives 0 for a label that was too unlikely to be measured.
+        cells |= {f"p_{label}": [share.get(label) or None for share in shares] for label in labels}
         cells["label_mass"] = [answer and answer.label_mass for answer in answers]
         return {name: self._column(name, values, float) for name, values in cells.items()}
 

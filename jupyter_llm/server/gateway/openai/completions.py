@@ -19,6 +19,7 @@ from ....protocol.messages import ChatMessage
 from .. import requests
 from ..generation import Generation, can_be_continued
 from ..route import Route
+from ..unsupported import not_supported
 from . import fields
 
 _COMPLETION_TOKENS = 16  # OpenAI's default, which an explicit null lifts
@@ -59,7 +60,7 @@ class _Body(requests.GenerationBody, kw_only=True):
 
 class Completions(Route):
     OBJECT = CHUNK = "text_completion"
-    UNSUPPORTED: tuple[str, ...] = ("logit_bias", "functions", "audio", "suffix", "echo")
+    UNSUPPORTED: tuple[str, ...] = ("suffix", "echo", "tools")
 
     def prompt(self, body: _Body) -> list[ChatMessage] | str:
         match body.prompt:
@@ -95,29 +96,32 @@ class Completions(Route):
             options["schema"] = body.response_format.constraint
         prompt = self.prompt(body)
         generation = Generation.checked(sent, prompt, options, body.offered_tools, continues=_continues(body, prompt))
-        self.name_as_ignored(*generation.ignored, *fields.not_applied(sent))
+        self.name_as_ignored(*fields.not_applied(sent))
         if body.add_generation_prompt is False and not generation.continues:
-            self.name_as_ignored("add_generation_prompt")
+            raise not_supported("add_generation_prompt")
         return generation
 
     async def respond(self, sent: JsonObject) -> None:
         requests.refuse(sent, *self.UNSUPPORTED)
-        requests.refuse({name: sent.get(name) not in (None, 1) for name in ("n", "best_of")}, "n", "best_of")
         body = requests.read(sent, _Body)
         generation = await asyncio.to_thread(self._generation, sent, body)  # an image takes time to decode
         model = await self.gateway.pool.get(body.model_name, {})
         request = generation.request_for(model, stream=bool(body.stream))
         head = {"id": f"cmpl-{os.urandom(12).hex()}", "created": int(time.time()), "model": body.model}
         if not body.stream:
-            answer = generation.offered.within_limit(await self.answer(model, request))
+            answer = await generation.offered.checked(await self.answer(model, request))
             choices = self._choices(answer, streaming=False)
-            self.write({**head, "object": self.OBJECT, "choices": choices, "usage": _usage(answer.usage)})
+            self.write(
+                {**head, "object": self.OBJECT, "choices": choices, "usage": _usage(answer.usage), **self.warnings}
+            )
             return
 
         async def push(event: Text | Answer) -> None:
-            await self.push({**head, "object": self.CHUNK, "choices": self._choices(event, streaming=True)})
+            await self.push(
+                {**head, "object": self.CHUNK, "choices": self._choices(event, streaming=True), **self.warnings}
+            )
 
-        answer = generation.offered.within_limit(await self.stream_answer(model, request, push))
+        answer = await generation.offered.checked(await self.stream_answer(model, request, push))
         await push(answer)
         if body.stream_options and body.stream_options.include_usage:
             await self.push({**head, "object": self.CHUNK, "choices": [], "usage": _usage(answer.usage)})
@@ -126,7 +130,7 @@ class Completions(Route):
 
 class ChatCompletions(Completions):
     OBJECT, CHUNK = "chat.completion", "chat.completion.chunk"
-    UNSUPPORTED = ("logit_bias", "functions", "audio")
+    UNSUPPORTED = ("echo",)
 
     def prompt(self, body: _Body) -> list[ChatMessage] | str:
         return requests.read_messages(body.messages)

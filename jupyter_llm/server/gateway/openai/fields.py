@@ -10,6 +10,7 @@ from ....core import options as declared
 from ....core.json_values import JsonObject
 from ....core.options import Options
 from .. import requests
+from ..unsupported import not_supported
 
 # Of two spellings of one option, the later wins.
 _SPELLINGS = {
@@ -19,19 +20,14 @@ _SPELLINGS = {
     "max_completion_tokens": "max_tokens",
     "max_output_tokens": "max_tokens",
 }
-# These would change the answer on a server that has them.
-_NOT_APPLIED = (
-    "allowed_token_ids", "bad_words", "chat_template", "documents", "dry_multiplier", "dynatemp_range", "ignore_eos",
-    "include_stop_str_in_output", "min_tokens", "mirostat", "repeat_last_n", "samplers", "stop_token_ids",
-    "top_n_sigma", "truncate_prompt_tokens", "typical_p", "use_beam_search", "verbosity", "web_search_options",
-    "xtc_probability",
-)  # fmt: skip
-_TEMPLATE_VARIABLES = ("enable_thinking", "reasoning_effort")
+_TEMPLATE_VARIABLES = ("enable_thinking", "thinking", "reasoning_effort")
 
 
 class Reasoning(msgspec.Struct):
     effort: str | None = None
     summary: str | None = None
+    enabled: bool | None = None
+    max_tokens: int | None = None
 
 
 class _Thinking(msgspec.Struct):
@@ -48,7 +44,14 @@ def think(sent: JsonObject) -> Any:
     """Our `think` option, from the places where clients put it."""
     asked = requests.read(sent, _Thinking)
     variables = asked.chat_template_kwargs or {}
-    enabled = variables.get("enable_thinking")
+    for variable, value in variables.items():
+        if variable not in _TEMPLATE_VARIABLES and value is not None:
+            raise not_supported(f"chat_template_kwargs.{variable}")
+    if asked.reasoning and asked.reasoning.max_tokens:
+        raise not_supported("reasoning.max_tokens")
+    enabled = variables.get("enable_thinking", variables.get("thinking"))
+    if asked.reasoning and asked.reasoning.enabled is not None:
+        enabled = asked.reasoning.enabled
     effort = asked.reasoning_effort or variables.get("reasoning_effort")
     if asked.reasoning and asked.reasoning.effort:
         effort = asked.reasoning.effort
@@ -58,11 +61,6 @@ def think(sent: JsonObject) -> Any:
 
 
 def not_applied(sent: JsonObject) -> list[str]:
-    names = [name for name in _NOT_APPLIED if sent.get(name)]
-    asked = requests.read(sent, _Thinking)
-    if asked.reasoning and asked.reasoning.summary:
-        names.append("reasoning.summary")
-    for variable in asked.chat_template_kwargs or {}:
-        if variable not in _TEMPLATE_VARIABLES:
-            names.append(f"chat_template_kwargs.{variable}")
-    return names
+    """Those that do not bear on the answer itself."""
+    reasoning = requests.read(sent, _Thinking).reasoning
+    return ["reasoning.summary"] if reasoning and reasoning.summary else []

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ....client.requests.messages import as_text
 from ....core.findings import invalid
 from ....core.json_values import JsonObject
-from .. import requests
+from .. import requests, unsupported
 from ..route import Route
 
 
@@ -23,6 +23,7 @@ class _Body(requests.ModelBody, kw_only=True):
 
 class Rerank(Route):
     async def respond(self, sent: JsonObject) -> None:
+        unsupported.refuse_unless_neutral(sent, unsupported.EMBEDDING)
         body = requests.read(sent, _Body)
         texts = [document.get("text") if isinstance(document, dict) else document for document in body.documents]
         if not 0 < len(texts) <= requests.MAX_TEXTS or not all(isinstance(text, str) for text in texts):
@@ -30,7 +31,10 @@ class Rerank(Route):
             raise invalid(summary, 'Send each as a string, or as {"text": "..."}.')
         if body.top_n is not None and body.top_n < 0:
             raise invalid("`top_n` cannot be negative.", "Leave it out for every document.")
-        request = replace(requests.embedding(texts, truncate=bool(body.truncate)), query=as_text(body.query))
+        request = replace(
+            requests.embedding(texts, truncate=bool(body.truncate or sent.get("truncate_prompt_tokens"))),
+            query=as_text(body.query),
+        )
         result = await self.embed(await self.gateway.pool.get(body.model_name, {}), request)
         scores = requests.floats(result.vectors)
         results: list[JsonObject] = []
@@ -39,4 +43,4 @@ class Rerank(Route):
             if body.return_documents:
                 results[-1]["document"] = {"text": texts[index]}
         usage = {"prompt_tokens": result.tokens, "total_tokens": result.tokens}
-        self.write({"object": "list", "model": body.model, "results": results, "usage": usage})
+        self.write({"object": "list", "model": body.model, "results": results, "usage": usage, **self.warnings})

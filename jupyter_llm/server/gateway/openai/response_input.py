@@ -47,6 +47,9 @@ def as_chat(instructions: str | None, items: str | list[JsonObject] | None) -> l
         chat.messages.append({"role": "system", "content": instructions})
     for number, item in enumerate(items, 1):
         chat.add(f"Input item {number}", item)
+    for message in chat.messages:
+        if "reasoning_content" in message:
+            message["reasoning_content"] = "".join(message["reasoning_content"])
     return requests.read_messages(chat.messages)
 
 
@@ -55,7 +58,7 @@ class _Chat:
 
     def __init__(self) -> None:
         self.messages: list[JsonObject] = []
-        self._thinking = ""  # for the assistant's next message
+        self._thinking: list[str] = []  # for the assistant's next message
         self._tool_names: dict[str, str] = {}  # by the id of their call
 
     def add(self, called: str, item: JsonObject) -> None:
@@ -64,7 +67,7 @@ class _Chat:
             self._add_message(called, requests.read(item, _Message, called))
         elif kind == "reasoning":
             reasoning = requests.read(item, _Reasoning, called)
-            self._thinking += "\n".join(_texts(called, reasoning.content or reasoning.summary))
+            self._thinking.append("\n".join(_texts(called, reasoning.content or reasoning.summary)))
         elif kind == "function_call":
             self._add_call(requests.read(item, _Call, called))
         elif kind == "function_call_output":
@@ -78,7 +81,7 @@ class _Chat:
     def _add_message(self, called: str, message: _Message) -> None:
         parts = _parts(called, message.content)
         if message.role != "assistant":
-            self._thinking = ""
+            self._thinking = []
             self.messages.append({"role": message.role, "content": parts})
             return
         # Nothing may come between calls and their results, so text that follows calls joins them.
@@ -100,10 +103,10 @@ class _Chat:
 
     def _assistant_turn(self, *, joins: bool) -> JsonObject:
         if not joins:
-            self.messages.append({"role": "assistant", "content": [], "tool_calls": [], "reasoning_content": ""})
+            self.messages.append({"role": "assistant", "content": [], "tool_calls": [], "reasoning_content": []})
         turn = self.messages[-1]
         turn["reasoning_content"] += self._thinking
-        self._thinking = ""
+        self._thinking = []
         return turn
 
 

@@ -16,6 +16,7 @@ from ....protocol.events import Text
 from .. import requests
 from ..generation import Generation
 from ..route import RefusalError, Route
+from ..unsupported import not_supported
 from . import fields
 from .response_input import SEND_HISTORY, as_chat
 from .response_output import ResponseWriter
@@ -73,12 +74,11 @@ class Responses(Route):
 
     async def respond(self, sent: JsonObject) -> None:
         _refuse_state(sent)
-        requests.refuse(sent, "logit_bias")
         body = requests.read(sent, _Body)
         offered = _offered_tools(body)
         messages = await asyncio.to_thread(as_chat, body.instructions, body.input)  # an image takes time to decode
         generation = Generation.checked(sent, messages, _options(sent, body), offered)
-        self.name_as_ignored(*generation.ignored, *fields.not_applied(sent), *_not_applied(body))
+        self.name_as_ignored(*fields.not_applied(sent), *_not_applied(body))
         model = await self.gateway.pool.get(body.model_name, {})
         request = generation.request_for(model, stream=bool(body.stream))
         self._writer = ResponseWriter(_settings(sent, generation))
@@ -88,8 +88,9 @@ class Responses(Route):
             if body.stream:
                 await self._push_events()
 
-        answer = offered.within_limit(await self.stream_answer(model, request, write))
+        answer = await offered.checked(await self.stream_answer(model, request, write))
         response = self._writer.finish(answer, await self.count_tokens(model, self._writer.thinking))
+        response.update(self.warnings)  # which the last event holds too
         if body.stream:
             await self._push_events()
         else:
@@ -115,6 +116,8 @@ def _refuse_state(sent: JsonObject) -> None:
 
 def _options(sent: JsonObject, body: _Body) -> Options:
     options = fields.sampling(sent) | {"think": fields.think(sent)}
+    if body.text and body.text.verbosity not in (None, "medium"):
+        raise not_supported("text.verbosity")
     if body.text and body.text.format:
         options["schema"] = _schema(body.text.format)
     if body.top_logprobs or _LOGPROBS in (body.include or []):
@@ -157,7 +160,6 @@ def _not_applied(body: _Body) -> list[str]:
     asked = {
         "store": body.store,
         "truncation": body.truncation == "auto",
-        "text.verbosity": body.text and body.text.verbosity,
     }
     return [name for name, value in asked.items() if value]
 

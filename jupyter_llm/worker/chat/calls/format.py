@@ -70,7 +70,15 @@ def learn_format(render: Render, style: Style | None, endings: Collection[str]) 
             syntax = replace(syntax, between=None)
         return CallFormat((syntax, *_variants(syntax, style)), arguments_as_text=as_text)
     common = replace(derive(lambda calls: "\n".join(map(turns.plain_call, calls))), fixed_spacing=True)
-    return CallFormat((common,), native=False, note=finding("tool-format-fallback", evidence=problems[0]))
+    note = finding("tool-format-fallback", evidence=problems[0])
+    return CallFormat((common, _in_a_result_s_tags(common)), native=False, note=note)
+
+
+def _in_a_result_s_tags(common: CallSyntax) -> CallSyntax:
+    """An untrained model may copy these tags instead. Left free, it would invent a result or show a call as text."""
+    glue = (common.opening, common.between or "", common.closing)
+    opening, between, closing = (text.replace("tool_call", "tool_response") for text in glue)
+    return replace(common, opening=opening, between=between, closing=closing)
 
 
 def _variants(syntax: CallSyntax, style: Style | None) -> list[CallSyntax]:

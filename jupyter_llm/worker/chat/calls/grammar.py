@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ....core.json_values import JsonSchema
-from ....core.schemas import alternatives, constants, properties, resolved
+from ....core.schemas import alternatives, constants, properties
 from ....protocol.messages import Tool
-from .schemas import kinds_in
+from .schemas import argument_forms, kinds_in
 from .syntax import ANY_KEY, KINDS, CallSyntax, Dialect, escaped, pattern
 
 # Arguments may come in any order, which takes a rule for each subset of them. Beyond this many, the required ones
@@ -49,7 +49,8 @@ class _Builder:
         self._rules: list[str] = []
 
     def build(self, tools: Sequence[Tool]) -> str:
-        call = " | ".join(self._state(tool, None, {}) for tool in tools)
+        forms = [(tool, form) for tool in tools for form in argument_forms(tool.parameters)]
+        call = " | ".join(self._state(tool, form, None, {}) for tool, form in forms)
         opening = self._pattern(self._syntax.opening)
         start = f"/{self._slack}{opening}/ call" if self._syntax.opening else "call"
         return "\n".join([f"start: {start}", f"call: {call}", *self._rules, *self._any_value()])
@@ -60,7 +61,9 @@ class _Builder:
             self._rules.append(f"{name}{attributes}: {body}")
         return self._names[attributes, body]
 
-    def _state(self, tool: Tool, seen: frozenset[str] | None, known: dict[frozenset[str] | None, str]) -> str:
+    def _state(
+        self, tool: Tool, schema: JsonSchema, seen: frozenset[str] | None, known: dict[frozenset[str] | None, str]
+    ) -> str:
         """The rule for the rest of a call, once these arguments have been written. None is its very start."""
         if seen in known:
             return known[seen]
@@ -68,7 +71,6 @@ class _Builder:
         place = len(self._rules)
         self._rules.append("")  # it may refer to itself
         syntax, name, root = self._syntax, escaped(tool.name), tool.parameters
-        schema = resolved(root, root)
         before_key = self._pattern(syntax.head if seen is None else syntax.next_key, name)
         before_end = syntax.empty_head if seen is None else ""
         written = seen or frozenset()
@@ -78,7 +80,7 @@ class _Builder:
             value_schema = properties(schema).get(key, schema.get("additionalProperties"))
             spelt = ANY_KEY if key is None else escaped(key)
             for before, value in self._values(key or "", value_schema, root):
-                options.append(f"/{before_key}{spelt}{before}/ {value} {self._state(tool, following, known)}")
+                options.append(f"/{before_key}{spelt}{before}/ {value} {self._state(tool, schema, following, known)}")
         if written.issuperset(_required(schema)):
             options.append(f"/{self._pattern(before_end + syntax.closing, name)}{self._slack}/")
             if syntax.between is not None:

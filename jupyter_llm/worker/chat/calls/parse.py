@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....core.json_values import JsonObject, JsonSchema
-from ....core.schemas import properties, resolved
+from ....core.schemas import properties
 from ....protocol.messages import FunctionCall, Tool
-from .schemas import kinds_in
+from .schemas import argument_forms, kinds_in
 from .syntax import ANY_KEY, KINDS, CallSyntax, escaped, kind_of, pattern
 from .values import Cursor
 
@@ -24,10 +24,20 @@ def parse_calls(
     return []
 
 
+def _in_any_form(tool: Tool) -> dict[str, JsonSchema]:
+    """What each of its arguments may be."""
+    known: dict[str, JsonSchema] = {}
+    for form in argument_forms(tool.parameters):
+        for key, schema in properties(form).items():
+            known.setdefault(key, {"anyOf": []})["anyOf"].append(schema)
+    return known
+
+
 class _Parser:
     def __init__(self, syntax: CallSyntax, text: str, tools: Sequence[Tool], cut_short: bool) -> None:
         self._syntax, self._tools, self._cut_short = syntax, tools, cut_short
         self._cursor = Cursor(text.strip(), syntax.quote)
+        self._parameters = {tool.name: _in_any_form(tool) for tool in tools}
 
     def calls(self) -> list[FunctionCall]:
         self._cursor.expect(pattern(self._syntax.opening))
@@ -74,7 +84,7 @@ class _Parser:
 
     def _argument(self, glue: str, tool: Tool, arguments: JsonObject) -> bool:
         root = tool.parameters
-        known = properties(resolved(root, root))
+        known = self._parameters[tool.name]
         keys = "|".join([*map(escaped, known), ANY_KEY])
         # Where kinds have different glue, that of one may be the start of another's.
         for kind in sorted(KINDS, key=lambda kind: -len(self._syntax.wrappings[kind].before)):
