@@ -76,12 +76,12 @@ def install_project(group: str) -> None:
 
 
 def install_engine() -> None:
-    sources = [ROOT / "constraints.txt", ROOT / "jupyter_llm/manager/setup/recipes.py"]
+    sources = [ROOT / "constraints.txt", ROOT / "jupyter_llm.engines/recipes.py"]
     state = fingerprint([source.read_bytes() for source in sources])
     stamp = VENV / "installed-engine"
     if is_done(stamp, state):
         return
-    call("python", "-m", "jupyter_llm.manager.setup.checkout")
+    call("python", "-m", "jupyter_llm.engines.checkout")
     call(*UV_INSTALL, "--quiet", ENGINE)  # it is there by now: this adds what it depends on
     stamp.write_text(state)
 

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 import jupyter_llm as llm
 from benchmarks.contenders import LlamaServer, interleaved, ratio, timed
-from jupyter_llm.client.images.reading import read_image
 from jupyter_llm.core.options import CPU_IMAGE_TOKENS
 from jupyter_llm.files.resolve import resolve
+from jupyter_llm.prompts.media.reading import read_image
 
 QUESTIONS = {"A new figure": "What is the title?", "A second question about it": "How many bars are there?"}
 

@@ -7,21 +7,21 @@ import sys as _sys
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from .client.comparison import compare
     from .client.conversation import Conversation
     from .client.disk import pull, remove
+    from .client.inspection import devices, doctor, inspect, models
     from .client.loading import SessionManager, connect, load, plan, ps
-    from .client.lookup import devices, doctor, inspect, models
-    from .client.microscope.comparison import compare
     from .client.model import Model
     from .client.reply import Reply
     from .core.findings import Finding, LLMError
 
 # Each name is imported on first use, which keeps child processes and `%load_ext` quick.
 _HOMES = {
-    "client.microscope.comparison": ["compare"],
+    "client.comparison": ["compare"],
     "client.conversation": ["Conversation"],
     "client.disk": ["pull", "remove"],
-    "client.lookup": ["devices", "doctor", "inspect", "models"],
+    "client.inspection": ["devices", "doctor", "inspect", "models"],
     "client.model": ["Model"],
     "client.reply": ["Reply"],
     "client.loading": ["SessionManager", "connect", "load", "plan", "ps"],
@@ -66,4 +66,4 @@ def load_ipython_extension(shell: _typing.Any) -> None:
 
 
 if "IPython" in _sys.modules:  # in a kernel, with or without the magics
-    _importlib.import_module(".notebook.display.output", __name__).show_python_progress_in_cells()
+    _importlib.import_module(".notebook.display.output", __name__).serve_python_calls_in_cells()

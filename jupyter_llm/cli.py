@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from .backends.keys import key_in_environment
-from .client import disk, lookup
-from .client.documents.attaching import attached, findings_of, take_documents, take_images
-from .client.documents.reading import MAX_FILE, Document, document_of
+from .client import disk
+from .client import inspection as lookup
 from .client.reply import stream_of
 from .client.session import DEFAULT
 from .core import options
@@ -27,11 +26,13 @@ from .core.json_values import plain
 from .core.process import describe_exit
 from .core.units import format_size
 from .diagnosis.report import of_stream
+from .engines.flags import add_setup_flags
+from .engines.install import install, plan_setup
 from .manager import status
 from .manager.devices.inventory import inventory
 from .manager.devices.rpc_server import rpc_server
-from .manager.setup.flags import add_setup_flags
-from .manager.setup.install import install, plan_setup
+from .prompts.documents import MAX_FILE, Document, document_of
+from .prompts.turn import attached, findings_of, take_documents, take_images
 from .views.blocks import Callout, printable
 from .views.progress import progress_bar
 

@@ -1,95 +1,109 @@
-"""All that a `Model` needs from whatever runs it."""
+"""All that is needed from whatever runs a model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from ..core.cancellation import Cancellation
 from ..core.findings import Finding
 from ..core.json_values import JsonObject
+from ..core.options import Options
 from ..files.source import Source
 from ..protocol.events import Outcome, Update
+from ..protocol.messages import ChatMessage
 from ..protocol.placement import Placement
 from ..protocol.requests import ModelRequest
 from ..views.blocks import Block, Note
 from ..views.viewable import Viewable
+from .origin import Origin
 
 Handler = Callable[[Update | Outcome], None]
 Submit = Callable[[ModelRequest, Handler, Cancellation], None]
 
 
-@dataclass(frozen=True)
-class RemotePlacement(Viewable):
-    """Nothing about it can be measured from here."""
+class ModelId(NamedTuple):
+    """All of a model that a stored result depends on."""
 
+    weights: str  # a digest of its files, or of what is known of a server's model
+    kv_type: str = ""
+    projector: str = ""  # only answers about images depend on it,
+    image_tokens: int | None = None  # and on this
+
+
+@dataclass(frozen=True)
+class ChatDefaults:
+    """What every chat gets, from a Modelfile or from the load."""
+
+    options: Options = field(default_factory=dict)
+    messages: Sequence[ChatMessage] = ()
+    template: str | None = None
+
+
+@dataclass(frozen=True)
+class Info:
+    """What is known without a worker or a server."""
+
+    name: str
+    origin: Origin
+    defaults: ChatDefaults = field(default_factory=ChatDefaults)
+    source: Source | None = None  # its files, if they are here
+    addresses: frozenset[str] = frozenset()  # of the servers that its prompts go to
+
+    @property
+    def is_remote(self) -> bool:
+        """Such a model gives neither tokens nor the probabilities of labels."""
+        return bool(self.addresses)
+
+
+@dataclass(frozen=True)
+class UnmeasuredPlacement(Viewable):
     where: str
+    note: str = "Where the server runs it cannot be verified from here. Your prompts go to that server."
     gpu_layers: None = None
     total_layers: None = None
     devices: tuple[()] = ()
-    ctx: None = None
+    ctx: int | None = None
     parallel: None = None
 
     def _blocks(self) -> Iterable[Block]:
-        yield Note("Where the server runs it cannot be verified from here. Your prompts go to that server.")
+        yield Note(self.note)
+
+
+@dataclass(frozen=True)
+class Status:
+    """As of its latest load, even if that worker has gone."""
+
+    placement: Placement | UnmeasuredPlacement | None = None  # None before the first
+    findings: Sequence[Finding] = ()
+    pids: tuple[int, ...] = ()
+    started: bool = False  # a worker was started for it, rather than shared
+    held: bool = False  # it has been loaded or used since it was last unloaded
+    connected: bool = False  # a request would not wait for a load
+    concurrency: int = 1  # how many requests keep it busy
+    sees: bool = False  # only its server can rule that out for a remote model
+    embeds: bool = False
+
+    @property
+    def context(self) -> int | None:
+        return self.placement.ctx if self.placement else None
 
 
 class Backend(Protocol):
     """It owns the state of one model in this process, and is safe to use from any thread."""
 
     @property
-    def source(self) -> Source:
-        """Its Modelfile's settings apply to every chat."""
+    def info(self) -> Info: ...
 
-    @property
-    def path(self) -> Path | None: ...
+    def status(self) -> Status:
+        """It never loads the model."""
 
-    @property
-    def pid(self) -> int | None: ...
+    def model_id(self, *, portable: bool) -> ModelId:
+        """Of the model that would answer now. A portable one holds on any machine, and may be slow to get."""
 
-    @property
-    def placement(self) -> Placement | RemotePlacement: ...
-
-    @property
-    def findings(self) -> list[Finding]: ...
-
-    @property
-    def headline(self) -> str:
-        """How and where it is loaded, in a few words."""
-
-    @property
-    def context(self) -> int | None:
-        """In tokens, if that is known without asking."""
-
-    @property
-    def identity(self) -> object:
-        """A JSON value for the model that would answer now, wherever its files are. Checkpoints store its hash."""
-
-    @property
-    def image_identity(self) -> object:
-        """What an answer about an image depends on besides."""
-
-    @property
-    def file_identity(self) -> object:
-        """What the first release stored instead of `identity`, by which its checkpoints are still found."""
-
-    @property
-    def addresses(self) -> frozenset[str]:
-        """Of the servers that its prompts are sent to. There are none for a model that was loaded here."""
-
-    @property
-    def concurrency(self) -> int:
-        """How many requests keep it busy."""
-
-    @property
-    def held(self) -> bool:
-        """Whether it has been loaded or used since it was last unloaded."""
-
-    @property
-    def occupies_memory(self) -> bool:
-        """On this machine, for whomever."""
+    def ensure_loaded(self) -> Status:
+        """A model that was unpickled has had no load until now."""
 
     def submit(self, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
         """Never blocks. The handler gets the request's events, on any thread, and must not block either."""
@@ -99,10 +113,21 @@ class Backend(Protocol):
 
     def unload(self) -> None: ...
 
+    def occupies_memory(self) -> bool:
+        """On this machine, for whomever."""
+
     def recipe(self) -> JsonObject:
         """Plain data from which another process can make its own. It holds no secret."""
 
 
-def may_see(backend: Backend) -> bool:
-    """Whether it takes images. Only its server can say that of a remote model."""
-    return backend.path is None or bool(backend.image_identity)
+class Handle:
+    """A backend under a name. `Model` is one, and work that takes a model needs no more of it."""
+
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.name = name
+        self._backend = backend
+
+
+def backend_of(model: Handle) -> Backend:
+    """As an attribute, it would be part of the public interface."""
+    return model._backend  # noqa: SLF001

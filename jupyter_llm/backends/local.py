@@ -17,15 +17,15 @@ from ..core.cancellation import Cancellation
 from ..core.findings import Finding, LLMError, as_finding, finding
 from ..core.json_values import JsonObject
 from ..core.progress import Progress
+from ..core.storage import FileStamp, digest
 from ..files.fingerprint import fingerprint
-from ..files.source import Source
 from ..manager.acquire import Acquisition, Lease
 from ..manager.connection import Connection, GoneError
 from ..manager.replica_sets import Membership
 from ..protocol.events import Cancelled, Failed, Notice, Outcome, Refused, Reloading, Update
-from ..protocol.placement import Placement
-from ..protocol.requests import Generate, Holder, ModelRequest, Request, Status
-from .base import Handler, Submit
+from ..protocol.requests import Generate, Holder, ModelRequest, Request
+from ..protocol.requests import Status as StatusRequest
+from .base import Handler, Info, ModelId, Status, Submit
 from .notices import reload_notices
 from .recipe import LocalRecipe
 
@@ -37,7 +37,7 @@ _RELEASE_SECONDS, _EXIT_SECONDS = 5, 15
 @dataclass
 class _Batch:
     unloads: int  # how many there had been when it began
-    fingerprint: str | None  # of the model that it began with
+    files: list[FileStamp] | None  # of the model that it began with
     load_failed: bool = False  # while it waited
 
 
@@ -60,8 +60,6 @@ class _NobodyWaitsError(Exception):
 class LocalBackend:
     """Requests that find no worker wait together for one load, on one thread, and share its outcome."""
 
-    addresses: frozenset[str] = frozenset()
-
     def __init__(self, recipe: LocalRecipe, holder: Holder, membership: Membership | None = None) -> None:
         """Nothing is loaded until `load`, or the first use. With a `membership`, it is one of several copies."""
         self._recipe, self._holder, self._membership = recipe, holder, membership
@@ -71,8 +69,9 @@ class LocalBackend:
         self._held = False
         self._let_go = False  # the latest lease was given up by `unload`
         self._unloads = 0
-        self._told: list[Finding] = []
+        self._reported_findings: list[Finding] = []
         self._told_of_split = False
+        self._portable_ids: dict[ModelId, ModelId] = {}
         self._load_failure: Finding | None = None  # of the latest load
         self._waiting: list[_Delivery] = []
         self._loader: threading.Thread | None = None
@@ -86,59 +85,50 @@ class LocalBackend:
             self._held = True
 
     @property
-    def source(self) -> Source:
-        return self._recipe.source
+    def info(self) -> Info:
+        return self._recipe.info
 
-    @property
-    def path(self) -> Path:
-        return self.source.path
+    def status(self) -> Status:
+        lease = self._lease
+        if not lease:
+            return Status(held=self._held)
+        record = lease.worker.record
+        return Status(
+            placement=lease.placement,
+            findings=list(lease.findings),
+            pids=(record.pid,),
+            started=lease.started,
+            held=self._held,
+            connected=self.connected,
+            concurrency=self.concurrency,
+            sees=bool(record.layout.projector),
+            embeds=record.layout.embeds,
+        )
 
-    @property
-    def pid(self) -> int:
-        return self._latest_lease().worker.record.pid
+    def ensure_loaded(self) -> Status:
+        self._latest_lease()
+        return self.status()
 
-    @property
-    def placement(self) -> Placement:
-        return self._latest_lease().placement
-
-    @property
-    def findings(self) -> list[Finding]:
-        return list(self._latest_lease().findings)
-
-    @property
-    def started(self) -> bool:
-        """Whether its worker was started for it, rather than shared."""
-        return self._latest_lease().started
-
-    @property
-    def headline(self) -> str:
-        how = "loaded" if self.started else "already loaded"
-        return f"{how} on {self.placement.where} · pid {self.pid}"
-
-    @property
-    def context(self) -> int | None:
-        return self._lease.placement.ctx if self._lease else None
-
-    @property
-    def identity(self) -> object:
-        return [self._next_fingerprint(), self._latest_lease().worker.record.layout.kv_type]
-
-    @property
-    def image_identity(self) -> object:
-        return self._latest_lease().first_ready.projector
-
-    @property
-    def file_identity(self) -> object:
-        record = self._latest_lease().worker.record
-        return [record.files if self.connected else self.source.identity(), record.layout.kv_type]
+    def model_id(self, *, portable: bool) -> ModelId:
+        """A file that was replaced before it was ever hashed has no portable id, so its results stay its own."""
+        record, source = self._latest_lease().worker.record, self._recipe.source
+        files, projector = self._next_files(), record.layout.projector
+        projector_file = record.projector_file if self.connected else source.projector_stamp()
+        local = ModelId(digest(files, 32), record.layout.kv_type)
+        if projector:
+            local = local._replace(projector=digest(projector_file, 32), image_tokens=projector.image_tokens)
+        if not portable:
+            return local
+        if (files, projector_file) == (source.stamps(), source.projector_stamp()):
+            with contextlib.suppress(OSError):  # the next load will say what is wrong with it
+                weights = fingerprint(source.path, source.adapter)
+                sight = fingerprint(Path(projector.path)) if projector else ""
+                self._portable_ids[local] = local._replace(weights=weights, projector=sight)
+        return self._portable_ids.get(local, local)
 
     @property
     def concurrency(self) -> int:
-        return max(_LEAST_CONCURRENCY, 3 * self.placement.parallel)
-
-    @property
-    def held(self) -> bool:
-        return self._held
+        return max(_LEAST_CONCURRENCY, 3 * self._latest_lease().placement.parallel)
 
     @property
     def connected(self) -> bool:
@@ -161,9 +151,8 @@ class LocalBackend:
     @property
     def is_outdated(self) -> bool:
         """Whether its worker has a file that has since been replaced."""
-        return self.connected and self._latest_lease().worker.record.files != self.source.identity()
+        return self.connected and self._latest_lease().worker.record.files != self._recipe.source.stamps()
 
-    @property
     def occupies_memory(self) -> bool:
         return bool(self._loader or (self._lease and self._lease.worker.files.alive()))
 
@@ -174,14 +163,14 @@ class LocalBackend:
         self._accept(_Delivery(request, handler, cancellation))
 
     def open_batch(self) -> Submit:
-        content = self._next_fingerprint() if self._lease else None
+        files = self._next_files() if self._lease else None
         with self._lock:
-            batch = _Batch(self.unloads, content)
+            batch = _Batch(self.unloads, files)
         return lambda request, handler, cancellation: self._accept(_Delivery(request, handler, cancellation, batch))
 
     def wake(self, handler: Handler, is_wanted: Callable[[], bool]) -> None:
         """Get a worker in the background, unless that ceases to be wanted."""
-        self._accept(_Delivery(Status(), handler, Cancellation(), is_wanted=is_wanted))
+        self._accept(_Delivery(StatusRequest(), handler, Cancellation(), is_wanted=is_wanted))
 
     def unload(self) -> None:
         """Answers that have been asked for still finish, even if they are waiting for a load."""
@@ -201,7 +190,7 @@ class LocalBackend:
     def _acquire(self, progress: Progress, *, automatic: bool) -> Lease:
         options, membership = self._recipe.options, self._membership
         acquisition = Acquisition(
-            self.source, options, self._holder, progress, automatic=automatic, membership=membership
+            self._recipe.source, options, self._holder, progress, automatic=automatic, membership=membership
         )
         return acquisition.acquire()
 
@@ -211,7 +200,7 @@ class LocalBackend:
             events: queue.SimpleQueue[Update | Outcome] = queue.SimpleQueue()
             cancellation = Cancellation()
             try:
-                self._accept(_Delivery(Status(), events.put, cancellation))
+                self._accept(_Delivery(StatusRequest(), events.put, cancellation))
                 while not self._lease:
                     event = events.get()
                     if isinstance(event, Failed):
@@ -220,18 +209,17 @@ class LocalBackend:
                 cancellation.cancel()
         return self._lease
 
-    def _next_fingerprint(self) -> str:
-        """Of what would answer a request now: the worker, or else the file that the next one will load."""
-        lease = self._latest_lease()
-        if not self.connected:
-            with contextlib.suppress(OSError, LLMError):  # the load will say what is wrong with it
-                return fingerprint(self.path, self.source.adapter)
-        return lease.first_ready.fingerprint
+    def _next_files(self) -> list[FileStamp]:
+        """Of what would answer a request now: the worker, or else the files that the next one will load."""
+        source = self._recipe.source
+        if self.connected or not source.path.exists():
+            return self._latest_lease().worker.record.files
+        return source.stamps()
 
     def _has_changed(self, batch: _Batch) -> bool:
         if not (self._lease and self.connected):
             return False
-        return batch.fingerprint not in (None, self._lease.first_ready.fingerprint)
+        return batch.files not in (None, self._lease.worker.record.files)
 
     def _connection(self) -> Connection | None:
         lease = self._lease
@@ -277,9 +265,9 @@ class LocalBackend:
     def _pass_on_news(self, delivery: _Delivery) -> None:
         """The first request after the worker has changed, as by shrinking its context, says so."""
         assert self._lease
-        news = [found for found in self._lease.later_findings if found not in self._told]
+        news = [found for found in self._lease.later_findings if found not in self._reported_findings]
         if news:
-            self._told += news
+            self._reported_findings += news
             delivery.handler(Notice(tuple(news)))
 
     def _mention_split(self, delivery: _Delivery, connection: Connection) -> None:
@@ -366,7 +354,9 @@ class LocalBackend:
         self._unloads = self.unloads
         if self._finalizer:
             self._finalizer()  # lets go of the last worker
-        self._lease, self._told, self._load_failure = lease, [], None
+        self._lease = lease
+        self._reported_findings = []
+        self._load_failure = None
         # A forgotten model lets go. At exit it does not, so that a restarted kernel finds its worker.
         self._finalizer = weakref.finalize(self, lease.connection.release)
         self._finalizer.atexit = False

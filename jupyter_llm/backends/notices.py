@@ -13,7 +13,7 @@ def reload_notices(before: Lease | None, now: Lease, *, unloaded: bool) -> list[
         return []
     reason = _reason(before, now, unloaded)
     notices = [reason]
-    if now.first_ready.fingerprint != before.first_ready.fingerprint:
+    if now.worker.record.files != before.worker.record.files:
         summary = "The model's file has changed since it was last loaded."
         notices.append(finding("worker-restarted", summary, severity="warning"))
     old, new = before.placement, now.placement

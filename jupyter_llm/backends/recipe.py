@@ -1,9 +1,10 @@
-"""What it takes to load a local model again, here or in another process."""
+"""What it takes to get a model again, here or in another process."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..core.json_values import JsonObject
@@ -12,6 +13,8 @@ from ..core.progress import Progress
 from ..files.resolve import resolve
 from ..files.source import Source
 from ..protocol.messages import text_message
+from .base import ChatDefaults, Info
+from .origin import Origin
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,13 @@ class LocalRecipe:
     options: Options  # the load options that were named
     reference: str | None = None  # the repository or catalogue name that it was loaded by; None for a path
     quant: str | None = None
+    origin: Origin | None = None
+
+    @property
+    def info(self) -> Info:
+        source = self.source
+        defaults = ChatDefaults(source.chat_options, source.messages, source.chat_template)
+        return Info(source.name, self.origin or Origin.of(source.path, self.options), defaults, source)
 
     def found_here(self, progress: Progress) -> LocalRecipe:
         """Another machine keeps the same repository at another path, or has yet to fetch it."""
@@ -39,6 +49,7 @@ class LocalRecipe:
             "options": self.options,
             "reference": self.reference,
             "quant": self.quant,
+            "origin": list(self.info.origin),
             "projector": source.projector and str(source.projector),
             "adapter": source.adapter and str(source.adapter),
             "chat_template": source.chat_template,
@@ -48,9 +59,33 @@ class LocalRecipe:
     def from_data(cls, data: JsonObject) -> LocalRecipe:
         messages = [text_message(role, text) for role, text in data["messages"]]
         source = Source(Path(data["path"]), data["name"], chat_options=data["chat_options"], messages=messages)
-        source.chat_template = data.get("chat_template")
+        source.chat_template = data["chat_template"]
         if data.get("projector"):
             source.projector = Path(data["projector"])
         if data.get("adapter"):
             source.adapter = Path(data["adapter"])
-        return cls(source, data["options"], data["reference"], data["quant"])
+        return cls(source, data["options"], data["reference"], data["quant"], Origin(*data["origin"]))
+
+
+@dataclass(frozen=True)
+class RemoteRecipe:
+    urls: list[str]
+    model: str
+    parallel: int
+    origin: Origin
+    version: str | None = None  # as the user named it
+    description: str | None = None  # the latest of the model by its server
+    doubted: Sequence[str] = ()  # the addresses that have yet to list the model
+
+    @property
+    def info(self) -> Info:
+        return Info(self.model, self.origin, addresses=frozenset(self.urls))
+
+    def as_data(self) -> JsonObject:
+        return asdict(self) | {"kind": "servers", "origin": list(self.origin)}
+
+    @classmethod
+    def from_data(cls, data: JsonObject) -> RemoteRecipe:
+        fields = {name: value for name, value in data.items() if name != "kind"}
+        fields["origin"] = Origin(*data["origin"])
+        return cls(**fields)

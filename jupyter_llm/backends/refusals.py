@@ -47,11 +47,6 @@ def refusal(url: str, status: int, said: str) -> RefusedError:
     return RefusedError(found, said)
 
 
-def is_server_s_fault(failure: Finding) -> bool:
-    """Whether another server might answer the same request."""
-    return failure.id in ("remote-failed", "remote-unreachable", "queue-full")
-
-
 def _may_pass(status: int) -> bool:
     return status in (408, 409, 429) or (status >= 500 and status != _UNSUPPORTED)
 

@@ -2,64 +2,64 @@
 
 from __future__ import annotations
 
-import http.client
 import math
 import struct
 import threading
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 
 from ..core.cancellation import Cancellation
-from ..core.findings import Finding, as_finding, error, finding, suggest
+from ..core.findings import as_finding, error, finding
 from ..core.json_values import JsonObject
-from ..files.source import Source
+from ..core.storage import digest
 from ..protocol.events import Answer, Cancelled, Embedded, Failed, Text
 from ..protocol.requests import Chat, Embed, Generate, ModelRequest
 from . import openai_format
-from .base import Handler, RemotePlacement, Submit
+from .base import Handler, ModelId, Status, Submit, UnmeasuredPlacement
 from .dialect import Dialect
 from .endpoint import ATTEMPTS, Endpoint
+from .recipe import RemoteRecipe
 from .refusals import RefusedError
+from .served_models import MALFORMED, Description
 
 DEFAULT_PARALLEL = 8
-_MALFORMED = (OSError, http.client.HTTPException, ValueError, KeyError, TypeError, AttributeError, OverflowError)
 _Events = Iterator[Text | Answer | Embedded]
 
 
 class RemoteBackend:
-    path = pid = context = None
-    occupies_memory = False
-
-    def __init__(self, endpoint: Endpoint, model: str, parallel: int) -> None:
-        self._endpoint, self._model = endpoint, model
+    def __init__(self, endpoint: Endpoint, recipe: RemoteRecipe) -> None:
+        self._endpoint, self._recipe = endpoint, recipe
+        self._model = recipe.model
         self._dialect = Dialect()
-        self._places = threading.BoundedSemaphore(parallel)
-        self.source = Source(Path(), model)
-        self.placement = RemotePlacement(f"{endpoint.host} (remote, unverified)")
-        self.headline = self.placement.where
-        self.identity = self.file_identity = [endpoint.url, model]
-        self.image_identity = None
-        self.addresses = frozenset([endpoint.url])
-        self.concurrency = parallel
-        self.held = True
-
-    @classmethod
-    def connect(cls, url: str, model: str | None, key: str | None, parallel: int) -> RemoteBackend:
-        endpoint = Endpoint(url, key)
-        return cls(endpoint, served_name(endpoint, model), parallel)
-
-    @classmethod
-    def from_recipe(cls, data: JsonObject) -> RemoteBackend:
-        backend = cls(Endpoint(data["url"], None), data["model"], data["parallel"])
-        backend.held = False
-        return backend
+        self._description = Description(endpoint, recipe.model, recipe.description)
+        self._places = threading.BoundedSemaphore(recipe.parallel)
+        self.info = recipe.info
+        self.held = False
 
     def recipe(self) -> JsonObject:
-        return {"kind": "remote", "url": self._endpoint.url, "model": self._model, "parallel": self.concurrency}
+        return replace(self._recipe, description=self._description.latest).as_data()
 
-    @property
-    def findings(self) -> list[Finding]:
-        return [finding("remote-unencrypted")] if self._endpoint.exposes_key else []
+    def status(self) -> Status:
+        return Status(
+            UnmeasuredPlacement(f"{self._endpoint.host} (remote, unverified)"),
+            [finding("remote-unencrypted")] if self._endpoint.exposes_key else [],
+            held=self.held,
+            connected=True,
+            concurrency=self._recipe.parallel,
+            sees=True,
+        )
+
+    def ensure_loaded(self) -> Status:
+        self.held = True
+        return self.status()
+
+    def model_id(self, *, portable: bool) -> ModelId:
+        """By the first address, so that a checkpoint outlasts the adding of servers."""
+        version = self._recipe.version or (self._description.current() if portable else None)
+        return ModelId(digest([self._recipe.urls[0], self._model, version], 32))
+
+    def occupies_memory(self) -> bool:
+        return False
 
     def submit(
         self, request: ModelRequest, handler: Handler, cancellation: Cancellation, attempts: int = ATTEMPTS
@@ -91,7 +91,7 @@ class RemoteBackend:
         except Exception as problem:
             if cancellation.requested:
                 handler(Cancelled())
-            elif isinstance(problem, _MALFORMED):
+            elif isinstance(problem, MALFORMED):
                 handler(Failed(self._endpoint.unreachable(problem).finding))
             else:
                 handler(Failed(as_finding(problem)))
@@ -134,28 +134,10 @@ class RemoteBackend:
         if len(rows) != len(request.texts):
             raise ValueError(f"{len(rows)} vectors came for {len(request.texts)} texts")
         values: list[float] = []
-        for number, row in enumerate(sorted(rows, key=lambda row: row["index"]), request.first):
+        for number, row in enumerate(sorted(rows, key=lambda row: row["index"])):
             length = math.hypot(*row["embedding"])
             if not 0 < length < math.inf:
-                raise error("not-a-number", f"The server's vector for text {number} is NaN, infinite or all zeros.")
+                text = request.number_of(number)
+                raise error("not-a-number", f"The server's vector for text {text} is NaN, infinite or all zeros.")
             values += [value / length for value in row["embedding"]]
         yield Embedded(struct.pack(f"<{len(values)}f", *values))
-
-
-def served_name(endpoint: Endpoint, wanted: str | None) -> str:
-    try:
-        served = [
-            str(entry["id"]) for entry in endpoint.call("/models", None, Cancellation(), attempts=2)["data"] or []
-        ]
-    except _MALFORMED as problem:
-        raise endpoint.unreachable(problem) from None
-    if wanted in served:
-        return wanted
-    found = [name for name in served if wanted in (None, name.removesuffix(":latest"))]
-    if len(found) == 1:
-        return found[0]
-    summary = f"{endpoint.url} serves {len(served)} models."
-    if wanted:
-        summary = f"{endpoint.url} has no model called {wanted}."
-    fix = suggest(wanted or "", served, "Name one with `--model`.")
-    raise error("model-ambiguous" if found else "remote-refused", summary, f"It has: {', '.join(served[:50])}", fix)

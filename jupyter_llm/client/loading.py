@@ -116,6 +116,7 @@ def connect(
     model: str | None = None,
     api_key: str | None = None,
     *,
+    version: str | None = None,
     parallel: int | None = None,
     name: str | None = None,
 ) -> Model:

@@ -6,73 +6,74 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from ..backends.base import Backend, RemotePlacement
+from ..backends.base import Handle, Status, UnmeasuredPlacement
+from ..backends.factory import backend_for
 from ..core import options as declared
 from ..core.findings import Finding
+from ..core.frames import is_dask
 from ..core.signatures import given, public_call
+from ..microscope.tokens import Score, Tokens, read_token, read_tokenized
+from ..prompts.generation import chat_for, settings_for, text_to_inspect
+from ..prompts.media.reading import read_image
+from ..prompts.messages import as_messages, as_text
+from ..prompts.turn import attached_to_last
 from ..protocol import requests
 from ..protocol.events import Scored, Tokenized
 from ..protocol.placement import Placement
+from ..results import released
+from ..results.store import Store, checkpoint_for
+from ..results.stream import call
+from ..tables.evaluation.run import EvaluationRun
+from ..tables.evaluation.scores import Evaluation
+from ..tables.inputs.rows import Rows
+from ..tables.mapping import MapRun
 from ..views.blocks import Block, Callout, Title
 from ..views.progress import log_warnings, progress_bar
 from ..views.viewable import Viewable, blocks_of
 from . import pickles
 from .conversation import Conversation
-from .documents.attaching import attached_to_last, findings_of, take_documents, take_images
-from .evaluation.run import EvaluationRun
-from .evaluation.scores import Evaluation
-from .images.reading import read_image
-from .microscope.tokens import Score, Tokens, read_token, read_tokenized
-from .replay.store import store_for
 from .reply import Reply, start_reply
-from .requests.generation import chat_for, settings_for, text_to_inspect
-from .requests.messages import as_messages, as_text
-from .requests.stream import call
-from .tables.frames import is_dask
-from .tables.inputs.rows import Rows
-from .tables.mapping import MapRun
 
 if TYPE_CHECKING:
     from numpy import float32
     from numpy.typing import NDArray
 
-    from .microscope.distribution import NextTokens
-    from .retrieval.index import Index
+    from ..microscope.distribution import NextTokens
+    from ..retrieval.index import Index
 
 Prompt = str | Sequence[Mapping[str, Any]]
 
 
-class Model(Viewable):
+class Model(Handle, Viewable):
     """What `load` and `connect` return.
 
     It is safe to share between threads. If its worker has gone, its next use starts another. It pickles as its recipe.
     """
 
-    def __init__(self, name: str, backend: Backend) -> None:
-        self.name = name
-        self._backend = backend
-
     @property
     def path(self) -> Path | None:
         """Its file, or the first of its parts. None for a remote model."""
-        return self._backend.path
+        source = self._backend.info.source
+        return source.path if source else None
 
     @property
     def pid(self) -> int | None:
         """The process id of its worker. None for a remote model."""
-        return self._backend.pid
+        return min(self._backend.ensure_loaded().pids, default=None)
 
     @property
-    def placement(self) -> Placement | RemotePlacement:
+    def placement(self) -> Placement | UnmeasuredPlacement:
         """Where it runs, as read back from the engine."""
-        return self._backend.placement
+        placement = self._backend.ensure_loaded().placement
+        assert placement
+        return placement
 
     @property
     def findings(self) -> list[Finding]:
         """What you should know about the load."""
-        return self._backend.findings
+        return list(self._backend.ensure_loaded().findings)
 
     @public_call(declared.CHAT)
     def chat(
@@ -98,7 +99,7 @@ class Model(Viewable):
         exact: bool | None = None,
         tools: Sequence[Callable[..., Any]] | None = None,
         tool_choice: str | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
         files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
         images: Any = None,
@@ -116,13 +117,14 @@ class Model(Viewable):
         'The capital of France is Paris'
         """
         named = declared.validate(declared.CHAT, given(declared.CHAT, locals()))
-        source, documents = self._backend.source, take_documents(named)
-        log_warnings(findings_of(documents))
-        messages = attached_to_last(documents, take_images(named), as_messages(prompt, read_image))
-        settings = settings_for(source, named)
-        return start_reply(self._backend, chat_for(source, messages, settings.system), settings)
+        place = checkpoint_for(self._backend, named)
+        messages, findings = attached_to_last(named, as_messages(prompt, read_image))
+        log_warnings(findings)
+        defaults = self._backend.info.defaults
+        settings = settings_for(defaults, named)
+        return start_reply(self._backend, chat_for(defaults, messages, settings.system), settings, place)
 
-    @public_call(declared.COMPLETE)
+    @public_call(declared.CONTINUE)
     def complete(
         self,
         text: str,
@@ -142,6 +144,8 @@ class Model(Viewable):
         regex: str | re.Pattern[str] | None = None,
         logprobs: int | None = None,
         exact: bool | None = None,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
+        refresh: bool | None = None,
     ) -> Reply:
         """Continue raw text, without the chat template, and return the `Reply` at once.
 
@@ -155,8 +159,10 @@ class Model(Viewable):
         >>> model.complete("1, 2, 3, 4,", temperature=0, stop=", 7").text
         ' 5, 6'
         """
-        named = declared.validate(declared.COMPLETE, given(declared.COMPLETE, locals()))
-        return start_reply(self._backend, requests.RawText(as_text(text)), settings_for(self._backend.source, named))
+        named = declared.validate(declared.CONTINUE, given(declared.CONTINUE, locals()))
+        place = checkpoint_for(self._backend, named)
+        settings = settings_for(self._backend.info.defaults, named)
+        return start_reply(self._backend, requests.RawText(as_text(text)), settings, place)
 
     @public_call(declared.MAP)
     def map(
@@ -181,7 +187,7 @@ class Model(Viewable):
         choices: Iterable[Any] | None = None,
         regex: str | re.Pattern[str] | None = None,
         exact: bool | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
         examples: Any = None,
         describe: bool | None = None,
@@ -214,7 +220,7 @@ class Model(Viewable):
         """
         options = given(declared.MAP, locals())
         if is_dask(prompts if frame is None else frame):
-            from .tables.partitions import map_lazily  # Dask is optional
+            from ..tables.partitions import map_lazily  # Dask is optional
 
             return map_lazily(self, prompts, frame, options)
         run = MapRun(self._backend, Rows(prompts, frame), options)
@@ -247,7 +253,7 @@ class Model(Viewable):
         choices: Iterable[Any] | None = None,
         regex: str | re.Pattern[str] | None = None,
         exact: bool | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
         examples: Any = None,
         describe: bool | None = None,
@@ -300,7 +306,7 @@ class Model(Viewable):
         >>> [token.text for token in model.tokenize("Hello world")]
         ['Hello', ' world']
         """
-        request = requests.Tokenize(text_to_inspect(self._backend.source, text))
+        request = requests.Tokenize(text_to_inspect(self._backend.info.defaults, text))
         return read_tokenized(call(self._backend.submit, request, Tokenized))
 
     @public_call(declared.SHAPING)
@@ -326,9 +332,9 @@ class Model(Viewable):
         ' America'
         """
         named = declared.validate(declared.SHAPING, given(declared.SHAPING, locals()))
-        from .microscope.distribution import NextTokens, predict  # NumPy is slow to import
+        from ..microscope.distribution import NextTokens, predict  # NumPy is slow to import
 
-        return NextTokens(predict(self._backend, text_to_inspect(self._backend.source, text)), named)
+        return NextTokens(predict(self._backend, text_to_inspect(self._backend.info.defaults, text)), named)
 
     @public_call()
     def score(self, text: Prompt) -> Score:
@@ -344,7 +350,7 @@ class Model(Viewable):
         >>> model.score("The cat sat on the mat.").perplexity < model.score("Mat the on sat cat the.").perplexity
         True
         """
-        request = requests.Score(text_to_inspect(self._backend.source, text))
+        request = requests.Score(text_to_inspect(self._backend.info.defaults, text))
         return Score(map(read_token, call(self._backend.submit, request, Scored).tokens))
 
     @public_call(declared.EMBED)
@@ -353,7 +359,7 @@ class Model(Viewable):
         texts: str | Iterable[str],
         *,
         truncate: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
     ) -> NDArray[float32]:
         """One unit-length row for each text, or one vector for a string.
@@ -371,16 +377,26 @@ class Model(Viewable):
         >>> embedder.embed(["A kitten naps.", "Interest rates rose."]).shape
         (2, 384)
         """
-        store = store_for(declared.validate(declared.EMBED, given(declared.EMBED, locals())))
-        from .retrieval.embedding import embed, texts_of
+        named = declared.validate(declared.EMBED, given(declared.EMBED, locals()))
+        from ..retrieval.embedding import embed, texts_of
 
-        if isinstance(texts, str) or not isinstance(texts, Iterable):
-            vector: NDArray[float32] = embed(self._backend, [as_text(texts)], store, truncate=bool(truncate))[0]
-            return vector
-        return embed(self._backend, texts_of(texts), store, truncate=bool(truncate))
+        is_one = isinstance(texts, str) or not isinstance(texts, Iterable)
+        listed = [as_text(texts)] if is_one else texts_of(texts)
+        with progress_bar() as progress:
+            place = checkpoint_for(self._backend, named)
+            vectors = embed(self._backend, listed, place, progress, truncate=bool(truncate)).array()
+        return vectors.ravel() if is_one else vectors
 
-    @public_call()
-    def rerank(self, query: str, texts: Iterable[str], *, truncate: bool = False) -> NDArray[float32]:
+    @public_call(declared.RERANK)
+    def rerank(
+        self,
+        query: str,
+        texts: Iterable[str],
+        *,
+        truncate: bool = False,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
+        refresh: bool | None = None,
+    ) -> NDArray[float32]:
         """A reranker's own score for each text as an answer to the query, in the order of the texts.
 
         Parameters
@@ -398,10 +414,13 @@ class Model(Viewable):
         >>> int(reranker.rerank("What do cats eat?", ["Rates rose.", "Cats eat fish."]).argmax())
         1
         """
-        from .retrieval.embedding import rerank, texts_of
+        named = declared.validate(declared.RERANK, given(declared.RERANK, locals()))
+        from ..retrieval.embedding import rerank, texts_of
 
         listed = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts
-        return rerank(self._backend, query, texts_of(listed), truncate=bool(truncate))
+        return rerank(
+            self._backend, query, texts_of(listed), checkpoint_for(self._backend, named), truncate=bool(truncate)
+        )
 
     @public_call(declared.SPLIT)
     def split(self, text: str, *, tokens: int | None = None, overlap: int | None = None) -> list[str]:
@@ -418,9 +437,11 @@ class Model(Viewable):
         ['A kitten naps.', 'Interest rates rose again today.']
         """
         named = declared.validate(declared.SPLIT, given(declared.SPLIT, locals()))
-        from .retrieval.sources import DEFAULT_TOKENS, spans_of
+        from ..retrieval.sources import Splitter
 
-        spans = spans_of(self._backend, as_text(text), named.get("tokens", DEFAULT_TOKENS), named.get("overlap", 0))
+        splitter = Splitter(self._backend, Store(self._backend, checkpoint_for(self._backend, {})), named)
+        spans = splitter.spans(as_text(text))
+        splitter.save()
         return [text[start:end] for start, end in spans]
 
     @public_call(declared.INDEX)
@@ -431,6 +452,7 @@ class Model(Viewable):
         path: str | os.PathLike[str] | None = None,
         tokens: int | None = None,
         overlap: int | None = None,
+        refresh: bool | None = None,
     ) -> Index:
         """Split and embed documents, and return an index to `search`.
 
@@ -446,7 +468,7 @@ class Model(Viewable):
         'A kitten naps.'
         """
         named = declared.validate(declared.INDEX, given(declared.INDEX, locals()))
-        from .retrieval.index import build_index
+        from ..retrieval.index import build_index
 
         with progress_bar() as progress:
             index = build_index(self._backend, self.name, sources, named, progress)
@@ -477,12 +499,13 @@ class Model(Viewable):
         self._backend.unload()
 
     def __repr__(self) -> str:
-        if self._backend.context is None and not self._backend.held:  # asking where would load it
+        status = self._backend.status()
+        if status.context is None and not status.held:
             return f"<Model {self.name}, not in use>"
         return f"<Model {self.name} on {self.placement.where}>"
 
     def _blocks(self) -> Iterable[Block]:
-        yield Title(self.name, self._backend.headline)
+        yield Title(self.name, _headline(self._backend.ensure_loaded()))
         yield from blocks_of(self.placement)
         yield from map(Callout, self.findings)
 
@@ -490,11 +513,9 @@ class Model(Viewable):
         return pickles.versioned(name=self.name, recipe=self._backend.recipe())
 
     def __setstate__(self, state: pickles.State) -> None:
-        from .session import DEFAULT  # which imports this module
-
         pickles.check_version(state)
         self.name = state["name"]
-        self._backend = DEFAULT.backend_for(self.name, state["recipe"])
+        self._backend = backend_for(self.name, released.recipe(state["recipe"]))
 
     def __copy__(self) -> Model:
         return Model(self.name, self._backend)  # going through the recipe would lose an API key
@@ -503,6 +524,11 @@ class Model(Viewable):
         return self.__copy__()
 
 
-def backend_of(model: Model) -> Backend:
-    """For the rest of the package. As an attribute, it would be part of the public interface."""
-    return model._backend  # noqa: SLF001
+def _headline(status: Status) -> str:
+    where = status.placement.where if status.placement else ""
+    if not status.pids:
+        return where
+    how = "loaded" if status.started else "already loaded"
+    if len(status.pids) == 1:
+        return f"{how} on {where} · pid {status.pids[0]}"
+    return f"{how} as {where} · pids {', '.join(map(str, status.pids))}"

@@ -9,10 +9,10 @@ from dataclasses import astuple
 from typing import Any
 
 from ..core.findings import Finding, invalid
+from ..prompts.constraints import AnswerType, answer_type
+from ..prompts.tools import ToolCall
 from ..protocol.events import Answer, Failed, Notice, Text, TokenInfo, Update, Usage
-from .constraints import AnswerType, answer_type
-from .requests.answer_stream import AnswerStream
-from .tools import ToolCall
+from .answer_stream import AnswerStream
 
 VERSION = 1
 State = dict[str, Any]
@@ -63,7 +63,7 @@ def reply_parts(state: State) -> tuple[AnswerStream, AnswerType | None, bool]:
             state["finish_reason"],
             usage=Usage(*state["usage"]),
             probabilities=state["probabilities"],
-            label_mass=state.get("label_mass"),
+            label_mass=state["label_mass"],
             logprobs=tuple(map(_token, state["logprobs"] or ())),
         )
     return AnswerStream.finished(events, outcome), answer_type(state["constraint"]), state["logprobs"] is not None

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from ..backends.base import Backend
+from ..backends.base import Backend, Submit
 from ..core.findings import Finding, error, invalid
+from ..microscope.tokens import Score, read_token
+from ..prompts.constraints import AnswerType
+from ..prompts.generation import Settings
+from ..prompts.tools import ToolCall
 from ..protocol.events import Answer, Failed, Text, Usage
 from ..protocol.requests import Chat, Generate, RawText
+from ..results.answers import StoredChat
+from ..results.store import Checkpoint, only_replays
 from . import pickles
-from .constraints import AnswerType
-from .microscope.tokens import Score, read_token
-from .replay.answers import CheckpointedChat
-from .requests.answer_stream import AnswerStream
-from .requests.generation import Settings
-from .requests.stream import call
-from .tools import ToolCall
+from .answer_stream import AnswerStream
 
 if TYPE_CHECKING:
     import asyncio
@@ -111,8 +111,7 @@ class Reply:
     def label_mass(self) -> float:
         """With `choices`, the share of the model's probability that the labels had before the constraint."""
         mass = self._labelled("label_mass")[1].label_mass
-        if mass is None:
-            raise error("unsupported", "This answer was stored without its `label_mass`.", fix="Ask again.")
+        assert mass is not None
         return mass
 
     def _labelled(self, wanted: str) -> tuple[AnswerType, Answer]:
@@ -207,15 +206,26 @@ def _cancel_with_task(reference: weakref.ref[AnswerStream], task: asyncio.Future
         stream.cancel()
 
 
-def start_reply(backend: Backend, prompt: RawText | Chat, settings: Settings, *, echo: bool = False) -> Reply:
-    request, submit = Generate(prompt, settings.options, echo=echo), backend.submit
-    if settings.options.think:  # asked again, it would think otherwise
-        request = replace(request, label_detail="every")
+def start_reply(
+    backend: Backend, prompt: RawText | Chat, settings: Settings, checkpoint: Checkpoint | None, *, echo: bool = False
+) -> Reply:
+    def submitter() -> Submit:
+        if checkpoint or only_replays(backend):
+            return StoredChat(backend, settings.answer_type, checkpoint).submit
+        return backend.submit
+
+    @functools.cache
+    def measure_labels() -> Answer:
+        measuring = AnswerStream(submitter(), every_label)
+        with measuring.cancel_on_error():
+            measuring.start()
+            return measuring.result(Answer)
+
+    request = Generate(prompt, settings.options, echo=echo)
     every_label = replace(request, label_detail="every")
-    measure_labels = functools.cache(lambda: call(backend.submit, every_label, Answer))
-    if settings.store:
-        submit = CheckpointedChat(backend, request, settings.answer_type, settings.store).submit
-    stream = AnswerStream(submit, request, settings.toolbox)
+    if settings.options.think:  # asked again, it would think otherwise
+        request = every_label
+    stream = AnswerStream(submitter(), request, settings.toolbox)
     with stream.cancel_on_error():
         stream.start()
         return Reply(stream, settings.answer_type, settings.options.logprobs is not None, measure_labels)

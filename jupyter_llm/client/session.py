@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from ..backends.base import Backend
-from ..backends.local import LocalBackend
+from ..backends import factory
+from ..backends.base import Backend, Info, backend_of
+from ..backends.endpoint import Endpoint
+from ..backends.origin import Origin
 from ..backends.recipe import LocalRecipe
-from ..backends.remote import DEFAULT_PARALLEL, RemoteBackend
-from ..backends.replicas.cards import ReplicasBackend
-from ..backends.replicas.servers import ServersBackend, urls_in
+from ..backends.recorded import RecordedBackend
+from ..backends.replicas.servers import connect, urls_in
 from ..core import options as declared
 from ..core.findings import LLMError, error, suggest
-from ..core.json_values import JsonObject
 from ..core.options import Options
 from ..core.paths import expand_home
 from ..core.progress import Progress, silent
-from ..core.storage import digest
+from ..core.replay import VARIABLE, is_replay_only
 from ..files.companions.attach import with_companions
-from ..files.resolve import resolve
+from ..files.resolve import name_as_text, resolve
 from ..files.source import Source
 from ..files.templates import with_template
 from ..manager import status
@@ -32,7 +32,8 @@ from ..manager.acquire import Acquisition
 from ..manager.replicas import Replication, is_replicated
 from ..protocol.placement import Plan
 from ..protocol.requests import Holder
-from .model import Model, backend_of
+from ..results.recordings import adopt, recording_nearby
+from .model import Model
 
 SourceName = str | os.PathLike[str]
 
@@ -40,29 +41,45 @@ SourceName = str | os.PathLike[str]
 class Session:
     """It only knows its models by name. Whether each is loaded is for its backend to say."""
 
-    def __init__(self) -> None:
-        self._id = os.urandom(8).hex()
+    def __init__(self, *, is_default: bool = False) -> None:
+        self._id = factory.DEFAULT_SESSION if is_default else os.urandom(8).hex()
         self._lock = threading.Lock()
         self._models: list[weakref.ref[Model]] = []  # in order of loading
         self._latest: dict[str, Model] = {}  # keeps the last of each name, for the magics, with no variable needed
-        self._unpickled: dict[str, Model] = {}
-        self._embeds: weakref.WeakKeyDictionary[Model, bool] = weakref.WeakKeyDictionary()
+        self._unpickled = factory.unpickled if is_default else {}
 
     def load(self, source: SourceName | Source, options: Options, progress: Progress = silent) -> Model:
-        recipe, holder = self._prepare(source, options, progress)
-        backend = _local_backend(recipe, holder)
-        backend.load(progress)
-        return self._remember(Model(holder.name, backend))
+        named = declared.validate(declared.LOAD, options)
+        text = str(source.path) if isinstance(source, Source) else name_as_text(source)
+        origin = Origin.of(text, options)
+        if is_replay_only():
+            return self._replaying(Info(Path(text).name.removesuffix(".gguf"), origin), named)
+        with _naming_stored_results(origin):
+            recipe, holder = self._prepare(source, options, progress)
+            backend = factory.local_backend(replace(recipe, origin=origin), holder)
+            backend.load(progress)
+        return self._remember(holder.name, backend)
 
     def connect(self, url: str | Sequence[str], api_key: str | None, options: Options) -> Model:
         named = declared.validate(declared.CONNECT, options)
-        urls, model, parallel = urls_in(url), named.get("model"), named.get("parallel", DEFAULT_PARALLEL)
-        backend: Backend
-        if len(urls) == 1:
-            backend = RemoteBackend.connect(urls[0], model, api_key, parallel)
-        else:
-            backend = ServersBackend.connect(urls, model, api_key, parallel)
-        return self._remember(Model(named.get("name", backend.source.name), backend))
+        urls = urls_in(url)
+        addresses = [Endpoint(each, api_key).url for each in urls]
+        origin = Origin.of(addresses[0], named)
+        if is_replay_only():
+            return self._replaying(
+                Info(named.get("model", addresses[0]), origin, addresses=frozenset(addresses)), named
+            )
+        with _naming_stored_results(origin):
+            backend = connect(urls, api_key, named, origin)
+        return self._remember(named.get("name", backend.info.name), backend)
+
+    def _replaying(self, info: Info, named: Options) -> Model:
+        """It succeeds even with no record at hand, as a later call may name a checkpoint that has one."""
+        backend = RecordedBackend(info)
+        nearby = recording_nearby(info.origin)
+        if nearby:
+            adopt(backend, nearby[1])
+        return self._remember(named.get("name", backend.info.name), backend)
 
     def plan(
         self, source: SourceName | Source, options: Options, progress: Progress = silent, *, quick: bool = False
@@ -75,27 +92,11 @@ class Session:
     def ps(self) -> status.Statuses:
         return status.statuses(thorough=True)
 
-    def backend_for(self, name: str, recipe: JsonObject) -> Backend:
-        """For an unpickled model. It is kept, or a pool's process would load the model again for each task."""
-        key = digest([name, recipe])
-        with self._lock:
-            if key not in self._unpickled:
-                backend: Backend
-                if recipe["kind"] == "remote":
-                    backend = RemoteBackend.from_recipe(recipe)
-                elif recipe["kind"] == "servers":
-                    backend = ServersBackend.from_recipe(recipe)
-                else:
-                    backend = _local_backend(LocalRecipe.from_data(recipe), self._holder(name))
-                self._unpickled[key] = Model(name, backend)
-                self._models.insert(0, weakref.ref(self._unpickled[key]))  # it does not take over the magics
-            return backend_of(self._unpickled[key])
-
     def held(self) -> dict[str, Model]:
         """The latest of each name among those that are not unloaded, in order of loading."""
         found: dict[str, Model] = {}
         for model in self._alive():
-            if backend_of(model).held:
+            if backend_of(model).status().held:
                 found.pop(model.name, None)
                 found[model.name] = model
         return found
@@ -127,28 +128,24 @@ class Session:
 
     def writers(self) -> dict[str, Model]:
         """The held models, less embedding models and rerankers. A server does not say which kind its model is."""
-        return {name: model for name, model in self.held().items() if not self._only_embeds(model)}
-
-    def _only_embeds(self, model: Model) -> bool:
-        if model.path and model not in self._embeds:
-            with contextlib.suppress(LLMError):  # such as an unpickled model, whose file is elsewhere here
-                self._embeds[model] = backend_of(model).source.describe().embeds
-        return self._embeds.get(model, False)
+        return {name: model for name, model in self.held().items() if not backend_of(model).status().embeds}
 
     def unload(self, name: str) -> bool:
         """Let go of every model of that name. Returns whether that freed its memory."""
         backends = [backend_of(model) for model in self._alive() if model.name == name]
         for backend in backends:
             backend.unload()
-        return not any(backend.occupies_memory for backend in backends)
+        return not any(backend.occupies_memory() for backend in backends)
 
     def _alive(self) -> list[Model]:
         with self._lock:
             models = [model for model in (reference() for reference in self._models) if model]
             self._models = list(map(weakref.ref, models))
-        return models
+        unpickled = [Model(each.name, backend_of(each)) for each in list(self._unpickled.values())]
+        return [*unpickled, *models]  # those do not take over the magics
 
-    def _remember(self, model: Model) -> Model:
+    def _remember(self, name: str, backend: Backend) -> Model:
+        model = Model(name, backend)
         with self._lock:
             self._models = [reference for reference in self._models if reference()]
             self._models.append(weakref.ref(model))
@@ -167,23 +164,21 @@ class Session:
             if isinstance(source, str) and not os.path.lexists(expand_home(source.strip())):
                 reference = source
         found = with_template(found, named.pop("chat_template", None))
-        holder = self._holder(named.pop("name", found.name))
+        holder = factory.holder_for(self._id, named.pop("name", found.name))
         return LocalRecipe(found, found.load_options | named, reference, quant), holder
 
-    def _holder(self, name: str) -> Holder:
-        return Holder(f"{self._id}-{os.getpid()}", f"{_program()} (pid {os.getpid()})", name)
+
+@contextlib.contextmanager
+def _naming_stored_results(origin: Origin) -> Iterator[None]:
+    try:
+        yield
+    except LLMError as problem:
+        nearby = recording_nearby(origin)
+        if not nearby:
+            raise
+        settings = f"`%config LLMMagics.replay_only = True` or `{VARIABLE}=1`"
+        advice = f"To use its results in {nearby[0]} without it, set {settings}."
+        raise LLMError(replace(problem.finding, fix=f"{problem.finding.fix} {advice}".strip())) from None
 
 
-def _local_backend(recipe: LocalRecipe, holder: Holder) -> LocalBackend | ReplicasBackend:
-    if is_replicated(recipe.source, recipe.options):
-        return ReplicasBackend(recipe, holder)
-    return LocalBackend(recipe, holder)
-
-
-def _program() -> str:
-    """The notebook or script that this is."""
-    program = os.environ.get("JPY_SESSION_NAME") or "".join(sys.argv[:1])
-    return "python" if program in ("", "-c") else Path(program).name
-
-
-DEFAULT = Session()
+DEFAULT = Session(is_default=True)

@@ -24,6 +24,11 @@ class Finding:
     evidence: str = ""
     fix: str = ""
 
+    @property
+    def retryable(self) -> bool:
+        """Whether the same request may succeed later, or on another copy of the model."""
+        return self.id in CAUSES and CAUSES[self.id].retryable
+
     def __str__(self) -> str:
         lines = [f"{self.summary} [{self.id}]"]
         lines += [f"    {line}" for line in self.evidence.splitlines()]

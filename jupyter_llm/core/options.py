@@ -281,6 +281,11 @@ def _companion(value: Any) -> str | bool:
     return str(value).strip()
 
 
+def _checkpoint(value: Any) -> Path | bool:
+    """False is for none, though the notebook has a default."""
+    return False if value is False else _path(value)
+
+
 def _chat_template(value: Any) -> str:
     if value == GENERIC_TEMPLATE:
         return GENERIC_TEMPLATE
@@ -437,7 +442,9 @@ ROW = (
     | COMPLETE
 )
 REPLAY = declare(
-    Option("checkpoint", _path, "A file that keeps answers, and replays them when the same is asked again.", "FILE"),
+    Option(
+        "checkpoint", _checkpoint, "A file that keeps answers, and replays them when the same is asked again.", "FILE"
+    ),
     Option("refresh", switch, "Compute it again although the checkpoint has it, and store the new result."),
 )
 MAP = {name: option for name, option in ROW.items() if name != "logprobs"} | declare(
@@ -510,20 +517,31 @@ CHAT = COMPARE | REPLAY | FILES | IMAGES
 EMBED = REPLAY | declare(
     replace(REPLAY["checkpoint"], help="A file that keeps each text's vector, so that only new texts are embedded.")
 )
+RERANK = REPLAY | declare(
+    replace(REPLAY["checkpoint"], help="A file that keeps each score, so that only new pairs are scored.")
+)
+CONTINUE = COMPLETE | REPLAY
 TURN = {name: option for name, option in CHAT.items() if name != "system"}  # a conversation has its own
 
 SPLIT = declare(
     Option("tokens", whole(8, 1 << 20), "The most tokens in a passage. Default: 200.", "N"),
     Option("overlap", whole(0, 1 << 20), "The most tokens that a passage repeats of the one before. Default: 0.", "N"),
 )
-INDEX = (
-    declare(Option("path", _path, "A file that keeps the index, so that only changes are embedded.", "FILE")) | SPLIT
+INDEX = SPLIT | declare(
+    Option("path", _path, "A file that keeps the index, so that only changes are embedded.", "FILE"),
+    Option("refresh", switch, "Replace whatever index that file holds, and embed every passage again."),
 )
 DEFAULT_HITS = 4
 SEARCH = declare(Option("k", whole(1, 1 << 30), f"How many passages. Default: {DEFAULT_HITS}.", "N"))
 
 CONNECT = declare(
     Option("model", word, "Which of the server's models. Default: its only one.", "NAME"),
+    Option(
+        "version",
+        word,
+        "Any name for the server's present model. A checkpoint then goes by that, not by what the server says.",
+        "NAME",
+    ),
     Option("parallel", whole(1, 256), "Requests sent at once. Default: 8.", "N"),
     Option("name", word, "The name to call it by here. Default: the server's.", "NAME"),
 )

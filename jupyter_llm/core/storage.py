@@ -9,9 +9,9 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import filelock
 import platformdirs
@@ -23,6 +23,24 @@ from .units import format_size
 T = TypeVar("T")
 _OPEN_FILES_ARE_LOCKED = os.name == "nt"
 _SHARING_SECONDS = 2.0
+
+
+class FileStamp(NamedTuple):
+    """Tells whether a file has changed here. Equal for one file, by whatever link it was reached."""
+
+    path: str
+    size: int
+    modified: int | str  # in nanoseconds, or the hub's tag for a file that is only there
+
+    @classmethod
+    def of(cls, path: Path) -> FileStamp:
+        status = path.stat()
+        return cls(str(path.resolve()), status.st_size, status.st_mtime_ns)
+
+
+def stamps_of(paths: Iterable[Path | None]) -> list[FileStamp]:
+    """Of those that exist."""
+    return [FileStamp.of(path) for path in paths if path and path.exists()]
 
 
 def cache_dir() -> Path:

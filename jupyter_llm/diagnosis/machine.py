@@ -34,6 +34,7 @@ VARIABLES = (
     "JUPYTER_LLM_API_KEY",
     "JUPYTER_LLM_API_URL",
     "JUPYTER_LLM_WHEEL_INDEX",
+    "JUPYTER_LLM_REPLAY_ONLY",
 )
 # The engine's names for instruction sets, and Linux's.
 _INSTRUCTIONS = {

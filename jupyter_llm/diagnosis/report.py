@@ -12,7 +12,7 @@ from ..core.findings import Finding, LLMError, invalid, root_first
 from ..core.paths import expand_home
 from ..core.storage import sniff_encoding
 from ..core.units import count
-from ..logs.judge import judge
+from ..logs.diagnose.judge import judge
 from ..views.blocks import Block, Callout, Table, Title, fenced, printable
 from ..views.viewable import Viewable
 from .machine import check_machine

@@ -194,11 +194,11 @@ def describe(listed: Iterable[Entry]) -> FoundModels:
     found, fresh, cached = [], {}, []
     for entry in listed:
         try:
-            identity = Source.of(entry.path).identity()
+            stamps = Source.of(entry.path).stamps()
         except OSError:
-            identity = []
-        key = digest([entry.path, identity])
-        facts = remembered.get(key) or _describe(entry.path, sum(size for _, size, _ in identity))
+            stamps = []
+        key = digest([entry.path, stamps])
+        facts = remembered.get(key) or _describe(entry.path, sum(size for _, size, _ in stamps))
         problem = facts["finding"] and Finding(**facts["finding"])
         if not problem or problem.id != "model-path-unopenable":  # permissions change without a trace
             fresh[key] = facts

@@ -1,58 +1,62 @@
-"""Identifies a model by its content, so that what was stored for it follows the file to any path or machine."""
+"""Identifies a model by all of its content, so that what was stored for it follows the file to any path or machine."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+import re
 from pathlib import Path
 
-from ..core.storage import digest, read_memo, write_memo
+from ..core.storage import FileStamp, digest, read_memo, write_memo
 from ..core.units import MIB
+from ..views.progress import progress_bar
 from . import names
-from .header import read_header
 
-# Stored rows are found by these hashes, so none of the four numbers may change.
-_WHOLE = 256 * MIB  # a file up to this size is read whole
-_SAMPLED = 32 * MIB  # and of a larger one, about this much
-_PIECE = 16 * 1024
-_LEAST_PIECES = 3
+_NAMED_BY_DIGEST = re.compile(r"(?:sha256-)?([0-9a-f]{64})")
 
 
 def fingerprint(path: Path, adapter: str | Path | None = None) -> str:
-    """Of all the model's parts, and of its adapter."""
-    files = names.parts_of(path)
-    if adapter:
-        files.append(Path(adapter))
-    return digest([_of_file(file) for file in files], 32)
+    """Of all the model's parts, and of its adapter. A file is read only once."""
+    return digest([_sha256(file.resolve()) for file in files_of(path, adapter)], 32)
 
 
-def _of_file(path: Path) -> str:
+def local_fingerprint(path: Path, adapter: str | Path | None = None) -> str:
+    """It reads nothing, and so holds only for these very files."""
+    return digest(list(map(_version, files_of(path, adapter))), 32)
+
+
+def files_of(path: Path, adapter: str | Path | None) -> list[Path]:
+    parts = names.parts_of(path)
+    return [*parts, Path(adapter)] if adapter else parts
+
+
+def _version(path: Path) -> list[int | str]:
+    """A copy over the file may keep its size and its time."""
     status = path.stat()
-    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-    memo = f"fingerprint-{digest(str(path.resolve()))}"
-    known = read_memo(memo)
-    if isinstance(known, dict) and known.get("stamp") == stamp:
+    return [*FileStamp.of(path), status.st_ctime_ns, status.st_ino]
+
+
+def _sha256(path: Path) -> str:
+    memo = f"sha256-1-{digest(str(path))}"
+    version, known = _version(path), read_memo(memo)
+    if isinstance(known, dict) and known.get("version") == version:
         return str(known.get("hash"))
-    content = hashlib.sha256(str(status.st_size).encode())
-    with path.open("rb") as file:
-        for start, size in _ranges(path, status.st_size):
-            file.seek(start)
-            content.update(file.read(size))
-    write_memo(memo, {"stamp": stamp, "hash": content.hexdigest()})
+    found = (not known and _digest_in_name(path)) or _hash(path)
+    write_memo(memo, {"version": version, "hash": found})
+    return found
+
+
+def _digest_in_name(path: Path) -> str | None:
+    """The hub and Ollama name a file so. One that was written after it was moved into its folder has been edited."""
+    named = _NAMED_BY_DIGEST.fullmatch(path.name)
+    if named and path.parent.name == "blobs" and path.stat().st_mtime_ns <= path.parent.stat().st_mtime_ns:
+        return named[1]
+    return None
+
+
+def _hash(path: Path) -> str:
+    content, size = hashlib.sha256(), path.stat().st_size
+    with path.open("rb") as file, progress_bar() as progress:
+        while chunk := file.read(8 * MIB):
+            content.update(chunk)
+            progress(f"Identifying {path.name}, once", file.tell() / size)
     return content.hexdigest()
-
-
-def _ranges(path: Path, size: int) -> Iterator[tuple[int, int]]:
-    """Fine-tunes of one base may have the same header and differ in a single tensor, so every tensor is sampled."""
-    if size <= _WHOLE:
-        yield from ((start, MIB) for start in range(0, size, MIB))
-        return
-    header = read_header(path)
-    yield 0, header.data_start
-    for tensor in header.tensors:
-        start = header.data_start + tensor.offset
-        pieces = max(_LEAST_PIECES, tensor.size * _SAMPLED // size // _PIECE)
-        if tensor.size <= pieces * _PIECE:
-            yield start, tensor.size
-        else:
-            yield from ((start + (tensor.size - _PIECE) * n // (pieces - 1), _PIECE) for n in range(pieces))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ..core.findings import Finding, error
 from ..core.options import Options
+from ..core.storage import FileStamp, stamps_of
 from ..protocol.messages import ChatMessage
 from . import names
 from .check import ModelInfo, check
@@ -37,19 +37,19 @@ class Source:
         first = names.parts_of(path)[0]
         return cls(first if path.exists() and first.exists() else path, names.stem(path.name))
 
-    def identity(self) -> list[list[Any]]:
-        """Equal for the same unchanged files, by whatever link they were reached."""
-        parts = self.remote.identity() if self.remote else _identities(names.parts_of(self.path))
+    def stamps(self) -> list[FileStamp]:
+        """Of each part, and of the adapter."""
+        parts = self.remote.stamps() if self.remote else stamps_of(names.parts_of(self.path))
         if not self.adapter:
             return parts
         # Without its entry, a model whose adapter has gone would be taken for the base model.
-        return parts + (_identities([self.adapter]) or [[str(self.adapter), 0, 0]])
+        return parts + (stamps_of([self.adapter]) or [FileStamp(str(self.adapter), 0, 0)])
 
-    def projector_identity(self) -> list[Any] | None:
-        """Apart from `identity`, as answers to text do not depend on it."""
+    def projector_stamp(self) -> FileStamp | None:
+        """Apart from `stamps`, as answers to text do not depend on it."""
         if self.remote and self.remote.projector and not self.projector:
-            return self.remote.projector.identity()
-        return next(iter(_identities([self.projector])), None)
+            return self.remote.projector.stamp()
+        return next(iter(stamps_of([self.projector])), None)
 
     def describe(self) -> ModelInfo:
         return self._accompanied(self.remote.info if self.remote else check(self.path))
@@ -69,8 +69,3 @@ class Source:
                 yield self._accompanied(info)
         else:
             yield self.describe()
-
-
-def _identities(paths: Iterable[Path | None]) -> list[list[Any]]:
-    statuses = {path: path.stat() for path in paths if path and path.exists()}
-    return [[str(path.resolve()), status.st_size, status.st_mtime_ns] for path, status in statuses.items()]

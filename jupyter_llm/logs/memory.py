@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..protocol.placement import DeviceMemory
-from .facts import read_facts
-from .records import LogRecord
+from .parse.facts import read_facts
+from .parse.records import LogRecord
 
 
 @dataclass

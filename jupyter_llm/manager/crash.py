@@ -6,7 +6,7 @@ import time
 
 from ..core.findings import Finding, finding
 from ..core.process import describe_exit
-from ..logs.judge import judge_text, last_lines
+from ..logs.diagnose.judge import judge_text, last_lines
 from ..protocol.record import READY_MARK
 from .registry import Worker
 

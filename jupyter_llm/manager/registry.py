@@ -19,7 +19,7 @@ from ..core.findings import error, writing
 from ..core.process import describe_exit, python_command, spawn
 from ..core.runtime import runtime_dir, scope
 from ..core.storage import locked
-from ..logs.judge import explain
+from ..logs.diagnose.judge import explain
 from ..protocol.placement import CPU
 from ..protocol.record import Record, WorkerFiles
 from .placement.footprint import environment

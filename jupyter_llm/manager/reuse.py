@@ -16,7 +16,8 @@ class Wanted:
     """A model's files, the engine build, and the options that a caller named."""
 
     def __init__(self, source: Source, engine: str, options: Options) -> None:
-        self.files, self.projector = source.identity(), source.projector_identity()
+        self.files = source.stamps()
+        self.projector = source.projector_stamp()
         self.engine, self.options = engine, options
 
     def is_model_of(self, record: Record) -> bool:

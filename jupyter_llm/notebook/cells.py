@@ -14,8 +14,10 @@ from typing import Any
 
 from IPython.core import completer
 from IPython.core.error import UsageError
+from IPython.core.getipython import get_ipython
 
 from ..core.findings import LLMError, invalid
+from ..core.replay import CellRun
 from ..core.storage import digest, read_memo, write_memo
 from ..core.units import shorten
 from ..views.blocks import fenced
@@ -29,6 +31,25 @@ class Stopped(KeyboardInterrupt):
 
     def _render_traceback_(self) -> list[str]:
         return ["Stopped."]
+
+
+def running_cell() -> CellRun | None:
+    """Where a front end gives cells no ids, a cell is known by its code."""
+    shell: Any = get_ipython()
+    if not shell:
+        return None
+    if not has_front_end(shell):
+        cells = shell.history_manager.input_hist_raw
+        return CellRun(cells[-1], str(len(cells)))
+    message = shell.parent_header
+    cell = _id_in(message) or message.get("content", {}).get("code", "")
+    return CellRun(cell, message.get("header", {}).get("msg_id", ""))
+
+
+def _id_in(message: Any) -> str | None:
+    metadata = message.get("metadata", {})
+    found: str | None = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    return found
 
 
 def has_front_end(shell: Any) -> bool:
@@ -113,8 +134,7 @@ class Cells:
 
     @property
     def id(self) -> str | None:
-        metadata = getattr(self._shell, "parent_header", {}).get("metadata", {})
-        return self._announced_id or metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+        return self._announced_id or _id_in(getattr(self._shell, "parent_header", {}))
 
     def add_below(self, code: str) -> bool:
         """Have the front end add a cell, unless the running one has already added this code."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ..client.images.kinds import figure_of
 from ..core.findings import invalid
+from ..prompts.media.kinds import figure_of
 
 
 class Plots:

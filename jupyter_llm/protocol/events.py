@@ -125,8 +125,6 @@ class Ready(Tagged, frozen=True):
 
     placement: Placement
     findings: tuple[Finding, ...]
-    fingerprint: str  # of the content of the model's files, and of its adapter's
-    projector: str = ""  # a digest of all that its view of an image depends on besides
 
 
 class Released(Tagged, frozen=True):

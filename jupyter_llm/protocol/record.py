@@ -13,7 +13,7 @@ import msgspec
 
 from ..core.findings import Finding
 from ..core.options import Options
-from ..core.storage import despite_sharing, is_locked, write_atomically
+from ..core.storage import FileStamp, despite_sharing, is_locked, write_atomically
 from . import framing
 from .events import WorkerState
 
@@ -103,7 +103,7 @@ class Record:
 
     name: str
     path: str
-    files: list[list[Any]]  # path, size and modification time of each part, and of its adapter
+    files: list[FileStamp]  # of each part, and of its adapter
     engine: str
     layout: Layout
     total_layers: int
@@ -116,7 +116,7 @@ class Record:
     replaces: list[str] = field(default_factory=list)  # workers that must exit before this one loads
     reload_reason: str = ""
     growth: Growth | None = None
-    projector_file: list[Any] | None = None  # like one of `files`. It is here even if it proved unusable
+    projector_file: FileStamp | None = None  # it is here even if it proved unusable
     needlessly_split: bool = False  # each of its several cards had room for all of it
     pid: int = 0
     address: str | int = ""  # a socket's path, or a loopback port

@@ -121,8 +121,11 @@ class Embed(Tagged, frozen=True):
 
     texts: list[str]
     truncate: bool = False
-    first: int = 0  # the number of the first text, among all of the caller's
+    numbers: tuple[int, ...] = ()  # what the caller calls the texts, if not 0, 1, 2…
     query: str | None = None  # for a reranker, whose vector for each text is its one score against this
+
+    def number_of(self, position: int) -> int:
+        return self.numbers[position] if self.numbers else position
 
 
 class Holder(Typed, frozen=True):

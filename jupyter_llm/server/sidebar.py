@@ -12,7 +12,8 @@ from jupyter_server.base.handlers import APIHandler
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from ..client import lookup, panels
+from ..client import inspection as lookup
+from ..client import panels
 from ..core.findings import LLMError
 from ..core.json_values import JsonObject
 from ..core.paths import expand_home

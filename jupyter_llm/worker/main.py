@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from ..core.findings import Finding, LLMError, finding
 from ..core.process import python_command, spawn
-from ..logs.judge import explain
+from ..logs.diagnose.judge import explain
 from ..protocol.events import Loading
 from ..protocol.record import READY_MARK, Record, WorkerFiles
 from .serving.dispatcher import Dispatcher

@@ -3,6 +3,7 @@
 import json
 import pickle
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pydantic
@@ -19,7 +20,7 @@ class LikeOpenAi(BaseHTTPRequestHandler):
     """The prompt says how to answer."""
 
     def do_GET(self):
-        self.answer(200, json.dumps({"data": [{"id": "m"}]}))
+        self.answer(200, json.dumps({"data": [{"id": "m"} | self.server.description()]}))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -59,6 +60,7 @@ class LikeOpenAi(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setattr(endpoint._HangUp, "sleep", lambda self, seconds: False)
     with ThreadingHTTPServer(("127.0.0.1", 0), LikeOpenAi) as running:
+        running.description = dict
         running.bodies, running.keys, running.refused, running.text = [], set(), set(), "ok"
         running.url = f"http://127.0.0.1:{running.server_port}/v1"
         threading.Thread(target=running.serve_forever, args=(0.02,), daemon=True).start()
@@ -100,6 +102,7 @@ def test_our_gateway_s_token_goes_to_it_and_not_to_whoever_has_its_port_next(tin
         model = llm.connect(ours.url.replace("127.0.0.1", "localhost"), "tiny")
         assert model.chat("a", regex="b").text == "b"
     with ThreadingHTTPServer(("127.0.0.1", int(ours.url.rpartition(":")[2])), LikeOpenAi) as successor:
+        successor.description = dict
         successor.bodies, successor.keys, successor.refused, successor.text = [], set(), set(), "ok"
         threading.Thread(target=successor.handle_request, daemon=True).start()
         assert model.chat("a").text == "ok"
@@ -169,3 +172,20 @@ def test_a_schema_is_strict_as_openai_s_client_makes_it(server):
 def test_a_vector_of_nan_is_an_error(server):
     with fails("not-a-number"):
         llm.connect(server.url).embed("a")
+
+
+def test_a_checkpoint_follows_what_the_server_says_of_its_model(server, tmp_path):
+    def is_computed(model, description):
+        server.description = description
+        server.bodies.clear()
+        model.map(["a"], checkpoint=tmp_path / "rows")
+        return bool(server.bodies)
+
+    model = llm.connect(server.url)
+    descriptions = [{"root": "one"}, {"root": "one", "permission": 2}, {"root": "two"}, {"root": "two", "created": 5}]
+    assert [is_computed(model, each.copy) for each in descriptions] == [True, False, True, True]
+    clock = iter(range(int(time.time()), 2**40))
+    assert not is_computed(model, lambda: {"root": "two", "created": next(clock)})
+    named = llm.connect(server.url, version="v1")
+    assert [is_computed(named, each.copy) for each in descriptions] == [True, False, False, False]
+    assert is_computed(llm.connect(server.url, version="v2"), dict)

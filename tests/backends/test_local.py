@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.client.model import backend_of
+from jupyter_llm.backends.base import backend_of
 from jupyter_llm.client.session import Session
-from jupyter_llm.client.tables.inputs.rows import Rows
-from jupyter_llm.client.tables.mapping import MapRun
 from jupyter_llm.manager import status
 from jupyter_llm.manager.registry import Registry
+from jupyter_llm.tables.inputs.rows import Rows
+from jupyter_llm.tables.mapping import MapRun
 from tests.support.helpers import eventually, fails, gone, ids, watch_requests
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -76,7 +76,7 @@ def test_a_reload_that_nobody_waits_for_is_abandoned(tiny_path):
         reply = model.chat("a")
         reply.cancel()
         assert reply.finish_reason == "cancelled"
-    eventually(lambda: not backend_of(model).occupies_memory and not llm.ps())
+    eventually(lambda: not backend_of(model).occupies_memory() and not llm.ps())
     assert model.chat("a", regex="b").text == "b"
 
 

@@ -10,15 +10,15 @@ import urllib.request
 import pytest
 
 import jupyter_llm as llm
+from jupyter_llm.backends.base import backend_of
 from jupyter_llm.backends.replicas import balancer
 from jupyter_llm.backends.replicas.affinity import Affinity, Home
 from jupyter_llm.backends.replicas.servers import _common_name, urls_in
-from jupyter_llm.client.model import backend_of
-from jupyter_llm.client.tables.inputs.rows import Rows
-from jupyter_llm.client.tables.mapping import MapRun
-from jupyter_llm.client.tables.report import RowState
 from jupyter_llm.protocol.messages import text_message
 from jupyter_llm.protocol.requests import Chat, Trimming
+from jupyter_llm.tables.inputs.rows import Rows
+from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.report import RowState
 from tests.support.helpers import eventually, fails, ids
 from tests.support.tiny import write_model
 
@@ -53,7 +53,9 @@ def test_servers_share_a_map_and_a_dead_one_costs_no_rows(serve, tiny, monkeypat
     monkeypatch.setattr(balancer, "_WAKE_SECONDS", 0.1)
     first, second = serve(), serve()
     model = llm.connect(f"{first.url},{second.url}", "tiny", parallel=4)
-    assert backend_of(model).identity == backend_of(llm.connect(first.url, "tiny")).identity
+    assert backend_of(model).model_id(portable=True) == backend_of(llm.connect(first.url, "tiny")).model_id(
+        portable=True
+    )
     prompts = [f"row {number}" for number in range(40)]
     assert all(pickle.loads(pickle.dumps(model)).map(prompts[:8], **SHORT))
     assert (answered_by(first), answered_by(second)) == (4, 4)

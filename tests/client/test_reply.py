@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from jupyter_llm.client.model import backend_of
+from jupyter_llm.backends.base import backend_of
 from jupyter_llm.client.reply import stream_of
 from tests.support.helpers import eventually, fails, status_of
 

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 import jupyter_llm as llm
-from jupyter_llm.client.tools import MAX_ROUNDS, Toolbox
+from jupyter_llm.prompts.tools import MAX_ROUNDS, Toolbox
 from jupyter_llm.protocol.messages import FunctionCall
 from tests.support.helpers import fails, ids, prompt_of, watch_requests
 from tests.support.tiny import CHATML, write_model

@@ -12,11 +12,8 @@ import sys
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.client.model import backend_of
+from jupyter_llm.backends.base import backend_of
 from jupyter_llm.client.session import DEFAULT, Session
-from jupyter_llm.client.tables.inputs.rows import Rows
-from jupyter_llm.client.tables.mapping import MapRun
-from jupyter_llm.client.tables.report import RowState
 from jupyter_llm.core.units import MIB
 from jupyter_llm.manager import status
 from jupyter_llm.manager.acquire import Acquisition
@@ -27,6 +24,9 @@ from jupyter_llm.manager.registry import Registry
 from jupyter_llm.notebook.widgets.monitor import Monitor
 from jupyter_llm.notebook.widgets.picker import Picker
 from jupyter_llm.protocol.requests import Generate
+from jupyter_llm.tables.inputs.rows import Rows
+from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.report import RowState
 from tests.support.cards import occupied
 from tests.support.helpers import cli, eventually, fails, gone, ids
 from tests.support.tiny import write_model
@@ -114,13 +114,13 @@ def test_a_map_spreads_and_its_checkpoint_moves_between_one_copy_and_two(simulat
     first = split.map(PROMPTS[:5], **options)
     split.map(PROMPTS[5:10], **options)
     assert caplog.text.count("split-needlessly") == 1 and "--replicas auto" in caplog.text
-    identities = backend_of(split).identity, backend_of(split).file_identity
+    model_id = backend_of(split).model_id(portable=True)
 
     model = llm.load(tiny_path, gpu="0,1", replicas="auto")
     assert "chose 2 copies: GPU 0, GPU 1" in model.findings[0].summary
     assert [listed.placement.where for listed in llm.ps()] == [BOTH]  # the split one has been replaced
-    assert (backend_of(model).identity, backend_of(model).file_identity) == identities
-    assert backend_of(model).concurrency == 2 * backend_of(split).concurrency
+    assert backend_of(model).model_id(portable=True) == model_id
+    assert backend_of(model).status().concurrency == 2 * backend_of(split).status().concurrency
     sent.clear()
     answers = model.map(PROMPTS, **options)
     assert answers[:5] == first and len(sent) == 190 and min(sent.count(0), sent.count(1)) >= 48
@@ -159,12 +159,12 @@ def test_a_replaced_file_never_gives_one_table_from_two_models(simulate, tiny_pa
     simulate(cards=alike(2))
     path = shutil.copy(tiny_path, tmp_path / "changing.gguf")
     model = llm.load(path, replicas=2)
-    before, workers = backend_of(model).identity, pids()
+    before, workers = backend_of(model).model_id(portable=True), pids()
     os.replace(write_model(tmp_path / "other.gguf", seed=1), path)
-    assert backend_of(model).identity == before
+    assert backend_of(model).model_id(portable=True) == before
     os.kill(workers[1], signal.SIGKILL)
     eventually(lambda: model.placement.where == "GPU 0")
-    assert backend_of(model).identity != before
+    assert backend_of(model).model_id(portable=True) != before
     assert all(model.map(PROMPTS[:4], **SHORT)) and gone(workers[0])
 
 

@@ -4,11 +4,11 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.core.causes import CAUSES
-from jupyter_llm.logs.conclusion import cause_of
-from jupyter_llm.logs.fixes import Writer, prescribe
-from jupyter_llm.logs.fixes.advice import FIXES, OWN_FIXES, VARIANTS
-from jupyter_llm.logs.judge import explain
-from jupyter_llm.logs.wording import RULES
+from jupyter_llm.logs.advice import Writer, prescribe
+from jupyter_llm.logs.advice.advice import FIXES, OWN_FIXES, VARIANTS
+from jupyter_llm.logs.diagnose.judge import explain
+from jupyter_llm.logs.parse.conclusion import cause_of
+from jupyter_llm.logs.rules import RULES
 from tests.logs.test_judge import read
 
 KINDS = sorted({rule.kind for rule in RULES if cause_of(rule.kind) in CAUSES} | {*FIXES, *VARIANTS})

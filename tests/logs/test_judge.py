@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jupyter_llm as llm
-from jupyter_llm.logs.judge import judge
+from jupyter_llm.logs.diagnose.judge import judge
 from jupyter_llm.logs.memory import read_memory
 from tests.support.helpers import ids
 

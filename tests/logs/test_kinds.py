@@ -3,8 +3,8 @@
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.logs.conclusion import cause_of
-from jupyter_llm.logs.fixes import describe
+from jupyter_llm.logs.advice import describe
+from jupyter_llm.logs.parse.conclusion import cause_of
 
 KNOWN = {
     "amd-gfx-unsupported": "hip_fatbin.cpp: No compatible code objects found for: gfx1010",

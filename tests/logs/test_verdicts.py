@@ -1,9 +1,9 @@
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.logs import facts
-from jupyter_llm.logs.records import LogRecord
-from jupyter_llm.logs.wording import RULES
+from jupyter_llm.logs.parse import facts
+from jupyter_llm.logs.parse.records import LogRecord
+from jupyter_llm.logs.rules import RULES
 from tests.logs.test_judge import GPU, INDEX, problems, read, start
 from tests.support.helpers import cli, ids
 

@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.client.model import backend_of
-from jupyter_llm.client.tables.inputs.rows import Rows
-from jupyter_llm.client.tables.mapping import MapRun
+from jupyter_llm.backends.base import backend_of
 from jupyter_llm.core.units import MIB
 from jupyter_llm.manager.acquire import Acquisition
 from jupyter_llm.manager.devices import engine_build
+from jupyter_llm.tables.inputs.rows import Rows
+from jupyter_llm.tables.mapping import MapRun
 from notebooks.staging import rpc_server
 from tests.support.helpers import fails, gone, ids
 from tests.support.tiny import write_model

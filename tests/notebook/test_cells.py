@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_llm.client.history import History, Turn
-from jupyter_llm.notebook.magics import history_file
+from jupyter_llm.client.conversation import history_file
+from jupyter_llm.client.conversation.history import History, Turn
 from jupyter_llm.protocol.messages import TextPart
 from tests.support.echo import PAUSE, echo_server
 from tests.support.helpers import fails

@@ -3,7 +3,7 @@ import collections
 import numpy as np
 import pytest
 
-from jupyter_llm.client.microscope.distribution import draw
+from jupyter_llm.microscope.distribution import draw
 from jupyter_llm.notebook.widgets.explorer import Explorer
 from tests.support.helpers import eventually
 

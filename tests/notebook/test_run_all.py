@@ -43,7 +43,7 @@ def test_run_all_is_replayed_after_a_restart(tiny_path, tmp_path):
         stored = path.read_text()
         for code in (CELLS[0], CELLS[4]):
             kernel.ok(code.replace("--out", f"--checkpoint '{own}' --out"))
-        assert path.read_text() == stored and len(own.read_text().splitlines()) == 4
+        assert path.read_text() == stored and own.read_text().count('"text"') == 3
 
         kernel.ok("%config LLMMagics.checkpoint = True")
         assert "`checkpoint` cannot be True" in kernel.run(CELLS[0]).traceback

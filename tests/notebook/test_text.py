@@ -2,7 +2,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from jupyter_llm.notebook.magics import history_file as history
+from jupyter_llm.client.conversation import history_file as history
 from jupyter_llm.notebook.magics.fields import fill
 from jupyter_llm.notebook.magics.line import split_line
 from tests.support.helpers import fails

@@ -4,6 +4,7 @@ import dataclasses
 from unittest import mock
 
 import jupyter_llm as llm
+from jupyter_llm.core.storage import FileStamp
 from jupyter_llm.files.source import Source
 
 MODELFILE = """FROM {path}
@@ -35,7 +36,7 @@ MAPS = {
 def run_maps(path, folder, checkpoint):
     """Each map's results as text, on the model itself and through a Modelfile."""
     (folder / "Modelfile").write_text(MODELFILE.format(path=path))
-    with mock.patch.object(Source, "identity", lambda self: [["/models/tiny.gguf", 1000, 1]]):
+    with mock.patch.object(Source, "stamps", lambda self: [FileStamp("/models/tiny.gguf", 1000, 1)]):
         models = {"file": llm.load(path), "modelfile": llm.load(folder / "Modelfile")}
         return {
             f"{source} {name}": [str(row) for row in model.map(PROMPTS, checkpoint=checkpoint, **options)]

@@ -24,6 +24,7 @@ from tests.support.helpers import REPO
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 INTERFACES = {path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/interface.json"))}
+WITHDRAWN = {"rows-unverified"}  # each is in the changelog
 
 
 @pytest.fixture(params=INTERFACES)
@@ -62,7 +63,7 @@ def test_results_have_the_same_members(tmp_path, monkeypatch):
 
 
 def test_finding_ids_and_variables(released):
-    assert set(released["findings"]) <= set(CAUSES)
+    assert set(released["findings"]) - WITHDRAWN <= set(CAUSES)
     assert set(released["variables"]) <= set(VARIABLES)
 
 

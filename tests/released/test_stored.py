@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_llm.files.fingerprint import fingerprint
+import jupyter_llm as llm
 from jupyter_llm.protocol.requests import Embed, Generate
+from jupyter_llm.results import released
+from jupyter_llm.results.released import sampled_fingerprint as fingerprint
 from tests.released import cases, content_cases
 from tests.support.helpers import fails, watch_requests
 from tests.support.kernel import Kernel
@@ -48,7 +50,37 @@ def test_rows_chats_and_vectors_are_found_by_the_model_s_content(models, tmp_pat
     answers = content_cases.ask_all(models, (SECOND / "picture.png").read_bytes(), checkpoint)
     assert answers == {name: ANSWERS[name] for name in models}
     assert [request for seen in watched for request in seen if isinstance(request, Generate | Embed)] == []
-    assert checkpoint.read_bytes() == (SECOND / "checkpoint-1.jsonl").read_bytes()
+    assert checkpoint.read_bytes().startswith((SECOND / "checkpoint-1.jsonl").read_bytes())
+
+
+def test_imported_results_replay_without_the_models(models, tmp_path, monkeypatch):
+    checkpoint = Path(shutil.copy(SECOND / "checkpoint-1.jsonl", tmp_path))
+    picture = (SECOND / "picture.png").read_bytes()
+    expected = content_cases.ask_all(models, picture, checkpoint)
+    monkeypatch.setenv("JUPYTER_LLM_REPLAY_ONLY", "1")
+    sources = {name: model.path for name, model in models.items()}
+    sources["modelfile"] = sources["file"].with_name("Modelfile")
+    absent = {name: llm.load(source) for name, source in sources.items()}
+    assert content_cases.ask_all(absent, picture, shutil.copy(checkpoint, tmp_path / "handed-out.jsonl")) == expected
+
+
+def test_only_the_first_model_to_import_a_line_gets_it(models, tmp_path, monkeypatch):
+    checkpoint = Path(shutil.copy(SECOND / "checkpoint-1.jsonl", tmp_path))
+    options = cases.MAPS["text"] | {"checkpoint": checkpoint}
+    models["file"].map(cases.PROMPTS, **options)
+    monkeypatch.setattr(released, "sampled_fingerprint", lambda *_: ANSWERS["fingerprints"]["tiny"])
+    edited = llm.load(write_model(tmp_path / "edited.gguf", seed=1))
+    seen = watch_requests(edited, monkeypatch)
+    edited.map(cases.PROMPTS, **options)
+    assert len(seen) == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["tables.outputs.results.Results", "retrieval.hits.Hits", "tools.ToolCall", "microscope.tokens.Token"]
+)
+def test_a_pickled_result_finds_its_class(name):
+    module, _, kind = name.rpartition(".")
+    assert pickle.loads(f"cjupyter_llm.client.{module}\n{kind}\n.".encode()).__name__ == kind
 
 
 @pytest.mark.parametrize("kind", ["remote", "servers"])
@@ -98,4 +130,4 @@ def test_rows_are_found_by_the_model_s_path_size_and_time(tmp_path, alone):
     other_weights = write_model(tmp_path / "tiny.gguf", seed=1)  # so a row that was computed again would differ
     answers = cases.run_maps(other_weights, tmp_path, checkpoint)
     assert answers == json.loads((FIRST / "checkpoint-1-answers.json").read_text())
-    assert checkpoint.read_bytes() == (FIRST / "checkpoint-1.jsonl").read_bytes()
+    assert checkpoint.read_bytes().startswith((FIRST / "checkpoint-1.jsonl").read_bytes())

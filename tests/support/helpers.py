@@ -12,10 +12,10 @@ import pytest
 from msgspec.structs import replace
 
 import jupyter_llm as llm
-from jupyter_llm.client.model import backend_of
-from jupyter_llm.client.requests.stream import call
+from jupyter_llm.backends.base import backend_of
 from jupyter_llm.manager.registry import Registry
 from jupyter_llm.protocol.events import Answer
+from jupyter_llm.results.stream import call
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

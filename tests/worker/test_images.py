@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.client.images.reading import read_image
+from jupyter_llm.prompts.media.reading import read_image
 from jupyter_llm.worker.chat.template import compile_template, render
 from jupyter_llm.worker.engine.tiles import Tile
 from jupyter_llm.worker.scheduling.encoder import Encoder

@@ -12,9 +12,9 @@ import pytest
 from msgspec.structs import replace
 
 import jupyter_llm as llm
-from jupyter_llm.client.microscope.distribution import predict
-from jupyter_llm.client.model import backend_of
+from jupyter_llm.backends.base import backend_of
 from jupyter_llm.client.reply import stream_of
+from jupyter_llm.microscope.distribution import predict
 from jupyter_llm.protocol.requests import TokenIds
 from tests.support.helpers import eventually, status_of, watch_requests
 from tests.support.tiny import write_model

@@ -59,7 +59,7 @@ class _JointLoad:
             self._ended.set()
 
     def _wait(self, progress: Progress) -> None:
-        name, total, loaded = self._copies[0].source.name, len(self._copies), 0
+        name, total, loaded = self._copies[0].info.name, len(self._copies), 0
         while loaded < total:
             progress(f"Loading {total} copies of {name}", sum(self._fractions.values()) / total)
             try:

@@ -7,17 +7,22 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from ...core.cancellation import Cancellation
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.json_values import JsonObject
+from ...core.options import Options
+from ...core.progress import Progress, silent
 from ...protocol.events import Cancelled, Failed, Outcome, Update
 from ...protocol.requests import ModelRequest
-from ..base import Handler, RemotePlacement, Submit
+from ..base import Backend, Handler, Status, UnmeasuredPlacement
 from ..endpoint import ATTEMPTS, Endpoint
-from ..refusals import is_server_s_fault
-from ..remote import RemoteBackend, served_name
-from .balancer import Balancer
+from ..origin import Origin
+from ..recipe import RemoteRecipe
+from ..remote import DEFAULT_PARALLEL, RemoteBackend
+from ..served_models import served_name
+from .copies import Copies, Started
 
 # A comma may also be part of one address's path.
 _BETWEEN_URLS = re.compile(r",\s*(?=https?://|[\w.:\[\]-]+:\d)")
@@ -32,22 +37,29 @@ def urls_in(given: str | Sequence[str]) -> list[str]:
     return urls
 
 
-class _Server:
+class _Server(RemoteBackend):
     unloads = 0  # unloading frees nothing, so it need not end anything
 
-    def __init__(self, endpoint: Endpoint, model: str, parallel: int, doubt: Finding | None) -> None:
+    def __init__(self, endpoint: Endpoint, recipe: RemoteRecipe, doubt: Finding | None) -> None:
         """`doubt` is why it is not known to have the model."""
-        self.endpoint, self._model = endpoint, model
-        self.backend = RemoteBackend(endpoint, model, parallel)
-        self.label, self.concurrency = endpoint.url, parallel
+        super().__init__(endpoint, recipe)
+        self.label = endpoint.url
+        self.concurrency = recipe.parallel
         self.failure = self.doubt = doubt
 
     @property
     def connected(self) -> bool:
         return self.failure is None
 
+    @property
+    def is_outdated(self) -> bool:
+        return not self.connected
+
+    def status(self) -> Status:
+        return replace(super().status(), connected=self.connected)
+
     def is_to_blame(self, failure: Finding) -> bool:
-        return is_server_s_fault(failure) or failure == self.failure
+        return failure.retryable or failure == self.failure
 
     def submit(
         self, request: ModelRequest, handler: Handler, cancellation: Cancellation, attempts: int = ATTEMPTS
@@ -62,11 +74,11 @@ class _Server:
         if self.doubt:  # some servers answer with whatever model they have
             handler(Failed(self.doubt))
         else:
-            self.backend.submit(request, receive, cancellation, attempts)
+            super().submit(request, receive, cancellation, attempts)
 
     def _note(self, failure: Finding) -> None:
         """One that is merely busy stays in use. The first of a dead one's many failures stands for them all."""
-        if self.connected and is_server_s_fault(failure) and failure.id != "queue-full":
+        if self.connected and failure.retryable and failure.id != "queue-full":
             self.failure = failure
 
     def wake(self, handler: Handler, is_wanted: Callable[[], bool]) -> None:
@@ -74,93 +86,70 @@ class _Server:
 
     def _probe(self) -> None:
         try:
-            served_name(self.endpoint, self._model)
+            served_name(self._endpoint, self._model)
         except LLMError as problem:
             self.failure = problem.finding
-            if self.doubt or not is_server_s_fault(problem.finding):
+            if self.doubt or not problem.finding.retryable:
                 self.doubt = problem.finding
         else:
             self.failure = self.doubt = None
 
 
-class ServersBackend:
-    path = pid = context = None
-    occupies_memory = False
-
+class _Servers:
     def __init__(self, servers: list[_Server]) -> None:
-        first = servers[0].backend
         self._servers = servers
-        self._submits: list[Submit] = [server.submit for server in servers]
-        hasty: list[Submit] = [functools.partial(server.submit, attempts=1) for server in servers]
-        self._balancer = Balancer(first.source.name, servers, self._submits, hasty)
-        self.source = first.source
-        self.identity = self.file_identity = first.identity  # so a checkpoint outlasts the adding of servers
-        self.image_identity = None
-        self.addresses = frozenset(server.endpoint.url for server in servers)
-        self.concurrency = sum(server.concurrency for server in servers)
-        self.held = True
-
-    @classmethod
-    def connect(cls, urls: list[str], model: str | None, key: str | None, parallel: int) -> ServersBackend:
-        """A server that is down is a warning, so long as one is up."""
-        endpoints = [Endpoint(url, key) for url in urls]
-        if len({endpoint.url for endpoint in endpoints}) < len(endpoints):
-            raise invalid("A server is named twice.", "Give each once. `--parallel` sends one more at a time.")
-        with ThreadPoolExecutor(len(endpoints)) as pool:
-            asked = {endpoint: pool.submit(served_name, endpoint, model) for endpoint in endpoints}
-        names: dict[str, str] = {}
-        failures: dict[str, Finding] = {}
-        for endpoint, answer in asked.items():
-            try:
-                names[endpoint.url] = answer.result()
-            except LLMError as problem:
-                failures[endpoint.url] = problem.finding
-                if not is_server_s_fault(problem.finding) or len(failures) == len(endpoints):
-                    raise
-        name = _common_name(names)
-        return cls([_Server(endpoint, name, parallel, failures.get(endpoint.url)) for endpoint in endpoints])
-
-    @classmethod
-    def from_recipe(cls, data: JsonObject) -> ServersBackend:
-        doubts = {url: finding("remote-unreachable", f"{url} has yet to list the model.") for url in data["doubted"]}
-        endpoints = [Endpoint(url, None) for url in data["urls"]]
-        backend = cls([_Server(each, data["model"], data["parallel"], doubts.get(each.url)) for each in endpoints])
-        backend.held = False
-        return backend
+        self.info = servers[0].info
 
     def recipe(self) -> JsonObject:
-        return {
-            "kind": "servers",
-            "urls": [server.endpoint.url for server in self._servers],
-            "doubted": [server.endpoint.url for server in self._servers if server.doubt],
-            "model": self.source.name,
-            "parallel": self._servers[0].concurrency,
-        }
+        spokesman = next((server for server in self._servers if server.connected), self._servers[0])
+        return spokesman.recipe() | {"doubted": [server.label for server in self._servers if server.doubt]}
 
-    @property
-    def placement(self) -> RemotePlacement:
-        present = [server for server in self._servers if server.connected] or self._servers
-        return RemotePlacement(f"{', '.join(server.endpoint.host for server in present)} (remote, unverified)")
+    def start(self, progress: Progress, *, automatic: bool) -> Started:
+        for server in self._servers:
+            server.held = not automatic
+        return Started(self._servers, hasty=[functools.partial(each.submit, attempts=1) for each in self._servers])
 
-    @property
-    def headline(self) -> str:
-        return self.placement.where
+    def whole(self, copies: list[Status]) -> Status:
+        hosts = [copy.placement.where.partition(" ")[0] for copy in copies if copy.placement]
+        return Status(UnmeasuredPlacement(f"{', '.join(hosts)} (remote, unverified)"))
 
-    @property
-    def findings(self) -> list[Finding]:
-        of_servers = dict.fromkeys(found for server in self._servers for found in server.backend.findings)
-        return [*self._balancer.findings, *of_servers]
 
-    def submit(self, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
-        self._balancer.submit(request, handler, cancellation)
-        self.held = True
+def connect(urls: list[str], key: str | None, named: Options, origin: Origin) -> Backend:
+    """A server that is down is a warning, so long as one is up."""
+    endpoints = [Endpoint(url, key) for url in urls]
+    addresses = [endpoint.url for endpoint in endpoints]
+    if len(set(addresses)) < len(addresses):
+        raise invalid("A server is named twice.", "Give each once. `--parallel` sends one more at a time.")
+    with ThreadPoolExecutor(len(endpoints)) as pool:
+        asked = {endpoint.url: pool.submit(served_name, endpoint, named.get("model")) for endpoint in endpoints}
+    names: dict[str, str] = {}
+    failures: dict[str, Finding] = {}
+    for url, answer in asked.items():
+        try:
+            names[url] = answer.result()
+        except LLMError as problem:
+            failures[url] = problem.finding
+            if not problem.finding.retryable or len(failures) == len(endpoints):
+                raise
+    parallel = named.get("parallel", DEFAULT_PARALLEL)
+    recipe = RemoteRecipe(addresses, _common_name(names), parallel, origin, named.get("version"))
+    return _backend(endpoints, recipe, failures, held=True)
 
-    def open_batch(self) -> Submit:
-        self.held = True
-        return self._balancer.open_batch(self._submits)
 
-    def unload(self) -> None:
-        self.held = False
+def reconnect(recipe: RemoteRecipe) -> Backend:
+    """No server is asked until it is needed."""
+    doubts = {url: finding("remote-unreachable", f"{url} has yet to list the model.") for url in recipe.doubted}
+    return _backend([Endpoint(url, None) for url in recipe.urls], recipe, doubts, held=False)
+
+
+def _backend(endpoints: list[Endpoint], recipe: RemoteRecipe, doubts: dict[str, Finding], *, held: bool) -> Backend:
+    if len(endpoints) == 1:
+        single = RemoteBackend(endpoints[0], recipe)
+        single.held = held
+        return single
+    copies = Copies(_Servers([_Server(each, recipe, doubts.get(each.url)) for each in endpoints]), recipe.model)
+    copies.load(silent, automatic=not held)
+    return copies
 
 
 def _common_name(names: dict[str, str]) -> str:

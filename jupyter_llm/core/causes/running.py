@@ -28,6 +28,7 @@ CAUSES = {
         "error",
         "The model computed NaN or infinity: its weights are damaged, or its numbers overflowed.",
         "Download or convert it again, or use its BF16, F32 or Q8_0 file.",
+        scope="request",
     ),
     "saved-state-unusable": Cause(
         "error",
@@ -50,12 +51,13 @@ CAUSES = {
         "Use another model, or a server that batches it.",
     ),
     "queue-full": Cause(
-        "error",
-        "The request queue is full.",
-        "Send fewer requests at once (`model.map` paces itself).",
+        "error", "The request queue is full.", "Send fewer requests at once (`model.map` paces itself).", retryable=True
     ),
     "context-overflow": Cause(
-        "error", "The prompt does not fit in the context.", "Shorten it, or load with a larger `--ctx`."
+        "error",
+        "The prompt does not fit in the context.",
+        "Shorten it, or load with a larger `--ctx`.",
+        scope="request",
     ),
     "segments-ignored": Cause(
         "warning",
@@ -76,11 +78,13 @@ CAUSES = {
         "error",
         "The model's chat template refused these messages.",
         "Check that the roles alternate, or use `model.complete`.",
+        scope="request",
     ),
     "worker-crashed": Cause(
         "error",
         "The model's worker process died. Your variables are safe.",
         "Run the cell again: a new worker starts. If it recurs, run `%llm_doctor`.",
+        retryable=True,
     ),
     "worker-unresponsive": Cause(
         "error", "The model's worker does not answer.", "Run `jupyter llm stop NAME` and load again."
@@ -119,12 +123,16 @@ CAUSES = {
         "Remove the feature named in the evidence, and check it afterwards.",
     ),
     "constraint-failed": Cause(
-        "error", "The answer could not be kept within its constraint.", "Simplify the schema or pattern."
+        "error",
+        "The answer could not be kept within its constraint.",
+        "Simplify the schema or pattern.",
+        scope="request",
     ),
     "answer-incomplete": Cause(
         "error",
         "The answer was cut short, so it has no value.",
         "Raise `max_tokens` or `ctx`, or bound the schema's strings, numbers and lists.",
+        scope="request",
     ),
     "labels-unlikely": Cause(
         "warning",
@@ -157,11 +165,11 @@ CAUSES = {
         "warning", "Some files could not be indexed.", "If you need them, save them as text or as PDFs with text."
     ),
     "template-text": Cause("warning", "A part of the template may not mean what it seems to.", "Write `{{column}}`."),
-    "rows-unverified": Cause(
-        "warning",
-        "An earlier release stored the answer. It did not record whether an answer was cut, and it let the "
-        "spelling of a label decide.",
-        "To compute such rows again, use a new checkpoint file.",
+    "not-stored": Cause(
+        "error",
+        "The checkpoint has no result for this request, and only stored results may be used.",
+        "Undo any change to the prompt, its options or its data. To compute it, run with the model and the same "
+        "`checkpoint`, and without `replay_only` (`JUPYTER_LLM_REPLAY_ONLY`).",
     ),
     "rows-left-out": Cause("info", "Some rows were left out of the evaluation.", ""),
     "answer-replayed": Cause(
@@ -191,12 +199,20 @@ CAUSES = {
     ),
     # Remote servers
     "remote-unreachable": Cause(
-        "error", "The server cannot be reached.", "Check the address, and that it is an OpenAI-compatible server."
+        "error",
+        "The server cannot be reached.",
+        "Check the address, and that it is an OpenAI-compatible server.",
+        retryable=True,
     ),
     "remote-refused": Cause("error", "The server refused the request.", "See its message, and its documentation."),
-    "remote-failed": Cause("error", "The server failed while it answered.", "Try again, or see the server's log."),
+    "remote-failed": Cause(
+        "error", "The server failed while it answered.", "Try again, or see the server's log.", retryable=True
+    ),
     "answer-declined": Cause(
-        "error", "The server's filter, or its model, declined to answer.", "Reword the prompt, or use another model."
+        "error",
+        "The server's filter, or its model, declined to answer.",
+        "Reword the prompt, or use another model.",
+        scope="request",
     ),
     "remote-unencrypted": Cause(
         "warning", "The key and your prompts cross the network unencrypted.", "Use https, or an SSH tunnel."

@@ -11,10 +11,10 @@ from typing import Any
 from ...core.findings import error, writing
 from ...core.process import run_job
 from ...core.progress import Progress
-from ...core.storage import cache_dir, digest, locked
+from ...core.storage import cache_dir, digest, locked, stamps_of
 from ...core.units import format_size
 from ...hardware.host import usable_cores
-from ...logs.judge import explain
+from ...logs.diagnose.judge import explain
 from .. import names
 from . import checkpoint, peft
 
@@ -43,11 +43,7 @@ def hub_target(repo: str, quant: str | None) -> Path:
 
 def local_target(name: str, sources: Iterable[Path], quant: str | None) -> Path:
     """Changing a source changes the target, so a stale conversion is never used."""
-    return root() / digest(_versions(sources)) / f"{name}-{quant or UNQUANTISED}.gguf"
-
-
-def _versions(sources: Iterable[Path]) -> list[tuple[Path, int, int]]:
-    return [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in sources if path.exists()]
+    return root() / digest(stamps_of(sources)) / f"{name}-{quant or UNQUANTISED}.gguf"
 
 
 def intermediate_mark(path: Path) -> Path:
@@ -95,7 +91,7 @@ def convert_adapter(folder: Path, head_size: int, progress: Progress) -> Path:
     """A PEFT folder as a GGUF. Each folder keeps only its latest, as training overwrites it many times."""
     peft.read_config(folder)
     place = cache_dir() / "adapters" / "1" / digest([folder.resolve(), head_size])
-    target = place / f"{digest(_versions([folder / peft.CONFIG, folder / peft.WEIGHTS]))}.gguf"
+    target = place / f"{digest(stamps_of([folder / peft.CONFIG, folder / peft.WEIGHTS]))}.gguf"
     arguments, size = {"folder": str(folder), "head_size": head_size}, (folder / peft.WEIGHTS).stat().st_size
     if _make(target, "convert_adapter", arguments, size, f"Converting {folder.name} to GGUF", progress):
         for outdated in set(place.glob("*.gguf")) - {target}:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from ...core.findings import error, writing
 from ...core.progress import Progress
+from ...core.replay import is_replay_only, never_stored
 from ...core.units import MIB, format_size
 from . import receipts, store, xet
 from .errors import is_network_error
@@ -27,6 +28,8 @@ _SHA256_DIGITS = 64
 
 
 def download(repo: str, name: str, progress: Progress) -> Path:
+    if is_replay_only():
+        raise never_stored(f"Downloading {repo}")
     had = {snapshot / name for snapshot in store.snapshots(repo) if (snapshot / name).exists()}
     path = _download(repo, name, progress)
     if path not in had:

@@ -12,11 +12,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ...core.findings import LLMError, error, writing
 from ...core.progress import Progress
-from ...core.storage import cache_dir
+from ...core.storage import FileStamp, cache_dir
 from ...core.units import KIB, MIB
 from ..check import STAND_IN_PREFIX, ModelInfo, check_headers
 from ..header import Header, scan
@@ -34,8 +33,8 @@ class _Part:
     etag: str
     start: bytes = field(repr=False)  # up to its first tensor
 
-    def identity(self) -> list[Any]:
-        return [str(self.header.path), self.header.file_size, self.etag]
+    def stamp(self) -> FileStamp:
+        return FileStamp(str(self.header.path), self.header.file_size, self.etag)
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,8 @@ class RemoteModel:
         """Of the whole download."""
         return sum(part.header.file_size for part in (*self.parts, self.projector) if part)
 
-    def identity(self) -> list[list[Any]]:
-        return [part.identity() for part in self.parts]
+    def stamps(self) -> list[FileStamp]:
+        return [part.stamp() for part in self.parts]
 
     @contextlib.contextmanager
     def stand_in(self) -> Iterator[ModelInfo]:

@@ -14,8 +14,8 @@ from typing import Any
 from ...core import engines
 from ...core.findings import Finding, error, finding
 from ...core.process import run_job
-from ...core.storage import digest, read_memo, write_memo
-from ...logs.judge import explain, judge_text
+from ...core.storage import digest, read_memo, stamps_of, write_memo
+from ...logs.diagnose.judge import explain, judge_text
 
 PROBE_SECONDS = 30.0
 _GPU_BACKEND = re.compile(r"cuda|hip|rocm|metal|mtl|vulkan|sycl|musa|opencl|cann", re.IGNORECASE)
@@ -42,7 +42,7 @@ def libraries() -> list[Path]:
 
 
 def build_id() -> str:
-    files = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in libraries()]
+    files = stamps_of(libraries())
     return digest([files, os.environ.get("GGML_BACKEND_PATH")])
 
 

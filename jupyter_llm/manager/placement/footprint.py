@@ -13,7 +13,7 @@ from ...core.findings import error
 from ...core.process import run_job
 from ...core.storage import digest, read_memo, write_memo
 from ...files.check import ModelInfo, layer_of
-from ...logs.judge import explain
+from ...logs.diagnose.judge import explain
 from ...logs.memory import Cache, read_memory
 from ...protocol.placement import DeviceMemory
 from ...protocol.record import EXPERT_TENSORS, Layout

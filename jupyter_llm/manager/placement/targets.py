@@ -11,7 +11,7 @@ from ...core.findings import Finding, LLMError, error, invalid
 from ...core.options import Options, split_endpoint
 from ...core.process import run_job
 from ...core.units import MIB
-from ...logs.judge import last_lines
+from ...logs.diagnose.judge import last_lines
 from ...protocol.placement import CPU
 from ...protocol.record import Target
 from ..devices.inventory import Device, Devices, choose_cards

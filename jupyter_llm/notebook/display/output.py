@@ -10,10 +10,11 @@ from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
 from ...core.progress import Progress
+from ...core.replay import settings
 from ...views.blocks import Meter
 from ...views.progress import progress_line, show_progress_with, throttled
 from ...views.viewable import Card, Viewable, html_of, plain_text
-from ..cells import has_front_end
+from ..cells import has_front_end, running_cell
 
 
 class Output:
@@ -63,9 +64,10 @@ def working(shell: Any, *, keep: bool = False) -> Iterator[tuple[Progress, Outpu
         raise
 
 
-def show_python_progress_in_cells() -> None:
+def serve_python_calls_in_cells() -> None:
     """On stderr, a bar would leave an empty red band in the notebook, and under nbclient a line for each update."""
     show_progress_with(_passing_progress)
+    settings.running_cell = running_cell
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ...core import options
 from ...core.findings import invalid
 from ...core.flags import Parser
-from ...manager.setup.flags import add_setup_flags
+from ...engines.flags import add_setup_flags
 
 PARSERS: dict[str, Callable[[], Parser]] = {}
 _SOURCE = "A GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `%%llm_models`."

@@ -5,20 +5,22 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ...backends.base import may_see
-from ...client.constraints import CONSTRAINTS
-from ...client.documents.attaching import findings_of, take_documents, take_images, with_attachments
-from ...client.history import History
-from ...client.images.thumbnails import thumbnails
-from ...client.microscope.tokens import ShownPrompt
-from ...client.model import Model, backend_of
+from ...backends.base import backend_of
+from ...client.conversation.history import History
+from ...client.model import Model
 from ...client.reply import stream_of
-from ...client.requests.messages import as_text
+from ...core import options as declared
 from ...core.findings import invalid
 from ...core.options import DEFAULT_CTX, Options
 from ...core.units import count
+from ...microscope.tokens import ShownPrompt
+from ...prompts.constraints import CONSTRAINTS
+from ...prompts.media.thumbnails import thumbnails
+from ...prompts.messages import as_text
+from ...prompts.turn import build_turn
 from ...protocol.events import Answer
 from ...protocol.messages import Content, ImagePart, images_of, joined
+from ...results.store import checkpoint_for
 from ...views.viewable import Card
 from ..cells import Cells, Stopped
 from ..display.answer import AnswerView
@@ -38,17 +40,19 @@ class Chats:
     def ask(self, model: Model, arguments: argparse.Namespace, defaults: Options, cell: str) -> None:
         own = fields.with_variables(arguments.options, self._shell.user_ns)
         options = {name: value for name, value in (defaults | own).items() if value is not None and name != "system"}
-        sees = may_see(backend_of(model))
-        images = self._images(options)
-        room = (backend_of(model).context or DEFAULT_CTX) // 2  # in characters, as a digit may be a whole token
-        question, notes = self._question(arguments, cell, room, sees=sees, has_images=bool(images))
-        documents = take_documents(options)
-        prompt = with_attachments(documents, images, question)
-        notes += [f"{found.summary} {found.fix}" for found in findings_of(documents)]
+        backend = backend_of(model)
+        checkpoint_for(backend, declared.validate(declared.REPLAY, {"checkpoint": options.get("checkpoint")}))
+        status = backend.ensure_loaded()
+        sees = status.sees
+        options["images"] = self._images(options)
+        room = (status.context or DEFAULT_CTX) // 2  # in characters, as a digit may be a whole token
+        question, notes = self._question(arguments, cell, room, sees=sees, has_images=bool(options["images"]))
+        prompt, findings = build_turn(options, question)
+        notes += [f"{found.summary} {found.fix}" for found in findings]
         # The work is done on a copy, so a turn that fails leaves the history as it was.
         draft, change = self._draft(arguments)
         if not arguments.send_history:
-            _refuse_new_reader(draft, backend_of(model).addresses)
+            _refuse_new_reader(draft, backend.info.addresses)
         system = self._system(own, arguments, notes)
         if system is None and draft.system_after(draft.turns) is None:
             draft.default_system = self._system(defaults, arguments, notes)
@@ -56,7 +60,7 @@ class Chats:
             options["schema"] = {"type": "object"}
         typed = bool(options.keys() & set(CONSTRAINTS))
         style = "json" if "schema" in options and arguments.format == "markdown" else arguments.format
-        reply = draft.ask(backend_of(model), prompt, options, system=system, echo=arguments.show_prompt)
+        reply = draft.ask(backend, prompt, options, system=system, echo=arguments.show_prompt)
         with stream_of(reply).cancel_on_error():  # a traceback would keep the reply, and so its answer, alive
             if sees and images_of(prompt):
                 show(self._shell, Card(thumbnails(images_of(prompt))))
@@ -67,7 +71,7 @@ class Chats:
             earlier = len(draft.turns)
             draft.add(prompt, reply, self._cells.id, system=system, typed=typed)
             if len(draft.turns) > earlier:
-                draft.mark_as_sent(backend_of(model).addresses)
+                draft.mark_as_sent(backend.info.addresses)
                 self.conversations[arguments.conversation] = draft
                 self._answered_in_run[arguments.conversation] = self._cells.run
                 notes += change
@@ -86,15 +90,14 @@ class Chats:
         if view.interrupted:
             raise Stopped
 
-    def _images(self, options: Options) -> list[ImagePart]:
-        """Those of `--image`, and it removes that option."""
+    def _images(self, options: Options) -> list[Any]:
+        """Those of `--image`."""
         given: list[Any] = []
         for value in options.get("images", []):
             if isinstance(value, str):
                 value = fields.image_named(value, self._shell.user_ns) if value else self._plots.last
             given += value if isinstance(value, list | tuple) else [value]
-        options["images"] = given
-        return take_images(options)
+        return given
 
     def _question(
         self, arguments: argparse.Namespace, cell: str, room: int, *, sees: bool, has_images: bool

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, magics_class, no_var_expand
 from traitlets import Any as AnyValue
-from traitlets import Dict, Unicode
+from traitlets import Bool, Dict, Unicode, observe
 
-from ...core import options
+from ...core import options, replay
 from ...core.findings import invalid, suggest
 from ...core.paths import expand_home
 from ...core.units import count
@@ -47,7 +47,8 @@ class LLMMagics(Magics):
     load_options = Dict(help="Defaults for %llm_load, by their Python names.").tag(config=True)
     chat_options = Dict(help="Defaults for %%chat, by their Python names.").tag(config=True)
     # Checked at its use, as `%config` only logs a value that it refuses.
-    checkpoint = AnyValue(help="The checkpoint of each %%chat and %%llm_map that names none.").tag(config=True)
+    checkpoint = AnyValue(help="The checkpoint of each magic and Python call that names none.").tag(config=True)
+    replay_only = Bool(help="Load no model and compute nothing: every result must be stored.").tag(config=True)
     shell: Any
 
     def __init__(self, shell: Any) -> None:
@@ -58,6 +59,10 @@ class LLMMagics(Magics):
             self.magics["cell" if name.startswith("%%") else "line"][name.lstrip("%")] = function
         self.magics["cell"]["llm_doctor"] = self.magics["line"]["llm_doctor"]
         add_completer(shell, self._complete)
+
+    @observe("checkpoint", "replay_only")
+    def _share_with_python_calls(self, change: Any) -> None:
+        setattr(replay.settings, change["name"], change["new"])
 
     def _complete(self, line: str, symbol: str) -> list[str]:
         from .completion import Completer
@@ -123,26 +128,21 @@ class LLMMagics(Magics):
     @_magic("%llm_connect")
     def _connect(self, arguments: argparse.Namespace, cell: str) -> None:
         variable = arguments.api_key_env
-        if variable and variable not in os.environ:  # not echoed: it may be the key itself
+        if (
+            variable and variable not in os.environ and not replay.is_replay_only()
+        ):  # not echoed: it may be the key itself
             raise invalid("The variable in `--api-key-env` is not set.", "Give its name, not its value.")
-        key = os.environ[variable] if variable else None
+        key = os.environ.get(variable) if variable else None
         self._show(self._session.connect(arguments.url, key, arguments.options), arguments)
 
     @_magic("%%chat")
     def _chat(self, arguments: argparse.Namespace, cell: str) -> None:
-        defaults = self._default_checkpoint() | self.chat_options
-        self._chats.ask(self._session.find_writer(arguments.model), arguments, defaults, cell)
-
-    def _default_checkpoint(self) -> options.Options:
-        if not self.checkpoint:
-            return {}
-        return {"checkpoint": self.checkpoint}
+        self._chats.ask(self._session.find_writer(arguments.model), arguments, self.chat_options, cell)
 
     @_magic("%%llm_map")
     def _map(self, arguments: argparse.Namespace, cell: str) -> None:
         from .rows import map_cell
 
-        arguments.options = self._default_checkpoint() | arguments.options
         map_cell(self.shell, self._session.find_writer(arguments.model), arguments, cell)
 
     @_magic("%%llm_tokens")
@@ -159,8 +159,8 @@ class LLMMagics(Magics):
 
     @_magic("%llm_history")
     def _history(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.history import History
-        from . import history_file
+        from ...client.conversation import history_file
+        from ...client.conversation.history import History
 
         conversations, name = self._chats.conversations, arguments.conversation
         if arguments.load:
@@ -216,7 +216,7 @@ class LLMMagics(Magics):
 
     @_magic("%llm_devices")
     def _devices(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.lookup import devices
+        from ...client.inspection import devices
 
         self._show(devices(), arguments)
 
@@ -230,7 +230,7 @@ class LLMMagics(Magics):
 
     @_magic("%llm_doctor")
     def _doctor(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.lookup import doctor
+        from ...client.inspection import doctor
 
         model = self._session.held().get(arguments.source, arguments.source)
         report = doctor(model, cell or (Path(arguments.log) if arguments.log else None))
@@ -241,8 +241,8 @@ class LLMMagics(Magics):
 
     @_magic("%llm_setup")
     def _setup(self, arguments: argparse.Namespace, cell: str) -> None:
+        from ...engines.install import install, plan_setup
         from ...manager.devices.inventory import inventory
-        from ...manager.setup.install import install, plan_setup
         from ..display.output import working
 
         plan = plan_setup(arguments.backend, source=arguments.source, rpc=arguments.rpc)
@@ -257,7 +257,7 @@ class LLMMagics(Magics):
 
     @_magic("%llm_models")
     def _models(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.lookup import models
+        from ...client.inspection import models
 
         self._show(models(), arguments)
 
@@ -281,6 +281,6 @@ class LLMMagics(Magics):
 
     @_magic("%llm_inspect")
     def _inspect(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ...client.lookup import inspect
+        from ...client.inspection import inspect
 
         self._show(inspect(arguments.source or self._session.find()), arguments)

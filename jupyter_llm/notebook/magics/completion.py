@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...client.session import Session
-from ...client.tables.frames import as_frame, frame_library, is_dask
 from ...core.findings import LLMError
 from ...core.flags import Parser
+from ...core.frames import as_frame, frame_library, is_dask
 from ...core.options import OneOf, Option
 from ...files import catalog
 from ...files.convert.checkpoint import QUANTS

@@ -8,10 +8,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...client.tables.frames import as_frame, frame_library, is_frame
-from ...client.whole_text import whole_text
 from ...core.findings import invalid
+from ...core.frames import as_frame, frame_library, is_frame
 from ...core.units import count, shorten
+from ...prompts.whole_text import whole_text
 from ...views.blocks import fenced
 
 _HOW = "Give `--cell` the number beside a cell, a range such as `2-5`, or `-1` for the cell that ran last."

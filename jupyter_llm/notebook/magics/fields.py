@@ -11,15 +11,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ...client.images.kinds import is_array_of_pixels, is_image, names_image
-from ...client.images.reading import read_image
-from ...client.retrieval.hits import Hit, citations, numbered
-from ...client.tables.frames import as_frame, frame_library, is_dask
-from ...client.whole_text import whole_text
 from ...core.findings import invalid, suggest
+from ...core.frames import as_frame, frame_library, is_dask
 from ...core.options import IMAGES, validate
 from ...core.units import count, shorten
+from ...prompts.media.kinds import is_array_of_pixels, is_image, names_image
+from ...prompts.media.reading import read_image
+from ...prompts.whole_text import whole_text
 from ...protocol.messages import ImagePart
+from ...retrieval.hits import Hit, citations, numbered
 from .values import as_prompt_text
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELL, MAX_TABLE = 20, 30, 80, 4000

@@ -8,20 +8,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...backends.base import Backend
-from ...client.evaluation.run import EvaluationRun
-from ...client.microscope.tokens import ShownPrompt
-from ...client.model import Model, backend_of
-from ...client.requests.stream import call
-from ...client.tables.frames import is_dask
-from ...client.tables.inputs.rows import Rows
-from ...client.tables.inputs.template import Variables
-from ...client.tables.mapping import MapRun
-from ...client.tables.report import MapReport, RowState
+from ...backends.base import Backend, backend_of
+from ...client.model import Model
 from ...core.findings import invalid
+from ...core.frames import is_dask
 from ...core.options import Options
 from ...core.units import count, format_duration
+from ...microscope.tokens import ShownPrompt
 from ...protocol.events import Answer
+from ...results.stream import call
+from ...tables.evaluation.run import EvaluationRun
+from ...tables.inputs.rows import Rows
+from ...tables.inputs.template import Variables
+from ...tables.mapping import MapRun
+from ...tables.report import MapReport, RowState
 from ...views.blocks import Callout, Note, Title
 from ...views.viewable import Card
 from ..display.output import show, working
@@ -63,7 +63,7 @@ def _map_lazily(
     options: Options,
     variables: Variables,
 ) -> None:
-    from ...client.tables.partitions import map_lazily  # Dask is optional
+    from ...tables.partitions import map_lazily  # Dask is optional
 
     if arguments.show_prompt:
         fix = f"Try the prompt on a few rows first: `sample = {arguments.table}.head()`."

@@ -8,9 +8,9 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from ...client.images.kinds import is_array_of_pixels
-from ...client.whole_text import whole_text
 from ...core.units import shorten
+from ...prompts.media.kinds import is_array_of_pixels
+from ...prompts.whole_text import whole_text
 
 _BARE_REPR = re.compile(r"<(?:[^<>\n]|<\w+>)* at 0x[0-9a-fA-F]+>|^<(?:class|module|built-in) .*>$")
 

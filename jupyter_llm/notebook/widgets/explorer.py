@@ -9,11 +9,12 @@ from collections.abc import Callable
 import ipywidgets as widgets
 import numpy as np
 
-from ...client.microscope.distribution import Candidate, NextTokens, draw, predict
-from ...client.microscope.tokens import visible
-from ...client.model import Model, backend_of
-from ...client.requests.messages import as_text
+from ...backends.base import backend_of
+from ...client.model import Model
 from ...core.findings import LLMError
+from ...microscope.distribution import Candidate, NextTokens, draw, predict
+from ...microscope.tokens import visible
+from ...prompts.messages import as_text
 from ...protocol.requests import RawText, TokenIds
 from ...views.blocks import Code, Note
 from ...views.viewable import Card

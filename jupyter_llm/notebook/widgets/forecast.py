@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from ...client.model import Model, backend_of
+from ...backends.base import backend_of
+from ...client.model import Model
 from ...client.session import Session
 from ...core import options as declared
 from ...core.findings import finding
@@ -88,7 +89,8 @@ def loaded(session: Session, model: Model, options: Options) -> Iterator[Block]:
     yield from blocks_of(model)
     if isinstance(model.placement, Placement):
         yield from _kept_context(model.placement, options)
-    kind = catalog.kind_of(backend_of(model).source.describe())
+    source = backend_of(model).info.source
+    kind = catalog.kind_of(source.describe()) if source else ""
     if kind in _USES:
         yield Note(_USES[kind])
     elif is_chat_default(session, model):

@@ -8,8 +8,10 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ...client import lookup, panels
-from ...client.model import Model, backend_of
+from ...backends.base import backend_of
+from ...client import inspection as lookup
+from ...client import panels
+from ...client.model import Model
 from ...client.session import Session
 from ...core.cancellation import Cancellation
 from ...core.findings import Finding, LLMError, as_finding
@@ -298,7 +300,7 @@ class Picker(Panel):
 
 def _is_loaded(model: Model) -> bool:
     running = [worker.record.pid for worker in Registry().workers() if worker.record.state != "draining"]
-    return backend_of(model).held and model.pid in running
+    return backend_of(model).status().held and model.pid in running
 
 
 def _control(kind: type, description: str, **settings: object) -> Any:

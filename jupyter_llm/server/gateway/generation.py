@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ...client.model import Model, backend_of
-from ...client.requests.generation import chat_for, settings_for
-from ...client.requests.messages import as_text
+from ...backends.base import backend_of
+from ...client.model import Model
 from ...core import options as declared
 from ...core.findings import invalid
 from ...core.json_values import JsonObject
 from ...core.options import Options
+from ...prompts.generation import chat_for, settings_for
+from ...prompts.messages import as_text
 from ...protocol.messages import ChatMessage
 from ...protocol.requests import Chat, Generate, LabelDetail, RawText
 from . import constraints, unsupported
@@ -56,10 +57,10 @@ class Generation:
         return cls(prompt, named, lifted, offered, continues, grammar)
 
     def request_for(self, model: Model, *, stream: bool) -> Generate:
-        source = backend_of(model).source
+        defaults = backend_of(model).info.defaults
         # A client's stop strings end even a constrained answer, as on other servers. A Modelfile's do not.
         named = {name: value for name, value in self.named.items() if name != "stop"}
-        options = replace(settings_for(source, named).options, grammar=self.grammar, **self.lifted)
+        options = replace(settings_for(defaults, named).options, grammar=self.grammar, **self.lifted)
         if "stop" in self.named:
             options = replace(options, stop=self.named["stop"])
         if self.offered.tools:
@@ -68,7 +69,7 @@ class Generation:
         if isinstance(self.prompt, str):
             prompt = RawText(as_text(self.prompt))
         else:
-            prompt = replace(chat_for(source, self.prompt), continues=self.continues)
+            prompt = replace(chat_for(defaults, self.prompt), continues=self.continues)
         detail: LabelDetail = "likely" if options.temperature else "winner"
         return Generate(prompt, options, stream=stream, label_detail=detail, stops_constraint="stop" in self.named)
 

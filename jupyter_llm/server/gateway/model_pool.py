@@ -7,12 +7,12 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...backends.local import LocalBackend
-from ...backends.replicas.cards import ReplicasBackend
-from ...client.model import Model, backend_of
+from ...backends.base import backend_of
+from ...client.model import Model
 from ...client.session import Session
 from ...core.findings import LLMError, error, suggest
 from ...core.options import Options
+from ...core.storage import digest
 from ...core.units import shorten
 from ...files import catalog
 from ...files.convert.cache import mark_as_wanted
@@ -43,6 +43,13 @@ def listed() -> dict[str, catalog.Entry]:
         _Loaded(w.record.name, Path(w.record.path), "loaded", layout=w.record.layout) for w in Registry().workers()
     ]
     return {entry.name: entry for entry in (*running, *catalog.entries()) if not os.path.isabs(entry.name)}
+
+
+def versions() -> dict[str, str]:
+    """By name, a digest that changes with the files that would answer."""
+    running = {worker.record.path: worker.record.files for worker in Registry().workers()}
+    stamps = {name: running.get(str(each.path)) or Source.of(each.path).stamps() for name, each in listed().items()}
+    return {name: digest([(stamp.size, stamp.modified) for stamp in files]) for name, files in stamps.items()}
 
 
 def look_up(name: str) -> Source:
@@ -104,9 +111,8 @@ class ModelPool:
         if name not in self._held:
             return None
         model, had = self._held[name]
-        backend = backend_of(model)
-        assert isinstance(backend, LocalBackend | ReplicasBackend)
-        if not backend.connected or options.get("ctx", 0) > backend.placement.ctx:
+        status = backend_of(model).status()
+        if not status.connected or options.get("ctx", 0) > (status.context or 0):
             return None
         if options.get("keep_alive") not in (None, had.get("keep_alive")):
             return None

@@ -9,12 +9,12 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from ...client.constraints import closed
-from ...client.requests.messages import as_messages, as_text
 from ...core.findings import error, invalid
 from ...core.json_values import JsonObject, JsonSchema
 from ...core.schemas import validator_for
 from ...core.units import brief, shorten
+from ...prompts.constraints import closed
+from ...prompts.messages import as_messages, as_text
 from ...protocol.events import Answer, Embedded, TokenInfo
 from ...protocol.messages import ChatMessage, FunctionCall, Tool
 from ...protocol.requests import Embed, ToolChoice

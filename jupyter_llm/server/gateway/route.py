@@ -16,15 +16,16 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from tornado import httputil, iostream, web
 
-from ...client.model import Model, backend_of
-from ...client.requests.answer_stream import AnswerStream
-from ...client.requests.stream import Stream
+from ...backends.base import backend_of
+from ...client.answer_stream import AnswerStream
+from ...client.model import Model
 from ...core.cancellation import Cancellation
 from ...core.findings import Finding, LLMError, error, invalid
 from ...core.json_values import MAX_DEPTH, JsonObject, too_deep
 from ...core.units import MIB, format_size
 from ...protocol.events import Answer, Cancelled, Embedded, Result, Text, Tokenized
 from ...protocol.requests import Embed, Generate, ModelRequest, RawText, Tokenize
+from ...results.stream import Stream
 from .model_pool import ModelPool
 
 R = TypeVar("R", bound=Result)

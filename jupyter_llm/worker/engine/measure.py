@@ -8,7 +8,7 @@ import re
 from ...core.findings import Finding, error, finding
 from ...core.units import MIB, format_size
 from ...hardware import nvidia
-from ...logs.judge import judge_text
+from ...logs.diagnose.judge import judge_text
 from ...logs.memory import MemoryReport, read_memory
 from ...protocol.placement import CPU, DeviceMemory, Placement, added
 from ...protocol.record import Layout, Record

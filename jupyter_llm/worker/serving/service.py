@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from ...core.findings import error, finding, invalid
 from ...core.storage import digest
-from ...files.fingerprint import fingerprint
+from ...files.fingerprint import local_fingerprint
 from ...protocol.events import Counted, Ready, Tokenized, Vocabulary
 from ...protocol.placement import Placement
-from ...protocol.record import ProjectorLayout, Record
+from ...protocol.record import Record
 from ...protocol.requests import (
     CountTokens,
     Embed,
@@ -54,7 +54,7 @@ class Service:
         engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
         self._weights_log = self._log.take()
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
-        content = fingerprint(Path(record.path), layout.adapter)
+        self._files_version = local_fingerprint(Path(record.path), layout.adapter)
         if layout.adapter:
             engine.load_adapter(layout.adapter)
         self._projector = _load_projector(engine, record)
@@ -73,7 +73,7 @@ class Service:
         findings += remarks
         self._embeds = layout.embeds
         self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
-        self.ready = Ready(placement, tuple(findings), content, _projector_key(layout.projector))
+        self.ready = Ready(placement, tuple(findings))
         encoder = Encoder(self._projector) if self._projector else None
         self.loop = Loop(engine, record, self._state_key, encoder)
 
@@ -84,7 +84,7 @@ class Service:
         # Some models rotate positions differently once the context is larger than their original one.
         original = engine.metadata(f"{engine.metadata('general.architecture')}.rope.scaling.original_context_length")
         is_stretched = bool(original and original.isdigit() and self._model.ctx > int(original))
-        return digest([self.ready.fingerprint, record.engine, record.layout.kv_type, kinds_of_device, is_stretched], 32)
+        return digest([self._files_version, record.engine, record.layout.kv_type, kinds_of_device, is_stretched], 32)
 
     def _open(self, engine: Engine) -> Placement:
         """Make the context, and measure."""
@@ -113,7 +113,7 @@ class Service:
         vocab = self._model.vocab
         match request:
             case ListVocabulary():
-                ticket.close(Vocabulary(self.ready.fingerprint, [vocab.piece(token) for token in range(vocab.size)]))
+                ticket.close(Vocabulary(self._files_version, [vocab.piece(token) for token in range(vocab.size)]))
             case Tokenize():
                 ids = self._tokenize(request.prompt)
                 ticket.close(Tokenized(ids, [describe(vocab, token) for token in set(ids)]))
@@ -164,7 +164,7 @@ class Service:
             return Generation(ticket, request, model)
         prompt = model.prompts.suited_to(request.prompt).build(request.prompt)
         if isinstance(request, Predict):
-            return Prediction(ticket, prompt, request.positions, model.engine, self.ready.fingerprint)
+            return Prediction(ticket, prompt, request.positions, model.engine, self._files_version)
         if len(prompt.tokens) < 2:
             raise invalid("One token cannot be scored, as nothing comes before it.", "Give a longer text.")
         return Scoring(ticket, prompt, model.engine, model.vocab)
@@ -184,9 +184,3 @@ def _load_projector(engine: Engine, record: Record) -> Projector | None:
 
     is_held_back = any(found.id == "images-reduced" for found in record.findings)
     return Projector(engine, record.layout.projector, record.threads, is_held_back=is_held_back)
-
-
-def _projector_key(projector: ProjectorLayout | None) -> str:
-    if not projector:
-        return ""
-    return digest([fingerprint(Path(projector.path)), projector.image_tokens], 32)

@@ -24,14 +24,14 @@ class Embedding(Task):
     def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
         super().__init__(ticket)
         self._engine, self._vocab, self._limit = engine, vocab, limit
-        self._first = request.first
+        self._number_of = request.number_of
         self._texts: list[list[int]] = []
         self._vectors: list[Logits] = []
         too_long: dict[int, str] = {}
-        for number, text in enumerate(request.texts, request.first):
+        for position, text in enumerate(request.texts):
             tokens, size = self._tokenize(text)
             if len(tokens) > limit:
-                too_long[number] = size
+                too_long[request.number_of(position)] = size
                 tokens = self._cut(tokens)
             self._texts.append(tokens)
         self._truncated = LongTexts(limit, too_long) if too_long else None
@@ -70,7 +70,7 @@ class Embedding(Task):
             batch.append(tokens)
         for vector in self._compute(batch):
             if not np.isfinite(vector).all():
-                text = self._first + len(self._vectors)
+                text = self._number_of(len(self._vectors))
                 raise error("not-a-number", f"The model computed NaN, infinity or all zeros for text {text}.")
             self._vectors.append(vector)
         if len(self._vectors) == len(self._texts):

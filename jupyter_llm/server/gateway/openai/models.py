@@ -13,11 +13,19 @@ class Models(Route):
     METHOD = "GET"
 
     async def respond(self, sent: JsonObject) -> None:
+        versions = await asyncio.to_thread(model_pool.versions)
+
         def entry(name: str) -> JsonObject:
-            return {"id": name, "object": "model", "created": 0, "owned_by": "jupyter-llm"}
+            return {
+                "id": name,
+                "object": "model",
+                "created": 0,
+                "owned_by": "jupyter-llm",
+                "version": versions.get(name),
+            }
 
         if self.path_args:
             source = await asyncio.to_thread(model_pool.look_up, self.path_args[0])
             self.write(entry(source.name))
         else:
-            self.write({"object": "list", "data": list(map(entry, await asyncio.to_thread(model_pool.listed)))})
+            self.write({"object": "list", "data": list(map(entry, versions))})

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ....client.requests.messages import as_text
 from ....core.findings import invalid
 from ....core.json_values import JsonObject
+from ....prompts.messages import as_text
 from .. import requests, unsupported
 from ..route import Route
 

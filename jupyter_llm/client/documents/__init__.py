@@ -1,1 +1,0 @@
-"""Files as text, for a prompt."""

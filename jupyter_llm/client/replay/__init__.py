@@ -1,1 +1,0 @@
-"""Answers and embeddings that a checkpoint keeps, so that they are computed once."""

@@ -1,0 +1,42 @@
+"""Which tool wrote a log, and its version."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..parse.facts import Fact
+from ..rules.tools import SIGNATURES
+
+OURS = "jupyter-llm"
+_PRECEDENCE = {signature: index for index, signature in enumerate([*SIGNATURES, ""])}
+
+
+@dataclass
+class Writer:
+    signature: str = ""
+    version: str = ""
+
+    def note(self, fact: Fact) -> None:
+        if _PRECEDENCE[fact.kind] < _PRECEDENCE[self.signature]:
+            self.signature, self.version = fact.kind, ""
+        if fact.kind == self.signature:
+            self.version = fact["version"] or self.version  # the latest, if it was updated on the way
+
+    @property
+    def tool(self) -> str:
+        """Empty if the log has only lines that they all share."""
+        return self.signature.partition("/")[0]
+
+    @property
+    def is_ollama(self) -> bool:
+        """Beyond doubt, and not only by a mention."""
+        return self.signature == "Ollama"
+
+    def is_older_than(self, version: tuple[int, ...]) -> bool:
+        own = tuple(int(part[:9]) for part in self.version.split(".") if part)
+        return any(own) and own < version  # a build from source may call itself 0.0.0
+
+    def __str__(self) -> str:
+        if self.tool == "llama.cpp" and self.version:
+            return f"llama.cpp b{self.version}"
+        return f"{self.tool} {self.version}".strip() or "the log does not say"

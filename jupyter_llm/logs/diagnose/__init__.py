@@ -1,0 +1,1 @@
+"""From facts to findings: attempts, incidents, and what caused what."""

@@ -1,0 +1,140 @@
+"""Conclusions to findings: repeats counted, symptoms folded under their causes, roots first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ...core.causes import CAUSES, Severity
+from ...core.findings import SEVERITIES, Finding, finding
+from ..advice import Writer, describe, prescribe
+from ..parse.conclusion import Conclusion, cause_of
+from ..parse.facts import Fact
+from .causality import FOLLOWS, SYMPTOM_OF, rank
+
+_QUOTES = 3  # no more are added once there are this many
+_UNEXPLAINED_QUOTES = 20
+_SYMPTOMS = 5
+_DIGITS = re.compile(r"[\d.]+")
+_VALUES = ("needed", "limit", "port")
+
+
+@dataclass
+class Entry:
+    kind: str
+    severity: Severity
+    summary: str = ""
+    quotes: list[str] = field(default_factory=list)
+    values: dict[str, str] = field(default_factory=dict)  # for the summary and the fix
+    first_line: int = 0
+    last_line: int = 0
+    times: int = 0
+    before: list[str] = field(default_factory=list)
+    symptoms: list[str] = field(default_factory=list)
+    fell_back: bool = False
+
+    @property
+    def cause(self) -> str:
+        return cause_of(self.kind)
+
+    def add(self, facts: list[Fact], enough_quotes: int) -> None:
+        if facts[-1].line != self.last_line:
+            self.times += 1
+        self.last_line = facts[-1].line
+        if len(self.quotes) < enough_quotes:
+            shown = {_DIGITS.sub("", quote) for quote in self.quotes}
+            quotes = _once_each(fact.quote() for fact in facts)
+            self.quotes += [quote for quote in quotes if _DIGITS.sub("", quote) not in shown]
+        stated = {name: fact[name] for fact in facts for name in _VALUES if fact[name]}
+        if _is_larger(stated, self.values):
+            self.values = stated
+
+    def evidence(self) -> str:
+        lines = _once_each(self.quotes)
+        shown = len(lines)
+        if self.times > 1:
+            lines.append(f"seen {self.times:,} times")
+        for heading, quotes in (("preceded by:", self.before), ("which led to:", self.symptoms)):
+            further = _once_each([*self.quotes, *quotes])[shown:]
+            if further:
+                lines += [heading, *(f"  {quote}" for quote in further[:_SYMPTOMS])]
+        return "\n".join(lines)
+
+
+def _once_each(quotes: Iterable[str]) -> list[str]:
+    """A quote starts with its line's number, and one of each line is enough."""
+    by_line: dict[str, str] = {}
+    for quote in quotes:
+        by_line.setdefault(quote.partition(":")[0], quote)
+    return list(by_line.values())
+
+
+class Ledger:
+    """One entry for each cause, which bounds memory however long the log is."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+
+    @property
+    def has_problem(self) -> bool:
+        return any(entry.severity != "info" for entry in self._entries.values())
+
+    def record(self, conclusion: Conclusion, *, fell_back: bool = False) -> None:
+        """A conclusion without facts only adds its failures to a cause that has been recorded."""
+        facts = sorted((fact for fact in conclusion.facts if fact), key=lambda fact: fact.line)
+        entry = self._entries.get(conclusion.cause)
+        if facts:
+            severity = conclusion.severity or CAUSES[conclusion.cause].severity
+            is_unexplained = conclusion.cause == "log-unexplained"  # whose lines may have nothing in common
+            if not entry or SEVERITIES.index(severity) < SEVERITIES.index(entry.severity):
+                milder = entry.quotes if entry and is_unexplained else []
+                entry = Entry(conclusion.kind, severity, conclusion.summary, milder, {}, facts[0].line)
+                entry.fell_back = fell_back
+                self._entries[conclusion.cause] = entry
+            if severity == entry.severity or is_unexplained:
+                entry.add(facts, _UNEXPLAINED_QUOTES if is_unexplained else _QUOTES)
+        if entry and len(entry.before) + len(entry.symptoms) < _SYMPTOMS:
+            for failure in (each for each in conclusion.failures if each not in facts):
+                quotes = entry.before if failure.line < entry.first_line else entry.symptoms
+                quotes.append(failure.quote())
+
+    def findings(self, further: Iterable[Entry], writer: Writer) -> list[Finding]:
+        entries = [*self._entries.values(), *further]
+        for symptom in sorted(entries, key=_order, reverse=True):
+            roots = [entry for entry in entries if _leads_to(entry, symptom)]
+            if roots:
+                root = min(roots, key=_order)
+                root.symptoms[:0] = [*symptom.quotes[:2], *symptom.symptoms[:1]]
+                root.severity = min(root.severity, symptom.severity, key=SEVERITIES.index)
+                entries.remove(symptom)
+        return [
+            finding(
+                entry.cause,
+                entry.summary or describe(entry.kind, entry.values),
+                entry.evidence(),
+                prescribe(entry.kind, entry.values, writer),
+                entry.severity,
+            )
+            for entry in sorted(entries, key=_order)
+        ]
+
+
+def _is_larger(stated: dict[str, str], kept: dict[str, str]) -> bool:
+    """A fix should be enough for the longest prompt."""
+    needed, kept_needed = stated.get("needed", ""), kept.get("needed", "0")
+    if needed.isdecimal() and kept_needed.isdecimal():
+        return int(needed[:12]) > int(kept_needed[:12])
+    return not kept
+
+
+def _leads_to(root: Entry, symptom: Entry) -> bool:
+    if root.severity == "info":
+        return False
+    if root.cause in FOLLOWS.get(symptom.cause, ()):
+        return root.first_line <= symptom.last_line
+    return root.cause in SYMPTOM_OF.get(symptom.cause, ())
+
+
+def _order(entry: Entry) -> tuple[int, tuple[int, int]]:
+    return SEVERITIES.index(entry.severity), rank(entry.cause, fell_back=entry.fell_back)

@@ -1,0 +1,187 @@
+"""Records to facts, by the rules in `wording`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import string
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from ...core.units import GIB, KIB, MIB
+from ..rules import RULES, Role, Rule
+from .records import LogRecord
+
+_WORDS = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256)).lower()
+_HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|\w+_Host", re.IGNORECASE)
+_TIME = re.compile(r"\d\d:\d\d:\d\d")
+_MINUTES = re.compile(r":\d\d:\d\d[.\d]*")
+_NOTHING = next(re.finditer("", ""))
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_PREAMBLE = re.compile(r"^.{0,200}?(?:source=\S+ |\w\[\d+\]: (?!time=))")
+_USES = {
+    "": "weights",
+    "model": "weights",
+    "modelweights": "weights",
+    "output": "compute",
+    "input": "compute",
+}
+_VAGUE = (Role.HINT, Role.GUESS, Role.FAILURE, Role.COMPLAINT, Role.GRUMBLE)
+_MASKS = (Role.HARMLESS, Role.LOW_LEVEL, Role.IGNORED)
+# These account for their whole line, so what is vague on it adds nothing.
+_CONCLUSIVE = (Role.HARMLESS, Role.TELL_TALE, Role.WARNING, Role.NOTE, Role.DISCOVERY)
+_LINE_REACH = 200  # a paste may have lost its line ends
+_QUOTE_LENGTH = 320
+
+
+class Fact:
+    """The nth match of a rule in a record. Most facts are only counted, so it is located when first asked for."""
+
+    __slots__ = ("_match", "_nth", "kind", "record", "role", "rule")
+
+    def __init__(self, rule: Rule, nth: int, record: LogRecord) -> None:
+        self.rule, self.kind, self.role, self.record = rule, rule.kind, rule.role, record
+        self._nth = nth
+        self._match: re.Match[str] | None = None
+
+    @property
+    def match(self) -> re.Match[str]:
+        if not self._match:
+            matches = self.rule.pattern.finditer(_lowered(self.record.text))
+            # It was found in a record that differs only in its times, so it can be absent only by a freak.
+            self._match = next(itertools.islice(matches, self._nth, None), None) or _NOTHING
+        return self._match
+
+    def __getitem__(self, name: str) -> str:
+        """One of its values; empty if the line did not give it."""
+        if name not in self.match.re.groupindex:
+            return ""
+        start, end = self.match.span(name)
+        return self.record.text[start:end].replace("\n", " ")
+
+    def number(self, name: str) -> int:
+        return int(self[name][:18] or 0)
+
+    @property
+    def size(self) -> int:
+        return round(float(self["size"][:18]) * {"K": KIB, "M": MIB, "G": GIB}[self["unit"][0].upper()])
+
+    @property
+    def use(self) -> str:
+        """Of a buffer: `weights`, `kv` or `compute`."""
+        use = "".join(self["use"].lower().split())
+        return _USES.get(use) or ("compute" if use.startswith("compute") else "kv")
+
+    @property
+    def on_host(self) -> bool:
+        return bool(_HOST_BUFFER.match(self["device"]))
+
+    @property
+    def line(self) -> int:
+        return self.record.line_at(self._span()[0])
+
+    @property
+    def last_line(self) -> int:
+        return self.record.line_at(self._span()[1] - 1)
+
+    @property
+    def time(self) -> str:
+        match = _TIME.search(self.record.text)
+        return match[0] if match else ""
+
+    def _span(self) -> tuple[int, int]:
+        """Without the space around the match, which may belong to other lines."""
+        found = self.match[0]
+        return self.match.end() - len(found.lstrip()), self.match.start() + len(found.rstrip())
+
+    def quote(self) -> str:
+        """The line, numbered, without its carrier's prefix, and cut to the part that matters."""
+        text, (start, end) = self.record.text, self._span()
+        first, last = _lines_around(text, start, end)
+        preamble = _PREAMBLE.match(text)
+        if preamble and preamble.end() <= max(start, first + _LINE_REACH // 2):
+            first = max(first, preamble.end())
+        shown = " ".join(text[max(first, start - 120) : last].split())
+        if len(shown) > _QUOTE_LENGTH:
+            shown = f"{shown[:_QUOTE_LENGTH]}…"
+        return f"line {self.line}: {shown}"
+
+
+def _lines_around(text: str, start: int, end: int) -> tuple[int, int]:
+    last = text.find("\n", end)
+    return text.rfind("\n", 0, start) + 1, len(text) if last < 0 else last
+
+
+@functools.cache
+def _by_trigger() -> dict[bytes, list[Rule]]:
+    rules = defaultdict(list)
+    for rule in RULES:
+        rules[rule.trigger].append(rule)
+    return rules
+
+
+def _words(record: LogRecord) -> list[bytes]:
+    text = record.text
+    # Where lines were joined, a word may have been cut in two or two words glued: try both.
+    for join in record.joins:
+        before, after = text[max(0, join - 30) : join], text[join : join + 30]
+        text += f" {before} {after} {before}{after.lstrip()}"
+    if "\\n" in text:  # a message quoted inside another has its line ends escaped
+        text += " " + text.replace("\\n", " ")
+    if "Error" in text:  # it may end the name of an exception
+        text += " error"
+    return text.encode(errors="replace").translate(_WORDS).split()
+
+
+def _lowered(text: str) -> str:
+    return text.lower() if text.isascii() else text.translate(_ASCII_LOWER)  # which keeps positions
+
+
+def _matching(record: LogRecord) -> list[tuple[Rule, int]]:
+    """Each match that counts, as its rule and its number among that rule's, in the order of the text."""
+    text, rules = _lowered(record.text), _by_trigger()
+    triggered = [rule for word in sorted(rules.keys() & _words(record)) for rule in rules[word]]
+    found = [(match, rule, nth) for rule in triggered for nth, match in enumerate(rule.pattern.finditer(text))]
+
+    quoted = _Spans(len(text), [match.span() for match, rule, _ in found if rule.role is Role.IGNORED])
+    found = [entry for entry in found if entry[0].start() not in quoted]
+    settled = _Spans(len(text), [span for match, rule, _ in found for span in _settled_by(rule, match)])
+    counted = [
+        (match.start(), rule, nth)
+        for match, rule, nth in found
+        if rule.role not in _MASKS and not (rule.role in _VAGUE and match.end() - 1 in settled)
+    ]
+    return [(rule, nth) for _, rule, nth in sorted(counted, key=lambda entry: entry[0])]
+
+
+def _settled_by(rule: Rule, match: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """The part of the record, if any, in which this match leaves nothing for a vague one to add."""
+    if rule.role is Role.LOW_LEVEL:
+        yield match.span()
+    elif rule.role in _CONCLUSIVE or (rule.kind.endswith("-failed") and rule.role is Role.STATEMENT):
+        first, last = _lines_around(match.string, *match.span())
+        yield max(first, match.start() - _LINE_REACH), min(last, match.end() + _LINE_REACH)
+
+
+class _Spans:
+    def __init__(self, length: int, spans: list[tuple[int, int]]) -> None:
+        self._covered = bytearray(length + 1)
+        for start, end in spans:
+            self._covered[start:end] = b"\1" * (end - start)
+
+    def __contains__(self, position: int) -> bool:
+        return bool(self._covered[position])
+
+
+def read_facts(records: Iterable[LogRecord]) -> Iterator[Fact]:
+    known: dict[tuple[int, str], list[tuple[Rule, int]]] = {}  # a long log says the same things at different times
+    for record in records:
+        timeless = len(record.text), _MINUTES.sub(":", record.text)
+        matches = known.get(timeless)
+        if matches is None:
+            if len(known) > 2000:
+                known.clear()
+            matches = known[timeless] = _matching(record)
+        for rule, nth in matches:
+            yield Fact(rule, nth, record)

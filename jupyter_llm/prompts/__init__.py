@@ -1,0 +1,1 @@
+"""Building a turn: messages, media, documents, schemas and tools."""

@@ -1,0 +1,81 @@
+"""Builds a request from a caller's prompt and options, over the settings of the model's Modelfile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ..backends.base import ChatDefaults
+from ..core.findings import invalid
+from ..core.options import REPLAY, Options
+from ..protocol.messages import ChatMessage, text_message
+from ..protocol.requests import Chat, GenerationOptions, RawText, Trimming
+from .constraints import AnswerType, answer_type
+from .media.reading import read_image
+from .messages import as_messages, as_text
+from .tools import Toolbox
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A call's options, sorted by who acts on them."""
+
+    options: GenerationOptions
+    system: str | None
+    answer_type: AnswerType | None
+    toolbox: Toolbox | None
+
+
+def settings_for(defaults: ChatDefaults, named: Options) -> Settings:
+    """`named` has been validated."""
+    options = defaults.options | named
+    for name in ("system", *REPLAY):
+        options.pop(name, None)
+    typed = answer_type(named)
+    if typed:
+        options[typed.kind] = typed.enforced
+    if "choices" in named and "temperature" not in named:  # the likeliest label, unless the caller wants a sample
+        options["temperature"] = 0.0
+    toolbox = None
+    if "tools" in named:
+        toolbox = Toolbox(named["tools"])
+        options["tools"] = toolbox.descriptions
+    elif "tool_choice" in named:
+        raise invalid("`tool_choice` needs `tools`.", "Pass some, or leave it out.")
+    return Settings(GenerationOptions(**options), named.get("system"), typed, toolbox)
+
+
+def chat_for(
+    defaults: ChatDefaults,
+    messages: Sequence[ChatMessage],
+    system: str | None = None,
+    *,
+    skipped_turns: int | None = None,
+) -> Chat:
+    """With the system message that applies, and a Modelfile's example turns, in front.
+
+    Given `skipped_turns`, the worker may leave out old turns of `messages` too.
+    """
+    if messages[0].role == "system":
+        if messages[0].images:
+            raise invalid("The system message has an image.", "Put it in the user's message.")
+        if system is None:
+            system = messages[0].text
+        messages = messages[1:]
+    if system is None:
+        system = defaults.options.get("system")
+    opening = list(defaults.messages)
+    if system is not None:
+        opening.insert(0, text_message("system", system))
+    trimming = None if skipped_turns is None else Trimming(len(opening), skipped_turns)
+    return Chat((*opening, *messages), trimming=trimming, template=defaults.template)
+
+
+def text_to_inspect(defaults: ChatDefaults, prompt: object) -> RawText | Chat:
+    """Raw text as it is, or messages through the chat template."""
+    if isinstance(prompt, str):
+        return RawText(as_text(prompt))
+    chat = chat_for(defaults, as_messages(prompt, read_image))
+    return replace(chat, closed=chat.messages[-1].role == "assistant")

@@ -1,0 +1,80 @@
+"""Puts documents and images before a question, where a later question about them finds them in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..core import options as declared
+from ..core.findings import Finding, invalid
+from ..core.options import Options
+from ..protocol.messages import ChatMessage, Content, ImagePart, TextPart, joined
+from ..views.blocks import fenced
+from .documents import Document, read_document
+from .media.reading import read_image
+from .messages import check_length, check_size
+
+
+def take_documents(options: Options) -> list[Document]:
+    """Reads the `files`, and removes that option."""
+    paths: list[Path] = declared.validate(declared.FILES, {"files": options.pop("files", None)}).get("files", [])
+    names = [path.name for path in paths]
+    documents, characters = [], 0
+    for path in paths:
+        document = read_document(path)
+        if names.count(path.name) > 1:
+            document = Document(f"{path.parent.name}/{path.name}", document.text, document.findings)
+        documents.append(document)
+        characters += len(document.text)
+        check_length(characters)
+    return documents
+
+
+def take_images(options: Options) -> list[ImagePart]:
+    """Reads the `images`, and removes that option."""
+    given = declared.validate(declared.IMAGES, {"images": options.pop("images", None)}).get("images", [])
+    if len(given) == 1:
+        return [read_image(given[0])]
+    return [read_image(image, f"Image {number}") for number, image in enumerate(given, 1)]
+
+
+def build_turn(options: Options, question: Content) -> tuple[Content, list[Finding]]:
+    """The question after its `files` and `images`, and what to say of those. It removes the two options."""
+    documents = take_documents(options)
+    return with_attachments(documents, take_images(options), question), findings_of(documents)
+
+
+def findings_of(documents: Iterable[Document]) -> list[Finding]:
+    return [found for document in documents for found in document.findings]
+
+
+def attached(documents: Iterable[Document], question: str) -> str:
+    return "\n\n".join([*(f"File {document.name}:\n{fenced(document.text)}" for document in documents), question])
+
+
+def with_attachments(documents: list[Document], images: list[ImagePart], question: Content) -> Content:
+    if not (documents or images):
+        return question
+    if question and isinstance(question[0], TextPart):
+        return (*joined([*images, attached(documents, question[0].text)]), *question[1:])
+    files = attached(documents, "")
+    if files:
+        return (*images, TextPart(files), *question)
+    return (*images, *question)
+
+
+def attached_to_last(options: Options, messages: list[ChatMessage]) -> tuple[list[ChatMessage], list[Finding]]:
+    """As `build_turn`, for the last of these messages."""
+    *earlier, last = messages
+    content, findings = build_turn(options, last.content)
+    if content == last.content:
+        return messages, findings
+    if last.role != "user":
+        raise invalid(
+            "`files` and `images` go with the last message, which must be the user's.", "End with a question."
+        )
+    messages = [*earlier, replace(last, content=content)]
+    check_size(messages)
+    return messages, findings
