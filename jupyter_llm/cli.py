@@ -63,10 +63,8 @@ def _chat(arguments: argparse.Namespace) -> int:
         question = piped.text.strip()
     chosen = {name: value for name, value in arguments.options.items() if name in options.ROW}
     options.validate(options.ROW, chosen)
-    with progress_bar() as progress:
-        model = DEFAULT.load(
-            arguments.source, {k: v for k, v in arguments.options.items() if k not in chosen}, progress
-        )
+    with progress_bar():
+        model = DEFAULT.load(arguments.source, {k: v for k, v in arguments.options.items() if k not in chosen})
     for found in (*findings_of(documents), *model.findings):
         _say(Callout(found).text())
     conversation = model.conversation(chosen.pop("system", None))
@@ -144,8 +142,8 @@ def _models(arguments: argparse.Namespace) -> int:
 
 def _pull(arguments: argparse.Namespace) -> int:
     """Download a model, and convert it if need be, without loading it."""
-    with progress_bar() as progress:
-        pulled = disk.pull_model(arguments.source, arguments.options, progress)
+    with progress_bar():
+        pulled = disk.pull_model(arguments.source, arguments.options)
     return _report(pulled, arguments)
 
 
@@ -166,8 +164,8 @@ def _inspect(arguments: argparse.Namespace) -> int:
 
 def _plan(arguments: argparse.Namespace) -> int:
     """Show where a model would go, without loading it. The exit status is 1 if it would be refused."""
-    with progress_bar() as progress:
-        plan = DEFAULT.plan(arguments.source, arguments.options, progress)
+    with progress_bar():
+        plan = DEFAULT.plan(arguments.source, arguments.options)
     _report(plan, arguments)
     return _status(plan.findings)
 
@@ -192,8 +190,8 @@ def _setup(arguments: argparse.Namespace) -> int:
     if not arguments.yes:
         print("Add --yes to install it.")
         return 0
-    with progress_bar() as progress:
-        installation = install(plan, progress)
+    with progress_bar():
+        installation = install(plan)
     print(installation)
     print(inventory(fresh=True))
     return 0

@@ -13,10 +13,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..core import activity
 from ..core.cancellation import Cancellation
 from ..core.findings import Finding, LLMError, as_finding, finding
 from ..core.json_values import JsonObject
-from ..core.progress import Progress
 from ..core.storage import FileStamp, digest
 from ..files.fingerprint import fingerprint
 from ..manager.acquire import Acquisition, Lease
@@ -53,10 +53,6 @@ class _Delivery:
     is_wanted: Callable[[], bool] = lambda: True
 
 
-class _NobodyWaitsError(Exception):
-    """Ends a load whose requests have all been given up."""
-
-
 class LocalBackend:
     """Requests that find no worker wait together for one load, on one thread, and share its outcome."""
 
@@ -77,9 +73,9 @@ class LocalBackend:
         self._loader: threading.Thread | None = None
         _BACKENDS.add(self)
 
-    def load(self, progress: Progress, *, automatic: bool = False) -> None:
+    def load(self, *, automatic: bool = False) -> None:
         """In this thread."""
-        lease = self._acquire(progress, automatic=automatic)
+        lease = self._acquire(automatic=automatic)
         with self._lock:
             self._adopt(lease)
             self._held = True
@@ -187,10 +183,10 @@ class LocalBackend:
         if self._membership:
             self._membership.unmark(connection.worker)
 
-    def _acquire(self, progress: Progress, *, automatic: bool) -> Lease:
+    def _acquire(self, *, automatic: bool) -> Lease:
         options, membership = self._recipe.options, self._membership
         acquisition = Acquisition(
-            self._recipe.source, options, self._holder, progress, automatic=automatic, membership=membership
+            self._recipe.source, options, self._holder, automatic=automatic, membership=membership
         )
         return acquisition.acquire()
 
@@ -301,9 +297,10 @@ class LocalBackend:
 
     def _load_for_waiting(self) -> None:
         try:
-            self._recipe = self._recipe.found_here(self._drop_given_up)
-            lease = self._acquire(self._drop_given_up, automatic=True)
-        except _NobodyWaitsError:
+            with activity.running(is_cancelled=self._drop_given_up):
+                self._recipe = self._recipe.found_here()
+                lease = self._acquire(automatic=True)
+        except activity.AbandonedError:
             for latecomer in self._take_waiting():
                 self._route(latecomer)
         except Exception as problem:
@@ -311,16 +308,15 @@ class LocalBackend:
         else:
             self._send_waiting(lease)
 
-    def _drop_given_up(self, stage: str, fraction: float | None) -> None:
-        """Stands as the load's progress, which is its chance to be cancelled."""
+    def _drop_given_up(self) -> bool:
+        """Returns whether nobody waits any more."""
         with self._lock:
             outcomes = {delivery: self._reason_to_drop(delivery) for delivery in self._waiting}
             self._waiting = [delivery for delivery, outcome in outcomes.items() if not outcome]
         for delivery, outcome in outcomes.items():
             if outcome:
                 delivery.handler(outcome)
-        if all(outcomes.values()):
-            raise _NobodyWaitsError
+        return all(outcomes.values())
 
     def _take_waiting(self) -> list[_Delivery]:
         """From here on, a request that finds no worker starts another load."""

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..core.json_values import JsonObject
 from ..core.options import Options
-from ..core.progress import Progress
 from ..files.resolve import resolve
 from ..files.source import Source
 from ..protocol.messages import text_message
@@ -31,11 +30,11 @@ class LocalRecipe:
         defaults = ChatDefaults(source.chat_options, source.messages, source.chat_template)
         return Info(source.name, self.origin or Origin.of(source.path, self.options), defaults, source)
 
-    def found_here(self, progress: Progress) -> LocalRecipe:
+    def found_here(self) -> LocalRecipe:
         """Another machine keeps the same repository at another path, or has yet to fetch it."""
         if not self.reference or os.path.lexists(self.source.path):
             return self
-        found = resolve(self.reference, self.quant, progress, options=self.options)
+        found = resolve(self.reference, self.quant, options=self.options)
         return replace(self, source=replace(found, chat_template=self.source.chat_template))
 
     def as_data(self) -> JsonObject:

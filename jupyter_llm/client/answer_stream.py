@@ -17,7 +17,7 @@ from ..protocol.events import Answer, Cancelled, Failed, Notice, Outcome, Text, 
 from ..protocol.messages import ChatMessage, TextPart
 from ..protocol.requests import Chat, Generate, GenerationOptions, RawText, ToolChoice
 from ..results.stream import Stream
-from ..views.progress import log_warnings
+from ..views.findings import emit
 
 # It ends the last result, as some templates refuse a user's message after one.
 _ANSWER_NOW = "Make no more calls. Now answer the question, from the results above."
@@ -73,7 +73,7 @@ class AnswerStream(Stream):
         """Once, after it has ended. A missing template is left out, as the load has warned of that."""
         if self.logs_warnings:
             self.logs_warnings = False
-            log_warnings(found for found in self.notices if found.id != "chat-template-fallback")
+            emit(found for found in self.notices if found.id != "chat-template-fallback")
 
     def _record(self, event: Update | Outcome | ToolCall) -> None:
         if isinstance(event, Cancelled):

@@ -10,7 +10,6 @@ from pathlib import Path
 from ..core import options as declared
 from ..core.findings import Finding, error
 from ..core.options import Options
-from ..core.progress import Progress
 from ..core.signatures import given, public_call
 from ..core.units import format_size
 from ..files import catalog
@@ -19,7 +18,8 @@ from ..files.disk.removal import Removal
 from ..files.resolve import name_as_text, resolve
 from ..manager.registry import Registry
 from ..views.blocks import Block, Callout, Note, Title
-from ..views.progress import log_warnings, progress_bar
+from ..views.findings import emit
+from ..views.progress import progress_bar
 from ..views.viewable import Viewable
 from .session import SourceName
 
@@ -59,9 +59,9 @@ def pull(source: SourceName, *, quant: str | None = None) -> PulledModel:
     'SmolLM2-135M-Instruct-Q8_0'
     """
     options = given(PULL, locals())
-    with progress_bar() as progress:
-        pulled = pull_model(source, options, progress)
-    log_warnings(pulled.findings)
+    with progress_bar():
+        pulled = pull_model(source, options)
+    emit(pulled.findings)
     return pulled
 
 
@@ -82,12 +82,12 @@ def remove(name: SourceName) -> Removal:
     >>> llm.remove(spare.name).freed >= spare.size
     True
     """
-    with progress_bar() as progress:
-        return remove_model(name, progress)
+    with progress_bar():
+        return remove_model(name)
 
 
-def pull_model(source: SourceName, options: Options, progress: Progress) -> PulledModel:
-    found = resolve(source, declared.validate(PULL, options).get("quant"), progress)
+def pull_model(source: SourceName, options: Options) -> PulledModel:
+    found = resolve(source, declared.validate(PULL, options).get("quant"))
     info = found.describe()
     listed = [entry.name for entry in catalog.entries() if entry.path == found.path]
     name = listed[0] if listed else str(found.path)
@@ -96,8 +96,8 @@ def pull_model(source: SourceName, options: Options, progress: Progress) -> Pull
     return PulledModel(name, found.path, info.size, disk, (*found.findings, *info.findings))
 
 
-def remove_model(name: SourceName, progress: Progress) -> Removal:
-    return removal.remove(name_as_text(name), _loaded_files, progress)
+def remove_model(name: SourceName) -> Removal:
+    return removal.remove(name_as_text(name), _loaded_files)
 
 
 @contextlib.contextmanager

@@ -59,8 +59,8 @@ def inspect(source: Model | SourceName) -> ModelInfo:
     'llama'
     """
     if not isinstance(source, Model):
-        with progress_bar() as progress:
-            found = resolve(source, progress=progress, headers_only=True)
+        with progress_bar():
+            found = resolve(source, headers_only=True)
         return replace(found.describe(), _notes=tuple(found.findings))
     if not source.path:
         raise invalid(f"{source.name} is served elsewhere, so it has no file here.", "Name a local model.")
@@ -92,8 +92,8 @@ def doctor(model: Model | SourceName | None = None, log: str | os.PathLike[str] 
 
 
 def _check_model(source: SourceName) -> list[Finding]:
-    with progress_bar() as progress:
-        found = resolve(source, progress=progress, headers_only=True)
+    with progress_bar():
+        found = resolve(source, headers_only=True)
     known = [*found.findings, *found.describe().findings]
     try:
         return list(dict.fromkeys([*known, *DEFAULT.plan(found, {}).findings]))

@@ -10,7 +10,8 @@ from ..core.options import Options
 from ..core.signatures import given, public_call
 from ..manager.status import Statuses
 from ..protocol.placement import Plan
-from ..views.progress import log_warnings, progress_bar
+from ..views.findings import emit
+from ..views.progress import progress_bar
 from .model import Model
 from .session import DEFAULT, Session, SourceName
 
@@ -137,7 +138,7 @@ def connect(
     'The capital of France is Paris'
     """
     connected = DEFAULT.connect(url, api_key, given(declared.CONNECT, locals()))
-    log_warnings(connected.findings)
+    emit(connected.findings)
     return connected
 
 
@@ -235,12 +236,12 @@ class SessionManager:
 
 
 def _load(session: Session, source: SourceName, options: Options) -> Model:
-    with progress_bar() as progress:
-        model = session.load(source, options, progress)
-    log_warnings(model.findings)
+    with progress_bar():
+        model = session.load(source, options)
+    emit(model.findings)
     return model
 
 
 def _plan(session: Session, source: SourceName, options: Options) -> Plan:
-    with progress_bar() as progress:
-        return session.plan(source, options, progress)
+    with progress_bar():
+        return session.plan(source, options)

@@ -30,7 +30,8 @@ from ..tables.evaluation.scores import Evaluation
 from ..tables.inputs.rows import Rows
 from ..tables.mapping import MapRun
 from ..views.blocks import Block, Callout, Title
-from ..views.progress import log_warnings, progress_bar
+from ..views.findings import emit
+from ..views.progress import progress_bar
 from ..views.viewable import Viewable, blocks_of
 from . import pickles
 from .conversation import Conversation
@@ -118,8 +119,7 @@ class Model(Handle, Viewable):
         """
         named = declared.validate(declared.CHAT, given(declared.CHAT, locals()))
         place = checkpoint_for(self._backend, named)
-        messages, findings = attached_to_last(named, as_messages(prompt, read_image))
-        log_warnings(findings)
+        messages = attached_to_last(named, as_messages(prompt, read_image))
         defaults = self._backend.info.defaults
         settings = settings_for(defaults, named)
         return start_reply(self._backend, chat_for(defaults, messages, settings.system), settings, place)
@@ -224,9 +224,9 @@ class Model(Handle, Viewable):
 
             return map_lazily(self, prompts, frame, options)
         run = MapRun(self._backend, Rows(prompts, frame), options)
-        with progress_bar() as progress:
-            run.run(progress)
-        log_warnings(run.report.findings)
+        with progress_bar():
+            run.run()
+        emit(run.report.findings)
         return run.result()
 
     @public_call(declared.MAP)
@@ -287,9 +287,9 @@ class Model(Handle, Viewable):
         """
         options = given(declared.MAP, locals())
         run = EvaluationRun(self._backend, prompts, frame, truth, options, variables=None)
-        with progress_bar() as progress:
-            evaluation = run.run(progress)
-        log_warnings(found for score in evaluation.values() for found in score.findings)
+        with progress_bar():
+            evaluation = run.run()
+        emit(found for score in evaluation.values() for found in score.findings)
         return evaluation
 
     @public_call()
@@ -382,9 +382,9 @@ class Model(Handle, Viewable):
 
         is_one = isinstance(texts, str) or not isinstance(texts, Iterable)
         listed = [as_text(texts)] if is_one else texts_of(texts)
-        with progress_bar() as progress:
+        with progress_bar():
             place = checkpoint_for(self._backend, named)
-            vectors = embed(self._backend, listed, place, progress, truncate=bool(truncate)).array()
+            vectors = embed(self._backend, listed, place, truncate=bool(truncate)).array()
         return vectors.ravel() if is_one else vectors
 
     @public_call(declared.RERANK)
@@ -470,9 +470,9 @@ class Model(Handle, Viewable):
         named = declared.validate(declared.INDEX, given(declared.INDEX, locals()))
         from ..retrieval.index import build_index
 
-        with progress_bar() as progress:
-            index = build_index(self._backend, self.name, sources, named, progress)
-        log_warnings(index.findings)
+        with progress_bar():
+            index = build_index(self._backend, self.name, sources, named)
+        emit(index.findings)
         return index
 
     @public_call()

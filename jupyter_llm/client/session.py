@@ -21,7 +21,6 @@ from ..core import options as declared
 from ..core.findings import LLMError, error, suggest
 from ..core.options import Options
 from ..core.paths import expand_home
-from ..core.progress import Progress, silent
 from ..core.replay import VARIABLE, is_replay_only
 from ..files.companions.attach import with_companions
 from ..files.resolve import name_as_text, resolve
@@ -48,16 +47,16 @@ class Session:
         self._latest: dict[str, Model] = {}  # keeps the last of each name, for the magics, with no variable needed
         self._unpickled = factory.unpickled if is_default else {}
 
-    def load(self, source: SourceName | Source, options: Options, progress: Progress = silent) -> Model:
+    def load(self, source: SourceName | Source, options: Options) -> Model:
         named = declared.validate(declared.LOAD, options)
         text = str(source.path) if isinstance(source, Source) else name_as_text(source)
         origin = Origin.of(text, options)
         if is_replay_only():
             return self._replaying(Info(Path(text).name.removesuffix(".gguf"), origin), named)
         with _naming_stored_results(origin):
-            recipe, holder = self._prepare(source, options, progress)
+            recipe, holder = self._prepare(source, options)
             backend = factory.local_backend(replace(recipe, origin=origin), holder)
-            backend.load(progress)
+            backend.load()
         return self._remember(holder.name, backend)
 
     def connect(self, url: str | Sequence[str], api_key: str | None, options: Options) -> Model:
@@ -81,13 +80,11 @@ class Session:
             adopt(backend, nearby[1])
         return self._remember(named.get("name", backend.info.name), backend)
 
-    def plan(
-        self, source: SourceName | Source, options: Options, progress: Progress = silent, *, quick: bool = False
-    ) -> Plan:
-        recipe, holder = self._prepare(source, options, progress, headers_only=True)
+    def plan(self, source: SourceName | Source, options: Options, *, quick: bool = False) -> Plan:
+        recipe, holder = self._prepare(source, options, headers_only=True)
         if is_replicated(recipe.source, recipe.options):
-            return Replication(recipe.source, recipe.options, holder, progress, quick=quick).plan()
-        return Acquisition(recipe.source, recipe.options, holder, progress).plan(quick=quick)
+            return Replication(recipe.source, recipe.options, holder, quick=quick).plan()
+        return Acquisition(recipe.source, recipe.options, holder).plan(quick=quick)
 
     def ps(self) -> status.Statuses:
         return status.statuses(thorough=True)
@@ -153,14 +150,14 @@ class Session:
         return model
 
     def _prepare(
-        self, source: SourceName | Source, options: Options, progress: Progress, *, headers_only: bool = False
+        self, source: SourceName | Source, options: Options, *, headers_only: bool = False
     ) -> tuple[LocalRecipe, Holder]:
         named = declared.validate(declared.LOAD, options)
         quant, reference = named.pop("quant", None), None
         if isinstance(source, Source):
-            found = with_companions(source, named, progress)
+            found = with_companions(source, named)
         else:
-            found = resolve(source, quant, progress, headers_only=headers_only, options=named)
+            found = resolve(source, quant, headers_only=headers_only, options=named)
             if isinstance(source, str) and not os.path.lexists(expand_home(source.strip())):
                 reference = source
         found = with_template(found, named.pop("chat_template", None))

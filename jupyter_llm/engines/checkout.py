@@ -10,7 +10,6 @@ from dataclasses import replace
 from ..core import engines
 from ..core.engines import ENGINE, ENGINE_VERSION
 from ..core.findings import LLMError
-from ..core.progress import Progress
 from ..manager.devices import engine_build
 from ..views.progress import progress_bar
 from . import installer, staging, wheel_index
@@ -61,23 +60,21 @@ def _install(plan: SetupPlan) -> None:
         _say(f"installing the engine: {first}.")
     else:
         _say(f"compiling the engine, once: {first}. That takes minutes, and far longer for CUDA or ROCm.")
-    with progress_bar() as progress:
-        installation = install_first_that_works(plan, progress)
-        _copy_into_environment(installation, progress)
+    with progress_bar():
+        installation = install_first_that_works(plan)
+        _copy_into_environment(installation)
     _say(installation)
 
 
-def _copy_into_environment(installation: Installation, progress: Progress) -> None:
+def _copy_into_environment(installation: Installation) -> None:
     """Installers then see that the requirement is met, and do not compile an engine of their own."""
     recipe = installation.recipe
     if isinstance(recipe, Prebuilt):
-        arguments = staging.prebuilt_arguments(recipe, wheel_index.locate(progress))
+        arguments = staging.prebuilt_arguments(recipe, wheel_index.locate())
     else:
         arguments = ["--no-deps", "--no-index", "--find-links", str(staging.cache_folder(recipe)), staging.REQUIREMENT]
     try:
-        installer.run(
-            [*installer.install_command(), "--force-reinstall", *arguments], "Installing the engine", progress
-        )
+        installer.run([*installer.install_command(), "--force-reinstall", *arguments], "Installing the engine")
     except installer.InstallerFailed as failure:
         summary = "The new engine works, but could not be added to .venv's packages."
         raise failure.explained("setup-failed", summary) from None
@@ -88,7 +85,7 @@ def _copy_into_environment(installation: Installation, progress: Progress) -> No
 def main() -> int:
     os.environ.pop("LLAMA_CPP_LIB_PATH", None)  # it is the environment's own engine that is judged here
     try:
-        with progress_bar() as progress, exclusively(progress):
+        with progress_bar(), exclusively():
             provide_engine(this_machine())
     except LLMError as problem:
         _say(problem)

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from ..core import engines
+from ..core import activity, engines
 from ..core.engines import InstalledEngine
 from ..core.findings import Finding, LLMError, error, writing
-from ..core.progress import Progress
 from ..core.storage import locked
 from ..manager.devices.engine_build import Survey
 from ..views.blocks import Block, Callout, Note
@@ -84,18 +83,18 @@ def plan_setup(backend: str | None, *, source: bool | None, rpc: bool) -> SetupP
     return plan
 
 
-def install(plan: SetupPlan, progress: Progress) -> Installation:
-    with exclusively(progress):
-        return install_first_that_works(plan, progress)
+def install(plan: SetupPlan) -> Installation:
+    with exclusively():
+        return install_first_that_works(plan)
 
 
 @contextlib.contextmanager
-def exclusively(progress: Progress) -> Iterator[None]:
+def exclusively() -> Iterator[None]:
     """One set-up at a time for an environment. However it ends, what it leaves unused is removed."""
     home = engines.home()
     with writing(home):
         home.mkdir(parents=True, exist_ok=True)
-    with locked(home / "setup.lock", waiting=lambda holder: progress(f"Waiting for the set-up in {holder}", None)):
+    with locked(home / "setup.lock", waiting=lambda holder: activity.report(f"Waiting for the set-up in {holder}")):
         # Kept until the next switch, as a load may have chosen it and not yet started its worker.
         previous = engines.current()
         try:
@@ -104,7 +103,7 @@ def exclusively(progress: Progress) -> Iterator[None]:
             _remove_unused(home, [previous, engines.current()])
 
 
-def install_first_that_works(plan: SetupPlan, progress: Progress) -> Installation:
+def install_first_that_works(plan: SetupPlan) -> Installation:
     failures: list[Failure] = []
     recipes, index = list(plan.recipes), ""
     while recipes:
@@ -113,11 +112,11 @@ def install_first_that_works(plan: SetupPlan, progress: Progress) -> Installatio
         reused_wheel = staging.cached_wheel(recipe)
         try:
             if isinstance(recipe, Prebuilt):
-                index = index or wheel_index.locate(progress)
-                engine = staging.stage_prebuilt(recipe, index, folder, progress)
+                index = index or wheel_index.locate()
+                engine = staging.stage_prebuilt(recipe, index, folder)
             else:
-                engine = staging.stage_source_build(recipe, folder, progress)
-            proof = prove(engine, recipe, progress)
+                engine = staging.stage_source_build(recipe, folder)
+            proof = prove(engine, recipe)
         except LLMError as problem:
             shutil.rmtree(folder, ignore_errors=True)
             failures.append(Failure(recipe, problem.finding))

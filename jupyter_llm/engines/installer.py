@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 
+from ..core import activity
 from ..core.findings import LLMError, error
-from ..core.progress import Progress
 from ..logs.diagnose.judge import explain, last_lines
 
 _POLL_SECONDS = 0.2
@@ -81,7 +81,7 @@ def pip_command() -> list[str]:
     return [uv, "tool", "run", "--python", sys.executable, "pip"]
 
 
-def run(command: Sequence[str], stage: str, progress: Progress, variables: Mapping[str, str] | None = None) -> None:
+def run(command: Sequence[str], stage: str, variables: Mapping[str, str] | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="jllm-", ignore_cleanup_errors=True) as scratch:
         log = Path(scratch, "output")
         environment = {name: value for name, value in os.environ.items() if name not in _COLOUR_SETTINGS}
@@ -93,7 +93,7 @@ def run(command: Sequence[str], stage: str, progress: Progress, variables: Mappi
             for fraction in _follow(child, log):
                 # Noted as we go: Stop reaches the installer too, and once it has gone its children cannot be traced.
                 descendants = {process for process in descendants if process.is_running()} | _descendants(child)
-                progress(stage, fraction)
+                activity.report(stage, fraction)
         except BaseException:
             _kill(child, descendants | _descendants(child))
             raise

@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..core import activity
 from ..core.engines import InstalledEngine
 from ..core.findings import Finding, error, finding
 from ..core.process import describe_exit, python_command, run_job, spawn
-from ..core.progress import Progress
 from ..logs.diagnose.judge import explain, last_lines
 from .recipes import Recipe, SourceBuild
 
@@ -28,9 +28,9 @@ class Proof:
     warnings: list[Finding]
 
 
-def prove(engine: InstalledEngine, recipe: Recipe, progress: Progress) -> Proof:
+def prove(engine: InstalledEngine, recipe: Recipe) -> Proof:
     def tick() -> None:
-        progress("Checking the new engine", None)
+        activity.report("Checking the new engine")
 
     variables = {**engine.variables(), "LLAMA_CPP_LIB_PATH": str(engine.library_folder)}
     survey = run_job("survey", {"measure_cuda": False}, env=variables, timeout=_SECONDS, tick=tick)

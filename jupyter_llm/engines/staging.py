@@ -13,7 +13,6 @@ from pathlib import Path
 
 from ..core.engines import ENGINE, ENGINE_VERSION, InstalledEngine
 from ..core.findings import error, writing
-from ..core.progress import Progress
 from ..core.storage import cache_dir, digest
 from . import installer
 from .recipes import Prebuilt, Recipe, SourceBuild
@@ -28,22 +27,22 @@ def prebuilt_arguments(recipe: Prebuilt, index: str) -> list[str]:
     return ["--no-deps", "--no-index", "--only-binary", ":all:", "--find-links", page, REQUIREMENT]
 
 
-def stage_prebuilt(recipe: Prebuilt, index: str, folder: Path, progress: Progress) -> InstalledEngine:
+def stage_prebuilt(recipe: Prebuilt, index: str, folder: Path) -> InstalledEngine:
     try:
-        _install(prebuilt_arguments(recipe, index), folder, f"Fetching the {recipe.tag} engine", progress)
+        _install(prebuilt_arguments(recipe, index), folder, f"Fetching the {recipe.tag} engine")
     except installer.InstallerFailed as failure:
         raise failure.explained(
             "no-prebuilt-engine", f"No {recipe.tag} wheel of {REQUIREMENT} could be fetched."
         ) from None
     if recipe.runtime_packages:
-        _add_packages(list(recipe.runtime_packages), "NVIDIA's runtime libraries", folder, progress)
-    _add_missing_dependencies(folder, progress)
+        _add_packages(list(recipe.runtime_packages), "NVIDIA's runtime libraries", folder)
+    _add_missing_dependencies(folder)
     # Their layout differs between CUDA versions and systems.
     libraries = [*folder.glob("nvidia/**/*.so*"), *folder.glob("nvidia/**/*.dll")]
     return InstalledEngine(folder, tuple(sorted({str(path.parent.relative_to(folder)) for path in libraries})))
 
 
-def stage_source_build(recipe: SourceBuild, folder: Path, progress: Progress) -> InstalledEngine:
+def stage_source_build(recipe: SourceBuild, folder: Path) -> InstalledEngine:
     stage = f"Compiling the {recipe.backend} engine"
     include = f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_WITHOUT_COMMON.as_posix()}"
     variables = {"CMAKE_ARGS": f"{_cmake_arguments(recipe)} {shlex.quote(include)}"}
@@ -51,17 +50,15 @@ def stage_source_build(recipe: SourceBuild, folder: Path, progress: Progress) ->
     from_source = ["--verbose", "--no-deps", "--no-cache-dir", "--no-binary", ENGINE, REQUIREMENT]
     try:
         if installer.has_pip() and not cached_wheel(recipe):
-            _compile_into_cache(recipe, from_source, stage, progress, variables)
+            _compile_into_cache(recipe, from_source, stage, variables)
         wheel = cached_wheel(recipe)
         if wheel:
-            _install(["--no-deps", "--no-index", str(wheel)], folder, "Unpacking the engine", progress)
+            _install(["--no-deps", "--no-index", str(wheel)], folder, "Unpacking the engine")
         else:  # uv can build a package only to install it
-            installer.run(
-                [*installer.install_command(), "--target", str(folder), *from_source], stage, progress, variables
-            )
+            installer.run([*installer.install_command(), "--target", str(folder), *from_source], stage, variables)
     except installer.InstallerFailed as failure:
         raise failure.explained("setup-failed", f"The {recipe.backend} engine could not be built.") from None
-    _add_missing_dependencies(folder, progress)
+    _add_missing_dependencies(folder)
     if recipe.toolkit:
         return InstalledEngine(folder, tuple(map(str, recipe.toolkit.runtime_folders())))
     return InstalledEngine(folder)
@@ -91,26 +88,24 @@ def cached_wheel(recipe: Recipe) -> Path | None:
     return next(filter(zipfile.is_zipfile, cache_folder(recipe).glob("*.whl")), None)
 
 
-def _compile_into_cache(
-    recipe: SourceBuild, from_source: list[str], stage: str, progress: Progress, variables: dict[str, str]
-) -> None:
+def _compile_into_cache(recipe: SourceBuild, from_source: list[str], stage: str, variables: dict[str, str]) -> None:
     cache = cache_folder(recipe)
     with writing(cache):
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as draft:  # so that the cache never has half a wheel
             command = [*installer.pip_command(), "wheel", "--wheel-dir", draft, *from_source]
-            installer.run(command, stage, progress, variables)
+            installer.run(command, stage, variables)
             for wheel in Path(draft).glob("*.whl"):
                 os.replace(wheel, cache / wheel.name)
 
 
-def _install(arguments: list[str], folder: Path, stage: str, progress: Progress) -> None:
-    installer.run([*installer.install_command(), "--target", str(folder), *arguments], stage, progress)
+def _install(arguments: list[str], folder: Path, stage: str) -> None:
+    installer.run([*installer.install_command(), "--target", str(folder), *arguments], stage)
 
 
-def _add_packages(requirements: list[str], what: str, folder: Path, progress: Progress) -> None:
+def _add_packages(requirements: list[str], what: str, folder: Path) -> None:
     try:
-        _install(["--only-binary", ":all:", *requirements], folder, f"Fetching {what}", progress)
+        _install(["--only-binary", ":all:", *requirements], folder, f"Fetching {what}")
     except installer.InstallerFailed as failure:
         found = failure.explained("setup-failed").finding
         if found.id == "disk-full":
@@ -119,7 +114,7 @@ def _add_packages(requirements: list[str], what: str, folder: Path, progress: Pr
         raise error("setup-failed", f"Could not fetch {what}.", found.evidence, fix) from None
 
 
-def _add_missing_dependencies(folder: Path, progress: Progress) -> None:
+def _add_missing_dependencies(folder: Path) -> None:
     """An environment that never had the engine lacks some of the packages that it imports."""
     missing = []
     for staged in importlib.metadata.distributions(name=ENGINE, path=[str(folder)]):
@@ -128,4 +123,4 @@ def _add_missing_dependencies(folder: Path, progress: Progress) -> None:
             if ";" not in requirement and not any(importlib.metadata.distributions(name=name)):
                 missing.append(requirement)
     if missing:
-        _add_packages(missing, "the engine's dependencies", folder, progress)
+        _add_packages(missing, "the engine's dependencies", folder)

@@ -12,19 +12,18 @@ from pathlib import Path
 from ..core.engines import ENGINE, ENGINE_VERSION
 from ..core.findings import error, invalid
 from ..core.paths import expand_home
-from ..core.progress import Progress
 from . import installer
 
 MIRROR = "JUPYTER_LLM_WHEEL_INDEX"
 _IN_README = re.compile(r"index-url (https?://[^\s\\]+/whl)/")
 
 
-def locate(progress: Progress) -> str:
+def locate() -> str:
     """The user's mirror, or else the index that the engine's own README names."""
     mirror = os.environ.get(MIRROR)
     if mirror:
         return _as_url(mirror)
-    match = _IN_README.search(_installed_readme()) or _IN_README.search(_published_readme(progress))
+    match = _IN_README.search(_installed_readme()) or _IN_README.search(_published_readme())
     if not match:
         raise error("no-prebuilt-engine", "The engine's README names no index of prebuilt wheels.")
     return match[1]
@@ -47,13 +46,13 @@ def _installed_readme() -> str:
     return ""
 
 
-def _published_readme(progress: Progress) -> str:
+def _published_readme() -> str:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         describe = ["install", "--dry-run", "--no-deps", "--ignore-installed", "--report", str(report)]
         command = [*installer.pip_command(), *describe, f"{ENGINE}=={ENGINE_VERSION}"]
         try:
-            installer.run(command, "Looking up the prebuilt wheels", progress)
+            installer.run(command, "Looking up the prebuilt wheels")
         except installer.InstallerFailed as failure:
             raise failure.explained("no-prebuilt-engine") from None
         return report.read_text(encoding="utf-8")

@@ -6,6 +6,7 @@ import hashlib
 import re
 from pathlib import Path
 
+from ..core import activity
 from ..core.storage import FileStamp, digest, read_memo, write_memo
 from ..core.units import MIB
 from ..views.progress import progress_bar
@@ -55,8 +56,8 @@ def _digest_in_name(path: Path) -> str | None:
 
 def _hash(path: Path) -> str:
     content, size = hashlib.sha256(), path.stat().st_size
-    with path.open("rb") as file, progress_bar() as progress:
+    with path.open("rb") as file, progress_bar():
         while chunk := file.read(8 * MIB):
             content.update(chunk)
-            progress(f"Identifying {path.name}, once", file.tell() / size)
+            activity.report(f"Identifying {path.name}, once", file.tell() / size)
     return content.hexdigest()

@@ -11,7 +11,6 @@ from pathlib import Path
 from ..core.findings import LLMError, error, invalid, suggest
 from ..core.options import Options
 from ..core.paths import expand_home
-from ..core.progress import Progress, silent
 from ..core.units import shorten
 from . import catalog, hub, modelfile, names
 from .check import check
@@ -25,7 +24,6 @@ from .source import Source
 def resolve(
     source: str | os.PathLike[str],
     quant: str | None = None,
-    progress: Progress = silent,
     *,
     headers_only: bool = False,
     options: Options | None = None,
@@ -36,14 +34,14 @@ def resolve(
     """
     text = name_as_text(source)
     with _opening(text):
-        found = _Resolver(quant and names.canonical_quant(quant), progress, headers_only).resolve(text)
-        found = with_companions(found, options or {}, progress)
+        found = _Resolver(quant and names.canonical_quant(quant), headers_only).resolve(text)
+        found = with_companions(found, options or {})
     if not headers_only:
         cache.mark_as_wanted(found.path)
     return found
 
 
-def preview(source: str, progress: Progress = silent) -> Source | None:
+def preview(source: str) -> Source | None:
     """A repository's model, with nothing large downloaded or made. None for a checkpoint, or for no repository."""
     text = name_as_text(source)
     reference = hub.parse(text)
@@ -54,7 +52,7 @@ def preview(source: str, progress: Progress = silent) -> Source | None:
         known = _already_here(text, repo, selector)
         if known:
             return known
-        located = hub.peek(repo, selector, progress)
+        located = hub.peek(repo, selector)
     return _from_hub(located) if located else None
 
 
@@ -93,7 +91,6 @@ def _from_hub(located: Located) -> Source:
 @dataclass(frozen=True)
 class _Resolver:
     quant: str | None
-    progress: Progress
     headers_only: bool
 
     def resolve(self, text: str) -> Source:
@@ -120,10 +117,10 @@ class _Resolver:
             return self._requantised(known)
         located = None
         if self.headers_only:
-            located = hub.peek(repo, selector, self.progress)
-        located = located or hub.fetch(repo, selector, self.progress)
+            located = hub.peek(repo, selector)
+        located = located or hub.fetch(repo, selector)
         if located.path.is_dir():
-            return Source.of(cache.convert(located.path, cache.hub_target(repo, selector), selector, self.progress))
+            return Source.of(cache.convert(located.path, cache.hub_target(repo, selector), selector))
         return _from_hub(located)
 
     def _from_file(self, path: Path) -> Source:
@@ -174,7 +171,7 @@ class _Resolver:
 
     def _from_checkpoint(self, folder: Path) -> Source:
         target = cache.local_target(folder.name, checkpoint.files_of(folder), self.quant)
-        return Source.of(target if target.exists() else cache.convert(folder, target, self.quant, self.progress))
+        return Source.of(target if target.exists() else cache.convert(folder, target, self.quant))
 
     def _requantised(self, source: Source) -> Source:
         quant = self.quant
@@ -188,7 +185,7 @@ class _Resolver:
             raise invalid(summary, f"Leave out `quant`, or get a {quant} or F16 file.")
         checkpoint.check_quant(quant)
         name = source.name.removesuffix(f"-{info.quant}")
-        path = cache.quantise(info.parts[0], cache.local_target(name, info.parts, quant), quant, self.progress)
+        path = cache.quantise(info.parts[0], cache.local_target(name, info.parts, quant), quant)
         projector = source.projector or beside(source.path)
         return replace(source, path=path, name=f"{name}-{quant}", projector=projector)
 

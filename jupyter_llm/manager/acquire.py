@@ -7,9 +7,9 @@ import os
 import time
 from dataclasses import dataclass, replace
 
+from ..core import activity
 from ..core.findings import Finding, LLMError, error, finding, root_first
 from ..core.options import Options
-from ..core.progress import Progress, silent
 from ..files import ollama
 from ..files.check import ModelInfo
 from ..files.source import Source
@@ -67,7 +67,6 @@ class Acquisition:
         source: Source,
         options: Options,
         holder: Holder,
-        progress: Progress = silent,
         *,
         automatic: bool = False,
         membership: Membership | None = None,
@@ -76,7 +75,7 @@ class Acquisition:
 
         Otherwise two models that disagree on an option would replace each other's worker at every use.
         """
-        self._source, self._holder, self._progress, self._automatic = source, holder, progress, automatic
+        self._source, self._holder, self._automatic = source, holder, automatic
         self._wanted = Wanted(source, build_id(), options)
         self._membership = membership
         self._registry = Registry()
@@ -148,7 +147,7 @@ class Acquisition:
         connection, options = Connection(worker), self._wanted.options
         try:
             hold = Hold(self._holder, options.get("keep_alive"), options.get("ctx"), options.get("prompt_cache", 0))
-            ready = connection.hold(hold, self._progress)
+            ready = connection.hold(hold)
         except BaseException:
             connection.release()  # a cancelled load must not carry on for nobody
             raise
@@ -203,7 +202,7 @@ class Acquisition:
     def _decide(
         self, info: ModelInfo, workers: list[Worker], neighbours: Neighbours, *, quick: bool = False
     ) -> Decision:
-        self._progress(f"Planning {self._source.name}", None)
+        activity.report(f"Planning {self._source.name}")
         devices = recent_inventory() if quick else inventory()
         with ollama.explaining_refusals(self._source.path):
             planner = Planner(info, self._wanted, neighbours.options, devices, workers)
@@ -218,7 +217,7 @@ class Acquisition:
         self._asked_to_shrink.add(worker)
         connection, name = Connection(worker), worker.record.name
         try:
-            outcome = connection.wait_for(Shrink(self._source.name), self._progress, f"Waiting for {name} to make room")
+            outcome = connection.wait_for(Shrink(self._source.name), f"Waiting for {name} to make room")
         finally:
             connection.close()
         if outcome == Shrunk(accepted=True):

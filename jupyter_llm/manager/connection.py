@@ -17,9 +17,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from ..core import activity
 from ..core.cancellation import Cancellation
 from ..core.findings import Finding, LLMError, error, finding
-from ..core.progress import Progress
 from ..protocol import codec, framing
 from ..protocol.events import (
     Accepted,
@@ -106,18 +106,18 @@ class Connection:
 
         return result
 
-    def wait_for(self, request: Request, progress: Progress, stage: str) -> Outcome | Refused:
+    def wait_for(self, request: Request, stage: str) -> Outcome | Refused:
         """For a request that may take as long as a load."""
         events: queue.SimpleQueue[Update | Outcome | Refused] = queue.SimpleQueue()
         self.submit(request, events.put, Cancellation())
         while True:
-            progress(stage, None)
+            activity.report(stage)
             with contextlib.suppress(queue.Empty):
                 event = events.get(timeout=0.1)
                 if not isinstance(event, Update):
                     return event
 
-    def hold(self, request: Hold, progress: Progress) -> Ready:
+    def hold(self, request: Hold) -> Ready:
         """Wait until the model is loaded. The worker stays for as long as this connection is open."""
         self._outbox.put(codec.encode_request(0, request))
         latest = Loading(f"Loading {self.worker.record.name}")
@@ -130,7 +130,7 @@ class Connection:
                 raise GoneError
             with contextlib.suppress(queue.Empty):
                 latest = self._news.get(timeout=0.1) or latest
-            progress(latest.stage, latest.fraction)
+            activity.report(latest.stage, latest.fraction)
         return self.ready
 
     def release(self) -> Callable[[float], Released]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from ..core.findings import Finding, LLMError, error, finding, invalid, root_first
 from ..core.options import Options
-from ..core.progress import Progress
 from ..core.units import count
 from ..files.source import Source
 from ..protocol.placement import Placement, Plan, combined
@@ -54,14 +53,13 @@ class Replication:
         source: Source,
         options: Options,
         holder: Holder,
-        progress: Progress,
         *,
         automatic: bool = False,
         quick: bool = False,
     ) -> None:
         """`automatic` and `quick` are as for an `Acquisition`."""
         self._quick = quick
-        self._source, self._holder, self._progress, self._automatic = source, holder, progress, automatic
+        self._source, self._holder, self._automatic = source, holder, automatic
         self._asked = options.get("replicas")
         self._options = {name: value for name, value in options.items() if name != "replicas"}
         self._running = self._running_groups()
@@ -210,7 +208,6 @@ class Replication:
             self._source,
             copy.options,
             self._holder,
-            self._progress,
             automatic=self._automatic,
             membership=copy.membership,
         )

@@ -12,6 +12,7 @@ from ..core.findings import Finding, invalid
 from ..core.options import Options
 from ..protocol.messages import ChatMessage, Content, ImagePart, TextPart, joined
 from ..views.blocks import fenced
+from ..views.findings import emit
 from .documents import Document, read_document
 from .media.reading import read_image
 from .messages import check_length, check_size
@@ -40,10 +41,11 @@ def take_images(options: Options) -> list[ImagePart]:
     return [read_image(image, f"Image {number}") for number, image in enumerate(given, 1)]
 
 
-def build_turn(options: Options, question: Content) -> tuple[Content, list[Finding]]:
-    """The question after its `files` and `images`, and what to say of those. It removes the two options."""
+def build_turn(options: Options, question: Content) -> Content:
+    """The question after its `files` and `images`. It removes the two options."""
     documents = take_documents(options)
-    return with_attachments(documents, take_images(options), question), findings_of(documents)
+    emit(findings_of(documents))
+    return with_attachments(documents, take_images(options), question)
 
 
 def findings_of(documents: Iterable[Document]) -> list[Finding]:
@@ -65,16 +67,16 @@ def with_attachments(documents: list[Document], images: list[ImagePart], questio
     return (*images, *question)
 
 
-def attached_to_last(options: Options, messages: list[ChatMessage]) -> tuple[list[ChatMessage], list[Finding]]:
+def attached_to_last(options: Options, messages: list[ChatMessage]) -> list[ChatMessage]:
     """As `build_turn`, for the last of these messages."""
     *earlier, last = messages
-    content, findings = build_turn(options, last.content)
+    content = build_turn(options, last.content)
     if content == last.content:
-        return messages, findings
+        return messages
     if last.role != "user":
         raise invalid(
             "`files` and `images` go with the last message, which must be the user's.", "End with a question."
         )
     messages = [*earlier, replace(last, content=content)]
     check_size(messages)
-    return messages, findings
+    return messages

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple
 
 from ..backends.base import Backend
+from ..core import activity
 from ..core.cancellation import Cancellation
 from ..core.causes import CAUSES
 from ..core.findings import Finding, LLMError
-from ..core.progress import Progress
 from ..protocol.events import Failed, Notice, Outcome, Result, Update
 from ..protocol.requests import ModelRequest
-from ..views.progress import log_warnings
+from ..views.findings import emit
 from .journal import LOCK_SECONDS
 from .keys import Key
 from .records import R
@@ -66,7 +66,7 @@ class Work(abc.ABC, Generic[R]):
         """How an error names an item."""
 
     @abc.abstractmethod
-    def show_progress(self, progress: Progress) -> None: ...
+    def show_progress(self) -> None: ...
 
     def window(self, concurrency: int) -> int:
         """How many of its requests keep the model busy."""
@@ -77,7 +77,7 @@ class Work(abc.ABC, Generic[R]):
         raise LLMError(failure)
 
     def notice(self, findings: Sequence[Finding]) -> None:
-        log_warnings(findings)
+        emit(findings)
 
 
 @dataclass(eq=False)
@@ -104,14 +104,14 @@ class Batch(Generic[R]):
         self._is_quiet = bool(checkpoint and checkpoint.is_optional)
         self._write_failure: LLMError | None = None
 
-    def resume(self, progress: Progress) -> None:
+    def resume(self) -> None:
         """Settle all that is stored, before anything is computed: a Stop then never shows less than there was."""
         work, store = self._work, self.store
         quiet_until = time.monotonic() + 1
         for key in work.keys():  # noqa: SIM118
             self.keys.append(store.digest_of(key) if key else "")
             if time.monotonic() > quiet_until:
-                progress(f"Reading {len(self.keys):,} {work.items}", None)
+                activity.report(f"Reading {len(self.keys):,} {work.items}")
         if work.draws:
             self.keys = store.drawn(self.keys)
         store.begin(self.keys)
@@ -129,7 +129,7 @@ class Batch(Generic[R]):
         if self._computes:
             self._write(always=True)
 
-    def compute(self, progress: Progress) -> None:
+    def compute(self) -> None:
         missing = [numbers[0] for numbers in self._waiting.values()]
         window = self._work.window(self._concurrency)
         try:
@@ -141,9 +141,9 @@ class Batch(Generic[R]):
                 else:
                     self._send(_Flight(numbers, request))
                 while len(self._in_flight) >= window:
-                    self._collect(progress)
+                    self._collect()
             while self._in_flight:
-                self._collect(progress)
+                self._collect()
         finally:
             for flight in self._in_flight:
                 flight.cancellation.cancel()
@@ -164,7 +164,7 @@ class Batch(Generic[R]):
         self._in_flight.add(flight)
         self._submit(flight.request, lambda event: self._events.put((flight, event)), flight.cancellation)
 
-    def _collect(self, progress: Progress) -> None:
+    def _collect(self) -> None:
         try:
             with contextlib.suppress(queue.Empty):
                 self._handle(*self._events.get(timeout=_PROGRESS_SECONDS))
@@ -172,7 +172,7 @@ class Batch(Generic[R]):
                     self._handle(*self._events.get_nowait())
         finally:
             self._write()
-        self._work.show_progress(progress)
+        self._work.show_progress()
 
     def _write(self, *, always: bool = False) -> None:
         """A lock may pass, so the work goes on, and what could not be written is tried again."""
@@ -185,7 +185,7 @@ class Batch(Generic[R]):
             if self._work.must_be_stored and problem.finding.id != "lock-timeout":
                 raise
             if not (self._write_failure or self._is_quiet):
-                log_warnings([unsaved(f"Some of the {self._work.items} were", problem)])
+                emit([unsaved(f"Some of the {self._work.items} were", problem)])
             self._write_failure = problem
 
     def _handle(self, flight: _Flight, event: Update | Outcome) -> None:
@@ -223,13 +223,13 @@ class Batch(Generic[R]):
             self._work.settle(self._waiting.pop(self.keys[number]), record, replayed=False)
 
 
-def run_batches(batches: Sequence[Batch[Any]], progress: Progress) -> None:
+def run_batches(batches: Sequence[Batch[Any]]) -> None:
     """As one call: however it ends, the same call continues from there."""
     try:
         for batch in batches:
-            batch.resume(progress)
+            batch.resume()
         for batch in batches:
-            batch.compute(progress)
+            batch.compute()
     except BaseException:
         for batch in batches:
             batch.store.give_back_draw()
@@ -239,5 +239,5 @@ def run_batches(batches: Sequence[Batch[Any]], progress: Progress) -> None:
         batch.end()
 
 
-def run_batch(backend: Backend, work: Work[R], checkpoint: Checkpoint | None, progress: Progress) -> None:
-    run_batches([Batch(backend, work, checkpoint)], progress)
+def run_batch(backend: Backend, work: Work[R], checkpoint: Checkpoint | None) -> None:
+    run_batches([Batch(backend, work, checkpoint)])

@@ -17,7 +17,7 @@ from ..core.replay import is_replay_only, never_stored
 from ..prompts.tools import ToolCall
 from ..protocol.events import Cancelled, Failed, Notice, Outcome, Result, Text, Update
 from ..protocol.requests import ModelRequest
-from ..views.progress import log_warnings
+from ..views.findings import emit
 
 R = TypeVar("R", bound=Result)
 _CANCEL_SECONDS = 0.6  # how long a cancelled request waits for its worker's last word
@@ -154,5 +154,5 @@ def call(submit: Submit, request: ModelRequest, expected: type[R]) -> R:
     with stream.cancel_on_error():
         stream.start()
         result = stream.result(expected)
-    log_warnings(stream.notices)
+    emit(stream.notices)
     return result

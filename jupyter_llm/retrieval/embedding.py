@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from ..backends.base import Backend
+from ..core import activity
 from ..core.findings import Finding, invalid
 from ..core.frames import column_at, column_names, is_dask, is_frame, is_missing, row_label
-from ..core.progress import Progress, silent
 from ..core.units import brief, count, shorten
 from ..files.convert.checkpoint import SPLIT_DIFFERENTLY
 from ..prompts.messages import as_text
@@ -22,7 +22,7 @@ from ..results.batch import Asked, Work, run_batch
 from ..results.keys import VectorKey
 from ..results.records import Cut, StoredVector
 from ..results.store import Checkpoint
-from ..views.progress import log_warnings
+from ..views.findings import emit
 
 _TEXTS_AT_ONCE = 256
 _CHARACTERS_AT_ONCE = 1_000_000
@@ -63,7 +63,6 @@ def embed(
     backend: Backend,
     texts: list[str],
     checkpoint: Checkpoint | None,
-    progress: Progress = silent,
     *,
     truncate: bool = False,
     query: str | None = None,
@@ -71,8 +70,8 @@ def embed(
     """With a `query`, each text's vector is a reranker's one score."""
     work = Embedding(texts, query, backend.ensure_loaded().context if texts else None, truncate=truncate)
     if texts:
-        run_batch(backend, work, checkpoint, progress)
-        log_warnings(_findings(work.vectors))
+        run_batch(backend, work, checkpoint)
+        emit(_findings(work.vectors))
     return work
 
 
@@ -158,9 +157,9 @@ class Embedding(Work[StoredVector]):
         text = f"text {number}, {brief(self._texts[number])}"
         return text if self._query is None else f"the query {brief(self._query)} with {text}"
 
-    def show_progress(self, progress: Progress) -> None:
+    def show_progress(self) -> None:
         total = len(self._texts)
-        progress(f"Embedding {self._done:,} of {count(total, 'text')}", self._done / total)
+        activity.report(f"Embedding {self._done:,} of {count(total, 'text')}", self._done / total)
 
 
 def _concerns(found: Finding, text: str) -> bool:

@@ -14,7 +14,6 @@ from ..backends.base import Backend, Handle, backend_of
 from ..core import options as declared
 from ..core.findings import Finding, error, invalid
 from ..core.options import Options
-from ..core.progress import Progress
 from ..core.signatures import public_call
 from ..core.units import count
 from ..results.store import Checkpoint, Store, checkpoint_for
@@ -107,7 +106,7 @@ def nearest(saved: Embedded, vector: Vectors, wanted: int) -> Hits:
     return Hits(Hit(passages[n].text, passages[n].source, passages[n].place, float(scores[n])) for n in ranked)
 
 
-def build_index(backend: Backend, name: str, given: Any, named: Options, progress: Progress) -> Index:
+def build_index(backend: Backend, name: str, given: Any, named: Options) -> Index:
     refresh = bool(named.get("refresh"))
     file = IndexFile(named["path"].absolute(), backend, name, refresh=refresh) if "path" in named else None
     checkpoint = file.checkpoint if file else checkpoint_for(backend, {})
@@ -115,25 +114,25 @@ def build_index(backend: Backend, name: str, given: Any, named: Options, progres
     if backend.info.source and not backend.ensure_loaded().embeds:  # before any file is read
         raise error("unsupported", f"{name} is not an embedding model.", fix=f"Load one, such as `{_EMBEDDER}`.")
     collection = Collection(Splitter(backend, store, named))
-    _gather(collection, list(given) if isinstance(given, Iterator | tuple | Set) else given, file, progress)
+    _gather(collection, list(given) if isinstance(given, Iterator | tuple | Set) else given, file)
     if file:
         collection.findings += file.save(collection.passages)
         checkpoint = file.checkpoint
     collection.splitter.save()
     texts = [passage.text for passage in collection.passages]
-    embedding = embed(backend, texts, checkpoint and replace(checkpoint, refresh=refresh), progress)
+    embedding = embed(backend, texts, checkpoint and replace(checkpoint, refresh=refresh))
     embedded = Embedded(collection.passages, embedding.array())
     news = f"{embedding.computed:,} embedded now by {name}"
     return Index(backend, embedded, checkpoint if file else None, news, collection.findings)
 
 
-def _gather(collection: Collection, given: Any, file: IndexFile | None, progress: Progress) -> None:
+def _gather(collection: Collection, given: Any, file: IndexFile | None) -> None:
     paths = paths_in(given) or []
     if file and file.store.only_replays and paths and not any(map(Path.exists, paths)):
         file.check_is_same_collection([], paths)
         collection.passages = file.passages  # the documents were not handed out with it
         return
-    collection.add(given, progress, without=file.checkpoint.path if file else None)
+    collection.add(given, without=file.checkpoint.path if file else None)
     if not collection.passages:
         evidence = "\n".join(found.evidence for found in collection.findings)
         raise error("invalid-argument", "There is no text to index.", evidence, "Check the folder, files or texts.")

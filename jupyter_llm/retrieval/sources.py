@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.base import Backend
+from ..core import activity
 from ..core.findings import Finding, LLMError, finding, invalid
 from ..core.frames import row_label
 from ..core.options import Options
 from ..core.paths import expand_home
-from ..core.progress import Progress
 from ..core.units import brief, count, shorten
 from ..prompts.documents import read_document
 from ..protocol.events import Counted
@@ -77,17 +77,17 @@ class Collection:
     passages: list[Passage] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
-    def add(self, given: Any, progress: Progress, *, without: Path | None) -> None:
+    def add(self, given: Any, *, without: Path | None) -> None:
         """`without` is the index's own file, which may lie in the folder."""
         paths = paths_in(given)
         if paths is None:
-            self._add_texts(given, progress)
+            self._add_texts(given)
             return
         folders = set(filter(Path.is_dir, paths))
         files = [(file, path in folders) for path in paths for file in _files(path) if file.absolute() != without]
         skipped = []
         for number, (file, in_a_folder) in enumerate(dict.fromkeys(files)):
-            progress(f"Reading {count(len(files), 'file')}", number / len(files))
+            activity.report(f"Reading {count(len(files), 'file')}", number / len(files))
             try:
                 document = read_document(file)
             except LLMError as problem:
@@ -104,13 +104,13 @@ class Collection:
             summary = f"{count(len(skipped), 'file')} could not be indexed."
             self.findings.append(finding("files-skipped", summary, shorten("\n".join(skipped), 1000)))
 
-    def _add_texts(self, given: Any, progress: Progress) -> None:
+    def _add_texts(self, given: Any) -> None:
         if not isinstance(given, Iterable):
             raise invalid(f"`index` takes a folder, files or texts, not {type(given).__name__}.", "Give one of those.")
         texts = texts_of(given.values() if isinstance(given, Mapping) else given)
         names = list(given) if isinstance(given, Mapping) else [row_label(given, row) for row in range(len(texts))]
         for number, (name, text) in enumerate(zip(names, texts, strict=True)):
-            progress(f"Splitting {count(len(texts), 'text')}", number / len(texts))
+            activity.report(f"Splitting {count(len(texts), 'text')}", number / len(texts))
             self._add(name if type(name) is int else str(name), text)
 
     def _add_pages(self, source: str, pages: Mapping[int, str]) -> None:

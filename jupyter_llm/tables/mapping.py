@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..backends.base import Backend
+from ..core import activity
 from ..core import options as declared
 from ..core.causes import Severity
 from ..core.findings import Finding, LLMError, finding
 from ..core.options import LEAST_LABEL_MASS, Options
-from ..core.progress import Progress
 from ..core.units import brief
 from ..protocol.events import Answer, Result, Usage
 from ..results.batch import Asked, Batch, Work, run_batches
@@ -119,8 +119,8 @@ class _RowWork(Work[StoredAnswer]):
         question = next(each for each in self._questions if each and each.number == number)
         return f"row {self._rows.label(number)}, {brief(question.key.prompt)}"
 
-    def show_progress(self, progress: Progress) -> None:
-        progress(self.report.stage(), self.report.done / self.report.total)
+    def show_progress(self) -> None:
+        activity.report(self.report.stage(), self.report.done / self.report.total)
 
     def notice(self, findings: Sequence[Finding]) -> None:
         self.report.notice(findings)
@@ -145,8 +145,8 @@ class MapRun:
         self.unanswered = self._work.unanswered
         self.report = self._work.report
 
-    def run(self, progress: Progress) -> None:
-        run_maps([self], progress)
+    def run(self) -> None:
+        run_maps([self])
 
     def result(self) -> Any:
         try:
@@ -169,10 +169,10 @@ class MapRun:
         self.report.remarks += labels.remarks(labels.tally_of(self.answers), choices, calibrated_over=calibrated_over)
 
 
-def run_maps(runs: Sequence[MapRun], progress: Progress) -> None:
+def run_maps(runs: Sequence[MapRun]) -> None:
     """However it ends, each `result` has the finished rows, and the same call will continue from them."""
     try:
-        run_batches([run.batch for run in runs], progress)
+        run_batches([run.batch for run in runs])
     finally:
         for run in runs:
             run.finish()

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
-from ..core.findings import Finding
-from ..core.progress import Progress
+from ..core import activity
+from ..core.activity import Display
 from .blocks import Meter, printable
 
-ProgressDisplay = Callable[[], contextlib.AbstractContextManager[Progress]]
+ProgressBar = Callable[[], contextlib.AbstractContextManager[None]]
 _QUIET_SECONDS = 1.5
 
 
-def throttled(show: Callable[[str, float | None], None], seconds: float, delay: float = 0) -> Progress:
+def throttled(show: Display, seconds: float, delay: float = 0) -> Display:
     due = time.monotonic() + delay
 
     def progress(stage: str, fraction: float | None) -> None:
@@ -29,7 +28,7 @@ def throttled(show: Callable[[str, float | None], None], seconds: float, delay: 
 
 
 @contextlib.contextmanager
-def progress_line() -> Iterator[Progress]:
+def progress_line() -> Iterator[None]:
     """One line on stderr, which is wiped at the end."""
     width, last = 0, ""
 
@@ -43,26 +42,21 @@ def progress_line() -> Iterator[Progress]:
     # A terminal gets an animation; a log file, a line now and then.
     watched = sys.stderr and sys.stderr.isatty()
     try:
-        yield throttled(show, 0.2 if watched else 10, _QUIET_SECONDS if watched else 10)
+        with activity.running(throttled(show, 0.2, _QUIET_SECONDS) if watched else throttled(show, 10, 10)):
+            yield
     finally:
         if width:
             print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
 
 
-_display: ProgressDisplay = progress_line
+_display: ProgressBar = progress_line
 
 
-def show_progress_with(display: ProgressDisplay) -> None:
+def show_progress_with(display: ProgressBar) -> None:
     """For the notebook front end, which this package may not import."""
     global _display
     _display = display
 
 
-def progress_bar() -> contextlib.AbstractContextManager[Progress]:
+def progress_bar() -> contextlib.AbstractContextManager[None]:
     return _display()
-
-
-def log_warnings(findings: Iterable[Finding]) -> None:
-    for found in findings:
-        if found.severity != "info":
-            logging.getLogger("jupyter_llm").warning("%s", printable(str(found)))

@@ -11,7 +11,7 @@ from jupyter_llm.manager import status
 from jupyter_llm.manager.registry import Registry
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
-from tests.support.helpers import eventually, fails, gone, ids, watch_requests
+from tests.support.helpers import eventually, fails, gone, ids, reporting_to, watch_requests
 
 pytestmark = pytest.mark.usefixtures("alone")
 PROMPTS = [f"row {number}" for number in range(300)]
@@ -43,7 +43,7 @@ def test_unloading_ends_a_map_which_keeps_its_rows(tiny_path, launches, monkeypa
             ended.append(ENDINGS[ending](model))
 
     with fails("model-unloaded", "continues"):
-        run.run(end_part_way)
+        reporting_to(end_part_way, run.run)
     eventually(lambda: gone(model.pid))
     kept = len(PROMPTS) - run.result().count(None)
     assert 30 < kept < 200 and len(launches) == 1 and not llm.ps()
@@ -54,7 +54,9 @@ def test_unloading_ends_a_map_which_keeps_its_rows(tiny_path, launches, monkeypa
 def test_a_map_follows_its_model_to_a_larger_context(tiny_path):
     model, others = llm.load(tiny_path, ctx=512), []
     run = MapRun(backend_of(model), Rows(PROMPTS), {"max_tokens": 8})
-    run.run(lambda stage, fraction: others or others.append(llm.SessionManager().load(tiny_path, ctx=1024)))
+    reporting_to(
+        lambda stage, fraction: others or others.append(llm.SessionManager().load(tiny_path, ctx=1024)), run.run
+    )
     assert None not in run.result() and "reload-on-option-change" in ids(run.report.findings)
     assert [worker.pid for worker in llm.ps()] == [model.pid] == [others[0].pid]
 
@@ -89,7 +91,7 @@ def test_stopping_a_worker_that_is_loading_does_not_start_another(tiny_path, lau
     old = llm.SessionManager().load(tiny_path, ctx=4096, threads=1)
     running = [old.chat("a") for _ in range(16)]  # the new worker cannot load until these end
     with fails("model-unloaded", "while it was loading"):
-        Session().load(tiny_path, {"ctx": 8192}, stop_it)
+        reporting_to(stop_it, Session().load, tiny_path, {"ctx": 8192})
     assert len(launches) == 2 and running
 
 

@@ -19,7 +19,7 @@ from jupyter_llm.protocol.requests import Chat, Trimming
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
 from jupyter_llm.tables.report import RowState
-from tests.support.helpers import eventually, fails, ids
+from tests.support.helpers import eventually, fails, ids, reporting_to
 from tests.support.tiny import write_model
 
 SHORT = {"temperature": 0, "max_tokens": 3}
@@ -64,7 +64,7 @@ def test_servers_share_a_map_and_a_dead_one_costs_no_rows(serve, tiny, monkeypat
     assert not model.findings
 
     run = MapRun(backend_of(model), Rows(prompts), SHORT)
-    run.run(lambda stage, fraction: fraction and second.kill())
+    reporting_to(lambda stage, fraction: fraction and second.kill(), run.run)
     assert run.report.tally == {RowState.COMPUTED: 40} and "replica-lost" in ids(run.report.findings)
     port = second.url.rpartition(":")[2]
     assert second.url in model.findings[0].summary and port not in model.placement.where

@@ -412,7 +412,9 @@ def test_an_interrupt_leaves_nothing_and_the_waiting_setup_goes_on(environment):
     first = environment.start("-m", "jupyter_llm", "setup", "--yes", "--backend", "cpu")
     compiler = environment.compiler_pid()
     script = "from jupyter_llm.engines.install import *; import sys\n"
-    script += "install(plan_setup('cpu', source=False, rpc=False), lambda stage, _: print(stage, flush=True))"
+    script += "import jupyter_llm.core.activity as activity\n"
+    script += "with activity.running(lambda stage, _: print(stage, flush=True)):\n"
+    script += "    install(plan_setup('cpu', source=False, rpc=False))"
     second = environment.start("-c", script)
     assert second.stdout.readline().strip() == f"Waiting for the set-up in process {first.pid}"
     second.send_signal(signal.SIGSTOP)

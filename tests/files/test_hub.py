@@ -25,7 +25,7 @@ from jupyter_llm.files.resolve import resolve
 from jupyter_llm.notebook.widgets import model_table
 from jupyter_llm.notebook.widgets.picker import Picker
 from notebooks.staging import split
-from tests.support.helpers import cli, eventually, fails, ids
+from tests.support.helpers import cli, eventually, fails, ids, reporting_to
 from tests.support.kernel import Kernel
 from tests.support.seeing import write_seeing_model
 from tests.support.tiny import write_model
@@ -319,8 +319,8 @@ def test_xet_resumes_what_plain_http_began(hub, xet, tiny_path, caplog):
         llm.pull("o/one")
     assert "Xet failed" in caplog.text
     hub.xet_store, hub.fetched, fractions = store, [], []
-    path = resolve(
-        "o/one", progress=lambda stage, done: stage.startswith("Downloading") and fractions.append(done)
+    path = reporting_to(
+        lambda stage, done: stage.startswith("Downloading") and fractions.append(done), resolve, "o/one"
     ).path
     assert path.read_bytes() == tiny_path.read_bytes() and not hub.fetched
     assert min(filter(None, fractions)) >= 400_000 / path.stat().st_size and fractions[-1] == 1
@@ -333,7 +333,7 @@ def test_a_silent_xet_transfer_can_be_stopped(hub, xet):
 
     hub.granting.clear()
     with pytest.raises(KeyboardInterrupt):
-        resolve("o/one", progress=stop)
+        reporting_to(stop, resolve, "o/one")
     hub.granting.set()
     eventually(lambda: "jupyter-llm download" not in [thread.name for thread in threading.enumerate()])
     assert check(llm.pull("o/one").path).layers == 6 and not hub.fetched

@@ -28,7 +28,7 @@ from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
 from jupyter_llm.tables.report import RowState
 from tests.support.cards import occupied
-from tests.support.helpers import cli, eventually, fails, gone, ids
+from tests.support.helpers import cli, eventually, fails, gone, ids, reporting_to
 from tests.support.tiny import write_model
 
 BOTH = "2 copies (GPU 0, GPU 1)"
@@ -68,7 +68,7 @@ def map_with(model, interruption):
         if fraction and pending:
             pending.pop()()
 
-    run.run(progress)
+    reporting_to(progress, run.run)
     return run
 
 
@@ -232,7 +232,7 @@ def test_a_load_that_ends_part_way_leaves_nothing(simulate, tiny_path, monkeypat
     if problem is llm.LLMError:
         monkeypatch.setattr(Acquisition, "acquire", one_after_the_other)
     with contextlib.ExitStack() as stack, pytest.raises(problem):
-        DEFAULT.load(tiny_path, {"replicas": 2}, stop_once_one_has_started)
+        reporting_to(stop_once_one_has_started, DEFAULT.load, tiny_path, {"replicas": 2})
     eventually(lambda: not llm.ps() and not any(card.processes for card in recent_inventory()))
 
 

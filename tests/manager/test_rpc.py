@@ -15,7 +15,7 @@ from jupyter_llm.manager.devices import engine_build
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
 from notebooks.staging import rpc_server
-from tests.support.helpers import fails, gone, ids
+from tests.support.helpers import fails, gone, ids, reporting_to
 from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -136,7 +136,7 @@ def test_requests_share_one_failed_load_after_a_server_dies(tiny_path, two, serv
             server.engine.kill()
 
     with fails("rpc-unreachable", server.endpoint):
-        MapRun(backend_of(model), Rows(map(str, range(500))), {"max_tokens": 4}).run(kill_the_server)
+        reporting_to(kill_the_server, MapRun(backend_of(model), Rows(map(str, range(500))), {"max_tokens": 4}).run)
     assert len(attempts) == 1
     with fails("rpc-unreachable"):
         list(model.chat("a"))

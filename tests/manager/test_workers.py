@@ -14,7 +14,7 @@ from jupyter_llm.client.session import Session
 from jupyter_llm.core.runtime import runtime_dir
 from jupyter_llm.manager import connection
 from jupyter_llm.protocol import framing
-from tests.support.helpers import cli, eventually, fails, gone, ids, status_of, worker_of
+from tests.support.helpers import cli, eventually, fails, gone, ids, reporting_to, status_of, worker_of
 from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -135,7 +135,7 @@ def test_a_cancelled_load_leaves_nothing(tiny_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        Session().load(tiny_path, {}, cancel)
+        reporting_to(cancel, Session().load, tiny_path, {})
     eventually(lambda: not leftovers())
 
 

@@ -20,7 +20,7 @@ from jupyter_llm.results.journal import CHECKPOINT, Journal
 from jupyter_llm.results.lines import Lines
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
-from tests.support.helpers import eventually, fails, ids, watch_requests
+from tests.support.helpers import eventually, fails, ids, reporting_to, watch_requests
 from tests.support.seeing import write_seeing_model
 from tests.support.tiny import write_model
 
@@ -86,7 +86,7 @@ def test_one_map_never_mixes_two_models(path, file, tmp_path):
     lose_worker(model)
     write_model(tmp_path / "new.gguf", layers=1, seed=1).replace(path)
     with fails("model-changed"):
-        run.run(lambda *_: None)
+        run.run()
     assert '"text"' not in file.read_text()
 
 
@@ -175,7 +175,7 @@ SAMPLED = {"regex": "[a-z]{8}", "temperature": 1}
 def run_until(model, action, **options):
     """The action is taken once, when some of the rows are finished and some are not yet sent."""
     run, pending = MapRun(backend_of(model), Rows(MANY), options), [action]
-    run.run(lambda stage, fraction: fraction and pending and pending.pop()())
+    reporting_to(lambda stage, fraction: fraction and pending and pending.pop()(), run.run)
     return run.result()
 
 

@@ -12,7 +12,7 @@ from jupyter_llm.protocol.requests import Embed
 from jupyter_llm.retrieval import embedding
 from jupyter_llm.retrieval import index as indexing
 from jupyter_llm.retrieval.splitting import split
-from tests.support.helpers import fails, ids, watch_requests
+from tests.support.helpers import fails, ids, reporting_to, watch_requests
 from tests.support.pdf import write_pdf
 
 PETS = "Kittens sleep for most of the day.\n\nA puppy needs a walk every morning and every evening."
@@ -119,7 +119,9 @@ def test_a_stopped_index_continues(embedder, tmp_path, embedded, monkeypatch):
 
     monkeypatch.setattr(embedding, "_TEXTS_AT_ONCE", 2)
     with pytest.raises(KeyboardInterrupt):
-        indexing.build_index(backend_of(embedder), "e", list("pqrs"), {"path": tmp_path / "i"}, stop_half_way)
+        reporting_to(
+            stop_half_way, indexing.build_index, backend_of(embedder), "e", list("pqrs"), {"path": tmp_path / "i"}
+        )
     left_by_a_kill = shutil.copy(tmp_path / "i", tmp_path / "copy")
     assert embedded() == ["p", "q"] and len(embedder.index(list("pqrs"), path=left_by_a_kill)) == 4
     assert embedded() == ["r", "s"]

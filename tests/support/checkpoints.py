@@ -12,7 +12,7 @@ from tests.support.helpers import REPO
 
 def write_checkpoint(folder, *, heads=2, kv_heads=2, scale=1.0):
     """The real tokenizer on one small random layer."""
-    source = hub.fetch(REPO, None, lambda *_: None).path
+    source = hub.fetch(REPO, None).path
     folder.mkdir()
     for name in ("tokenizer.json", "tokenizer_config.json", "config.json"):
         shutil.copyfile(source / name, folder / name)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
+from jupyter_llm.core import activity
 from jupyter_llm.manager.registry import Registry
 from jupyter_llm.protocol.events import Answer
 from jupyter_llm.results.stream import call
@@ -100,3 +101,9 @@ def prompt_of(model, request):
         backend_of(model).submit, replace(request, echo=True, options=replace(request.options, max_tokens=1)), Answer
     )
     return b"".join(token.piece for token in answer.prompt).decode().replace("▁", " ")
+
+
+def reporting_to(display, work, *arguments, **options):
+    """`display` hears of the work's progress, and may raise to stop it."""
+    with activity.running(display):
+        return work(*arguments, **options)

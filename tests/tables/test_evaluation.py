@@ -7,7 +7,7 @@ import pytest
 from jupyter_llm.backends.base import backend_of
 from jupyter_llm.tables.evaluation.run import EvaluationRun
 from jupyter_llm.tables.evaluation.statistics import sign_test, wilson_interval
-from tests.support.helpers import fails, ids, watch_requests
+from tests.support.helpers import fails, ids, reporting_to, watch_requests
 from tests.support.reviews import EXAMPLES, REVIEWS, TEMPLATE
 
 
@@ -81,7 +81,7 @@ def test_a_stop_in_a_later_prompt_costs_no_finished_row(tiny, monkeypatch, optio
 
     stopped = EvaluationRun(backend_of(tiny), prompts, REVIEWS, "label", options, None)
     with pytest.raises(KeyboardInterrupt):
-        stopped.run(stop_in_the_second)
+        reporting_to(stop_in_the_second, stopped.run)
     finished = sum(answer is not None for run in stopped.maps.values() for answer in run.answers)
     sent.clear()
     tiny.evaluate(prompts, REVIEWS, truth="label", **options)

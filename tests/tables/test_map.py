@@ -17,7 +17,7 @@ from jupyter_llm.backends.base import backend_of
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
 from jupyter_llm.worker.serving.admission import MAX_REQUESTS
-from tests.support.helpers import eventually, fails, ids, status_of, watch_requests
+from tests.support.helpers import eventually, fails, ids, reporting_to, status_of, watch_requests
 from tests.support.tiny import write_model
 
 PROMPTS = [f"row {number}" for number in range(120)]
@@ -45,7 +45,7 @@ def interrupted(model, prompts, **options):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run.run(stop_half_way)
+        reporting_to(stop_half_way, run.run)
     return run.result()
 
 
@@ -117,11 +117,12 @@ KILLED_MAP = """
 import contextlib, os, signal, sys, jupyter_llm as llm
 from jupyter_llm.client import model
 
+from jupyter_llm.core import activity
 def die_part_way(stage, fraction):
     if fraction > 0.3:
         os.kill(os.getpid(), signal.SIGKILL)
 
-model.progress_bar = lambda: contextlib.nullcontext(die_part_way)
+model.progress_bar = lambda: activity.running(die_part_way)
 llm.load(sys.argv[1]).map([f"row {number}" for number in range(120)], max_tokens=2, checkpoint=sys.argv[2])
 """
 
@@ -154,10 +155,11 @@ def test_another_file_is_not_taken_for_a_checkpoint(tiny, tmp_path):
 
 def test_a_map_outlives_its_worker(tiny):
     run, pid = MapRun(backend_of(tiny), Rows(PROMPTS), {"max_tokens": 4}), tiny.pid
-    run.run(
+    reporting_to(
         lambda stage, fraction: (
             fraction > 0.1 and tiny.pid == pid and status_is_alive(pid) and os.kill(pid, signal.SIGKILL)
-        )
+        ),
+        run.run,
     )
     assert None not in run.result() and "worker-restarted" in ids(run.report.findings)
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from ...core.findings import Finding
 from ...core.json_values import JsonObject
-from ...core.progress import Progress
 from ...core.storage import digest
 from ...manager.registry import Registry
 from ...manager.replicas import Replication, unequal_contexts
@@ -41,17 +40,17 @@ class Cards:
     def recipe(self) -> JsonObject:
         return self._recipe.as_data()
 
-    def start(self, progress: Progress, *, automatic: bool) -> Started:
+    def start(self, *, automatic: bool) -> Started:
         """All of the copies, or none."""
-        recipe = self._recipe = self._recipe.found_here(progress)
+        recipe = self._recipe = self._recipe.found_here()
         # Two notebooks that chose at the same moment might take different cards.
         with Registry().turn(f"replicas-{digest(str(recipe.source.path))[:16]}"):
-            chosen = Replication(recipe.source, recipe.options, self._holder, progress, automatic=automatic)
+            chosen = Replication(recipe.source, recipe.options, self._holder, automatic=automatic)
             chosen.check()
             copies = [
                 _Copy(replace(recipe, options=copy.options), self._holder, copy.membership) for copy in chosen.copies
             ]
-            load_together(copies, progress, automatic=automatic)
+            load_together(copies, automatic=automatic)
         return Started(copies, chosen.findings)
 
     def whole(self, copies: list[Status]) -> Status:

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from ...core import activity
 from ...core.cancellation import Cancellation
 from ...core.findings import Finding, as_finding, root_first
 from ...core.json_values import JsonObject
-from ...core.progress import Progress, silent
 from ...protocol.events import Cancelled, Failed, Notice, Reloading
 from ...protocol.requests import ModelRequest
 from ..base import Backend, Handler, Info, ModelId, Status, Submit
 from .balancer import Balancer, Replica
-from .loading import AbandonedError, until
 
 
 class Copy(Backend, Replica, Protocol):
@@ -39,7 +38,7 @@ class Hosts(Protocol):
 
     def recipe(self) -> JsonObject: ...
 
-    def start(self, progress: Progress, *, automatic: bool) -> Started: ...
+    def start(self, *, automatic: bool) -> Started: ...
 
     def whole(self, copies: list[Status]) -> Status:
         """The placement of these together, and any findings about that."""
@@ -55,8 +54,8 @@ class Copies:
         self._balancer: Balancer | None = None
         self._unloads = 0
 
-    def load(self, progress: Progress, *, automatic: bool = False) -> None:
-        self._started = started = self._hosts.start(progress, automatic=automatic)
+    def load(self, *, automatic: bool = False) -> None:
+        self._started = started = self._hosts.start(automatic=automatic)
         self._balancer = Balancer(self._name, started.copies, [copy.submit for copy in started.copies], started.hasty)
 
     @property
@@ -115,21 +114,22 @@ class Copies:
     def occupies_memory(self) -> bool:
         return self._loading.locked() or any(copy.occupies_memory() for copy in self._started.copies)
 
-    def _once_loaded(self, progress: Progress = silent) -> Balancer:
+    def _once_loaded(self) -> Balancer:
         while not self._balancer:
             with self._loading:
                 if not self._balancer:
-                    self.load(progress, automatic=True)
+                    self.load(automatic=True)
         return self._balancer
 
     def _load_and_submit(
         self, request: ModelRequest, handler: Handler, cancellation: Cancellation, unloads: int
     ) -> None:
         try:
-            balancer = self._once_loaded(until(lambda: cancellation.requested))
+            with activity.running(is_cancelled=lambda: cancellation.requested):
+                balancer = self._once_loaded()
             handler(Notice(tuple(self.status().findings)))
             balancer.submit(request, handler, cancellation)
-        except AbandonedError:
+        except activity.AbandonedError:
             handler(Cancelled())
         except Exception as problem:
             handler(Failed(as_finding(problem)))

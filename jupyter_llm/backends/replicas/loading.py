@@ -4,33 +4,21 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from ...core import activity
 from ...core.findings import error
-from ...core.progress import Progress
 from ..local import LocalBackend
 
 _PROGRESS_SECONDS = 0.1
 
 
-class AbandonedError(Exception):
-    """Ends a load that is no longer wanted."""
-
-
-def until(is_abandoned: Callable[[], bool]) -> Progress:
-    def check(stage: str, fraction: float | None) -> None:
-        if is_abandoned():
-            raise AbandonedError
-
-    return check
-
-
-def load_together(copies: Sequence[LocalBackend], progress: Progress, *, automatic: bool) -> None:
+def load_together(copies: Sequence[LocalBackend], *, automatic: bool) -> None:
     """They plan in turn, as any loads do, and read their weights at once."""
     if len(copies) == 1:
-        copies[0].load(progress, automatic=automatic)
+        copies[0].load(automatic=automatic)
     else:
-        _JointLoad(copies, automatic).run(progress)
+        _JointLoad(copies, automatic).run()
 
 
 class _JointLoad:
@@ -43,12 +31,12 @@ class _JointLoad:
         self._ended = threading.Event()
         self._succeeded = False
 
-    def run(self, progress: Progress) -> None:
+    def run(self) -> None:
         threads = [threading.Thread(target=self._load, args=(copy,)) for copy in self._copies]
         try:
             for thread in threads:
                 thread.start()
-            self._wait(progress)
+            self._wait()
             self._succeeded = True
         except Exception:  # Stop, by contrast, does not wait for the memory to be free
             self._ended.set()
@@ -58,10 +46,10 @@ class _JointLoad:
         finally:
             self._ended.set()
 
-    def _wait(self, progress: Progress) -> None:
+    def _wait(self) -> None:
         name, total, loaded = self._copies[0].info.name, len(self._copies), 0
         while loaded < total:
-            progress(f"Loading {total} copies of {name}", sum(self._fractions.values()) / total)
+            activity.report(f"Loading {total} copies of {name}", sum(self._fractions.values()) / total)
             try:
                 failure = self._outcomes.get(timeout=_PROGRESS_SECONDS)
             except queue.Empty:
@@ -74,13 +62,12 @@ class _JointLoad:
 
     def _load(self, copy: LocalBackend) -> None:
         def note(stage: str, fraction: float | None) -> None:
-            if self._ended.is_set():
-                raise AbandonedError
             if fraction:
                 self._fractions[copy] = fraction
 
         try:
-            copy.load(note, automatic=self._automatic)
+            with activity.running(note, is_cancelled=self._ended.is_set):
+                copy.load(automatic=self._automatic)
         except Exception as problem:
             self._outcomes.put(problem)
             return

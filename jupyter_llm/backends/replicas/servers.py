@@ -13,7 +13,6 @@ from ...core.cancellation import Cancellation
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.json_values import JsonObject
 from ...core.options import Options
-from ...core.progress import Progress, silent
 from ...protocol.events import Cancelled, Failed, Outcome, Update
 from ...protocol.requests import ModelRequest
 from ..base import Backend, Handler, Status, UnmeasuredPlacement
@@ -104,7 +103,7 @@ class _Servers:
         spokesman = next((server for server in self._servers if server.connected), self._servers[0])
         return spokesman.recipe() | {"doubted": [server.label for server in self._servers if server.doubt]}
 
-    def start(self, progress: Progress, *, automatic: bool) -> Started:
+    def start(self, *, automatic: bool) -> Started:
         for server in self._servers:
             server.held = not automatic
         return Started(self._servers, hasty=[functools.partial(each.submit, attempts=1) for each in self._servers])
@@ -148,7 +147,7 @@ def _backend(endpoints: list[Endpoint], recipe: RemoteRecipe, doubts: dict[str, 
         single.held = held
         return single
     copies = Copies(_Servers([_Server(each, recipe, doubts.get(each.url)) for each in endpoints]), recipe.model)
-    copies.load(silent, automatic=not held)
+    copies.load(automatic=not held)
     return copies
 
 

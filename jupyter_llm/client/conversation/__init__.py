@@ -16,7 +16,6 @@ from ...prompts.messages import as_content, as_text
 from ...prompts.turn import build_turn
 from ...protocol.messages import TextPart, as_openai_content
 from ...views.blocks import Block
-from ...views.progress import log_warnings
 from ...views.viewable import Viewable, blocks_of
 from .. import pickles
 from ..reply import Reply
@@ -88,8 +87,7 @@ class Conversation(Viewable):
         options = given(declared.TURN, locals())
         if not self._model:
             raise invalid("This conversation has no model.", "Make it with `model.conversation()`.")
-        question, findings = build_turn(options, (TextPart(as_text(text)),))
-        log_warnings(findings)
+        question = build_turn(options, (TextPart(as_text(text)),))
         reply = self._history.ask(backend_of(self._model), question, options)
         return self._history.add(question, reply, typed=any(options.get(kind) is not None for kind in CONSTRAINTS))
 

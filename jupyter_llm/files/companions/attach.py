@@ -9,7 +9,6 @@ from pathlib import Path
 from ...core.findings import Finding, LLMError, error, invalid
 from ...core.options import Options
 from ...core.paths import expand_home
-from ...core.progress import Progress
 from .. import hub, names
 from ..convert import cache, peft
 from ..header import read_header
@@ -18,9 +17,9 @@ from .adapter import check_adapter
 from .projector import beside, check_projector
 
 
-def with_companions(source: Source, options: Options, progress: Progress) -> Source:
+def with_companions(source: Source, options: Options) -> Source:
     """Fetched, converted and checked."""
-    return _with_adapter(_with_projector(source, options.get("projector"), progress), options.get("adapter"), progress)
+    return _with_adapter(_with_projector(source, options.get("projector")), options.get("adapter"))
 
 
 def left_out(problem: Finding) -> Finding:
@@ -28,11 +27,11 @@ def left_out(problem: Finding) -> Finding:
     return replace(problem, severity="warning", summary=f"The model cannot see images. {problem.summary}")
 
 
-def _with_projector(source: Source, named: str | bool | None, progress: Progress) -> Source:
+def _with_projector(source: Source, named: str | bool | None) -> Source:
     if named is False:
         return replace(source, projector=None, remote=source.remote and replace(source.remote, projector=None))
     if named:
-        path = _named_projector(str(named), source, progress)
+        path = _named_projector(str(named), source)
         check_projector(read_header(path))
         return replace(source, projector=path)
     found = source.projector or beside(source.path)
@@ -44,7 +43,7 @@ def _with_projector(source: Source, named: str | bool | None, progress: Progress
     return replace(source, projector=found)
 
 
-def _named_projector(text: str, source: Source, progress: Progress) -> Path:
+def _named_projector(text: str, source: Source) -> Path:
     path = expand_home(text)
     if path.is_dir():
         found = names.projectors_for(source.path.name, os.listdir(path), published_together=True)
@@ -53,18 +52,18 @@ def _named_projector(text: str, source: Source, progress: Progress) -> Path:
         return path / found[0]
     reference = hub.parse(text)
     if reference and not os.path.lexists(path):
-        return hub.fetch_projector(*reference, source.path.name, progress)
+        return hub.fetch_projector(*reference, source.path.name)
     return path
 
 
-def _with_adapter(source: Source, named: str | bool | None, progress: Progress) -> Source:
+def _with_adapter(source: Source, named: str | bool | None) -> Source:
     if named is False or not (named or source.adapter):
         return replace(source, adapter=None)
-    place = _adapter_place(str(named or source.adapter), progress)
+    place = _adapter_place(str(named or source.adapter))
     model = replace(source, adapter=None).describe()
     path = place
     if place.is_dir():
-        path = cache.convert_adapter(place, peft.head_size_of(model), progress)
+        path = cache.convert_adapter(place, peft.head_size_of(model))
     findings = check_adapter(read_header(path), model)
     name = source.name
     if named:  # a Modelfile has named the two together
@@ -72,12 +71,12 @@ def _with_adapter(source: Source, named: str | bool | None, progress: Progress) 
     return replace(source, adapter=path, name=name, findings=[*source.findings, *findings])
 
 
-def _adapter_place(text: str, progress: Progress) -> Path:
+def _adapter_place(text: str) -> Path:
     """A GGUF file, or a PEFT folder."""
     path = expand_home(text)
     reference = hub.parse(text)
     if reference and not os.path.lexists(path):
-        path = hub.fetch_adapter(*reference, progress)
+        path = hub.fetch_adapter(*reference)
     if path.is_file() and path.name in (peft.CONFIG, peft.WEIGHTS, peft.PICKLED):
         return path.parent
     if not path.is_dir() or (path / peft.CONFIG).exists():

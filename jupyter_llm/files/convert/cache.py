@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from ...core import activity
 from ...core.findings import error, writing
 from ...core.process import run_job
-from ...core.progress import Progress
 from ...core.storage import cache_dir, digest, locked, stamps_of
 from ...core.units import format_size
 from ...hardware.host import usable_cores
@@ -61,7 +61,7 @@ def lock(folder: Path, waiting: Callable[[str], None]) -> contextlib.AbstractCon
     return locked(folder / "making.lock", waiting=waiting)
 
 
-def convert(folder: Path, target: Path, quant: str | None, progress: Progress) -> Path:
+def convert(folder: Path, target: Path, quant: str | None) -> Path:
     """The checkpoint as a GGUF at `target`. The unquantised one is kept beside it for other quantisations."""
     checkpoint.check_quant(quant)
     sees = checkpoint.sees(checkpoint.read_config(folder, folder.name))
@@ -77,43 +77,43 @@ def convert(folder: Path, target: Path, quant: str | None, progress: Progress) -
     arguments = {"folder": str(folder), "name": name}
     if sees:  # first, as a model that is there is not converted again
         projector = target.with_name(f"mmproj-{base.name}")
-        _make(projector, "convert_projector", arguments, size, f"Converting the projector of {name}", progress)
-    made = _make(base, "convert", arguments, size, f"Converting {name} to GGUF", progress)
+        _make(projector, "convert_projector", arguments, size, f"Converting the projector of {name}")
+    made = _make(base, "convert", arguments, size, f"Converting {name} to GGUF")
     if target == base:
         return base
     if made:
         with writing(base.parent):
             intermediate_mark(base).touch()
-    return quantise(base, target, str(quant), progress)
+    return quantise(base, target, str(quant))
 
 
-def convert_adapter(folder: Path, head_size: int, progress: Progress) -> Path:
+def convert_adapter(folder: Path, head_size: int) -> Path:
     """A PEFT folder as a GGUF. Each folder keeps only its latest, as training overwrites it many times."""
     peft.read_config(folder)
     place = cache_dir() / "adapters" / "1" / digest([folder.resolve(), head_size])
     target = place / f"{digest(stamps_of([folder / peft.CONFIG, folder / peft.WEIGHTS]))}.gguf"
     arguments, size = {"folder": str(folder), "head_size": head_size}, (folder / peft.WEIGHTS).stat().st_size
-    if _make(target, "convert_adapter", arguments, size, f"Converting {folder.name} to GGUF", progress):
+    if _make(target, "convert_adapter", arguments, size, f"Converting {folder.name} to GGUF"):
         for outdated in set(place.glob("*.gguf")) - {target}:
             with contextlib.suppress(OSError):
                 outdated.unlink()
     return target
 
 
-def quantise(source: Path, target: Path, quant: str, progress: Progress) -> Path:
+def quantise(source: Path, target: Path, quant: str) -> Path:
     checkpoint.check_quant(quant)
     arguments = {"source": str(source), "file_type": checkpoint.QUANTS[quant], "threads": usable_cores()}
-    _make(target, "quantise", arguments, source.stat().st_size // 2, f"Quantising to {quant}", progress)
+    _make(target, "quantise", arguments, source.stat().st_size // 2, f"Quantising to {quant}")
     return target
 
 
-def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: str, progress: Progress) -> bool:
+def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: str) -> bool:
     """False if it was there already."""
     if target.exists():
         return False
     with writing(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
-    with lock(target.parent, lambda holder: progress(f"{stage} (in {holder})", None)):
+    with lock(target.parent, lambda holder: activity.report(f"{stage} (in {holder})")):
         if target.exists():
             return False
         scratch = target.parent / ".scratch"
@@ -127,7 +127,7 @@ def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: s
             with writing(scratch):
                 scratch.mkdir()
             draft = scratch / "draft"
-            outcome = run_job(job, {**arguments, "target": str(draft)}, tick=lambda: progress(stage, None))
+            outcome = run_job(job, {**arguments, "target": str(draft)}, tick=lambda: activity.report(stage))
             if not outcome.ok:
                 full = shutil.disk_usage(scratch).free < 1 << 20
                 unwritten = "cannot-write" if "iostream error" in outcome.log else "conversion-unsupported"

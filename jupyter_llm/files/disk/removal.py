@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...core import activity
 from ...core.findings import LLMError, error, suggest, writing
 from ...core.paths import expand_home
-from ...core.progress import Progress
 from ...core.units import format_size
 from ...views.blocks import Block, Note, Table, Title
 from ...views.viewable import Viewable
@@ -48,11 +48,11 @@ class _Target:
     whole_repo: bool = False
 
 
-def remove(text: str, loaded_files: LoadedFiles, progress: Progress) -> Removal:
+def remove(text: str, loaded_files: LoadedFiles) -> Removal:
     target = _find(text)
 
     def waiting(holder: str) -> None:
-        progress(f"Waiting for {holder}, which is downloading or converting it", None)
+        activity.report(f"Waiting for {holder}, which is downloading or converting it")
 
     with contextlib.ExitStack() as locks:
         if target.repo:

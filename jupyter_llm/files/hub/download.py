@@ -11,8 +11,8 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...core import activity
 from ...core.findings import error, writing
-from ...core.progress import Progress
 from ...core.replay import is_replay_only, never_stored
 from ...core.units import MIB, format_size
 from . import receipts, store, xet
@@ -27,43 +27,43 @@ _LARGEST_PLAIN = 50 * 1000**3  # the hub serves larger files only through Xet
 _SHA256_DIGITS = 64
 
 
-def download(repo: str, name: str, progress: Progress) -> Path:
+def download(repo: str, name: str) -> Path:
     if is_replay_only():
         raise never_stored(f"Downloading {repo}")
     had = {snapshot / name for snapshot in store.snapshots(repo) if (snapshot / name).exists()}
-    path = _download(repo, name, progress)
+    path = _download(repo, name)
     if path not in had:
         receipts.note_fetched(path)
     return path
 
 
-def _download(repo: str, name: str, progress: Progress) -> Path:
+def _download(repo: str, name: str) -> Path:
     import huggingface_hub as hf
 
     stage = f"Downloading {name}"
-    progress(stage, None)
+    activity.report(stage)
     if not name.lower().endswith((".gguf", ".safetensors")):
-        return _hub_download(repo, name, progress)
+        return _hub_download(repo, name)
     url = hf.hf_hub_url(repo, name)
-    remote = file_metadata(url, progress, stage)
+    remote = file_metadata(url, stage)
     if not (remote.size and remote.etag and re.fullmatch(r"[\w-]+", remote.etag)):
-        return _hub_download(repo, name, progress)
+        return _hub_download(repo, name)
     blob = store.repo_folder(repo) / "blobs" / remote.etag
     if not blob.exists() and not (store.repo_folder(repo) / f"snapshots/{remote.commit_hash}/{name}").exists():
-        _Transfer(url, name, remote, blob, progress).run()
-    path = _hub_download(repo, name, progress)
+        _Transfer(url, name, remote, blob).run()
+    path = _hub_download(repo, name)
     if not path.is_symlink():  # where links cannot be made, the library has copied it
         blob.unlink(missing_ok=True)
     return path
 
 
-def file_metadata(url: str, progress: Progress, stage: str) -> HfFileMetadata:
+def file_metadata(url: str, stage: str) -> HfFileMetadata:
     from huggingface_hub import get_hf_file_metadata
 
-    return await_call(lambda: get_hf_file_metadata(url, timeout=30), progress, stage)
+    return await_call(lambda: get_hf_file_metadata(url, timeout=30), stage)
 
 
-def _hub_download(repo: str, name: str, progress: Progress) -> Path:
+def _hub_download(repo: str, name: str) -> Path:
     """If the file's blob is in the cache, this only links to it."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
@@ -73,7 +73,7 @@ def _hub_download(repo: str, name: str, progress: Progress) -> Path:
         if shown:
             disable_progress_bars()
         root = store.cache_root()
-        return Path(await_call(lambda: hf_hub_download(repo, name, cache_dir=root), progress, f"Downloading {name}"))
+        return Path(await_call(lambda: hf_hub_download(repo, name, cache_dir=root), f"Downloading {name}"))
     finally:
         if shown:
             enable_progress_bars()
@@ -107,8 +107,8 @@ def _read_range(url: str, start: int, end: int | None) -> Generator[bytes, None,
 class _Transfer:
     """Xet and plain HTTP append to the same partial file, so either resumes what the other began."""
 
-    def __init__(self, url: str, name: str, remote: HfFileMetadata, blob: Path, progress: Progress) -> None:
-        self._url, self._name, self._blob, self._progress = url, name, blob, progress
+    def __init__(self, url: str, name: str, remote: HfFileMetadata, blob: Path) -> None:
+        self._url, self._name, self._blob = url, name, blob
         self._size, self._xet_file = remote.size or 0, remote.xet_file_data
         self._partial = blob.with_name(blob.name + store.PARTIAL_SUFFIX)
 
@@ -175,12 +175,12 @@ class _Transfer:
         with contextlib.closing(chunks), writing(self._partial), self._partial.open("ab") as out:
             for chunk in chunks:
                 out.write(chunk)
-                self._progress(stage, out.tell() / self._size)
+                activity.report(stage, out.tell() / self._size)
 
     def _checksum(self) -> str:
         checksum = hashlib.sha256()
         with self._partial.open("rb") as file:
             for chunk in iter(lambda: file.read(16 * MIB), b""):
                 checksum.update(chunk)
-                self._progress("Verifying the download", file.tell() / self._size)
+                activity.report("Verifying the download", file.tell() / self._size)
         return checksum.hexdigest()

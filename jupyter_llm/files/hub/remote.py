@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...core import activity
 from ...core.findings import LLMError, error, writing
-from ...core.progress import Progress
 from ...core.storage import FileStamp, cache_dir
 from ...core.units import KIB, MIB
 from ..check import STAND_IN_PREFIX, ModelInfo, check_headers
@@ -71,30 +71,30 @@ class RemoteModel:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def read_headers(repo: str, files: list[str], projector: str | None, progress: Progress) -> RemoteModel:
-    parts = [_read_part(repo, files[0], progress)]
+def read_headers(repo: str, files: list[str], projector: str | None) -> RemoteModel:
+    parts = [_read_part(repo, files[0])]
     if parts[0].header.metadata.get("split.count") not in (None, 0, 1):  # else merged, whatever its name says
-        parts += [_read_part(repo, name, progress) for name in files[1:]]
+        parts += [_read_part(repo, name) for name in files[1:]]
     model = RemoteModel(check_headers([part.header for part in parts]), parts)
     if not projector:
         return model
     try:
-        return replace(model, projector=_read_part(repo, projector, progress))
+        return replace(model, projector=_read_part(repo, projector))
     except LLMError as problem:
         if problem.finding.id.startswith("hub-"):
             raise
         return model  # as a load would go on without a broken one
 
 
-def _read_part(repo: str, name: str, progress: Progress) -> _Part:
+def _read_part(repo: str, name: str) -> _Part:
     import huggingface_hub as hf
 
     url = hf.hf_hub_url(repo, name)
     stage = f"Reading the header of {name}"
-    remote = file_metadata(url, progress, stage)
+    remote = file_metadata(url, stage)
     if remote.size is None:
         raise error("hub-unreachable", f"The hub does not say how large {name} is.", url, "Fetch it with `%llm_pull`.")
-    file = _RemoteFile(url, remote.size, stage, progress)
+    file = _RemoteFile(url, remote.size, stage)
     header = scan(file, Path(f"hf.co/{repo}/resolve/main/{name}"), remote.size)
     file.seek(0)
     return _Part(header, remote.etag or "", file.read(header.data_start))
@@ -103,8 +103,8 @@ def _read_part(repo: str, name: str, progress: Progress) -> _Part:
 class _RemoteFile:
     """Keeps all from the start of the file to the furthest read. Requests grow, so a long header takes few."""
 
-    def __init__(self, url: str, size: int, stage: str, progress: Progress) -> None:
-        self._url, self._size, self._stage, self._progress = url, size, stage, progress
+    def __init__(self, url: str, size: int, stage: str) -> None:
+        self._url, self._size, self._stage = url, size, stage
         self._data, self._position = bytearray(), 0
 
     def seek(self, position: int) -> int:
@@ -123,7 +123,7 @@ class _RemoteFile:
         with contextlib.closing(read_range(self._url, have, min(have + step, self._size))) as chunks:
             for chunk in chunks:
                 self._data += chunk
-                self._progress(self._stage, None)
+                activity.report(self._stage)
         if len(self._data) == have:
             raise error("hub-unreachable", "The hub sent no data.", self._url)
 

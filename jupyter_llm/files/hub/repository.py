@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...core import activity
 from ...core.findings import Finding, error
-from ...core.progress import Progress
 from ...core.storage import digest, read_memo, write_memo
 from .. import names
 from ..convert import checkpoint
@@ -32,30 +32,30 @@ class _Choice:
     findings: list[Finding]
 
 
-def fetch(repo: str, selector: str | None, progress: Progress) -> Located:
+def fetch(repo: str, selector: str | None) -> Located:
     ready = _from_cache(repo, selector)
     if ready:
         return ready
-    with downloading(repo, progress):
+    with downloading(repo):
         ready = _from_cache(repo, selector)
         if ready:
             return ready
         with hub_errors(repo):
-            files = list_files(repo, progress)
+            files = list_files(repo)
             choice = _choose_gguf(repo, files, selector)
             if not choice:
-                return Located(_download_checkpoint(repo, files, selector, progress))
+                return Located(_download_checkpoint(repo, files, selector))
             if choice.projector:  # first, as a model that is in the cache is not looked up again
-                download(repo, choice.projector, progress)
-            paths = [download(repo, part, progress) for part in choice.parts]
+                download(repo, choice.projector)
+            paths = [download(repo, part) for part in choice.parts]
             return Located(paths[0], choice.findings)
 
 
-def downloading(repo: str, progress: Progress) -> AbstractContextManager[None]:
-    return store.lock(repo, lambda holder: progress(f"Waiting for {holder}, which is downloading {repo}", None))
+def downloading(repo: str) -> AbstractContextManager[None]:
+    return store.lock(repo, lambda holder: activity.report(f"Waiting for {holder}, which is downloading {repo}"))
 
 
-def peek(repo: str, selector: str | None, progress: Progress) -> Located | None:
+def peek(repo: str, selector: str | None) -> Located | None:
     """The GGUF that `fetch` would give, with no weights downloaded. None for a checkpoint that can be converted."""
     ready = _from_cache(repo, selector)
     if ready and ready.path.is_dir():
@@ -63,12 +63,12 @@ def peek(repo: str, selector: str | None, progress: Progress) -> Located | None:
     if ready:
         return ready
     with hub_errors(repo):
-        files = list_files(repo, progress)
+        files = list_files(repo)
         choice = _choose_gguf(repo, files, selector)
         if not choice:
-            _vet_checkpoint(repo, files, selector, progress)
+            _vet_checkpoint(repo, files, selector)
             return None
-        remote = read_headers(repo, choice.parts, choice.projector, progress)
+        remote = read_headers(repo, choice.parts, choice.projector)
     return Located(remote.info.parts[0], choice.findings, remote)
 
 
@@ -98,12 +98,12 @@ def _listing_memo(repo: str) -> str:
     return f"hub-listing-1-{digest(repo.lower())}"
 
 
-def list_files(repo: str, progress: Progress) -> list[str]:
+def list_files(repo: str) -> list[str]:
     from huggingface_hub import HfApi
 
     stage = f"Asking the hub for {repo}"
-    progress(stage, None)
-    info = await_call(lambda: HfApi().model_info(repo, timeout=30), progress, stage)
+    activity.report(stage)
+    info = await_call(lambda: HfApi().model_info(repo, timeout=30), stage)
     files = [file.rfilename for file in info.siblings or []]
     write_memo(_listing_memo(repo), names.models_among(files))
     return files
@@ -127,30 +127,30 @@ def _choose_gguf(repo: str, files: list[str], selector: str | None) -> _Choice |
     return _Choice(parts, next(iter(projectors), None), names.explain_choice(chosen, models, selector, repo))
 
 
-def _vet_checkpoint(repo: str, files: list[str], quant: str | None, progress: Progress) -> Path:
+def _vet_checkpoint(repo: str, files: list[str], quant: str | None) -> Path:
     """Refuses what cannot be converted before gigabytes are fetched. Returns the folder that has its config."""
     if "config.json" not in files or not {checkpoint.WEIGHTS, checkpoint.INDEX} & set(files):
         if any(map(names.is_gguf_name, files)):
             raise error("not-a-model", f"{repo} holds only draft heads or other companions to a model.")
         raise error("conversion-unsupported", f"{repo} holds neither GGUF nor safetensors weights.")
     checkpoint.check_quant(quant)
-    folder = download(repo, "config.json", progress).parent
+    folder = download(repo, "config.json").parent
     config = checkpoint.read_config(folder, repo)
     if "tokenizer.json" not in files:
         raise checkpoint.refuse("it lacks tokenizer.json")
     if checkpoint.needs_pooling_file(config):
         for name in (checkpoint.POOLING, "modules.json"):
             if name in files:
-                download(repo, name, progress)
+                download(repo, name)
         checkpoint.read_pooling(folder)
     return folder
 
 
-def _download_checkpoint(repo: str, files: list[str], quant: str | None, progress: Progress) -> Path:
-    folder = _vet_checkpoint(repo, files, quant, progress)
+def _download_checkpoint(repo: str, files: list[str], quant: str | None) -> Path:
+    folder = _vet_checkpoint(repo, files, quant)
     for name in checkpoint.small_files(folder):
         if name in files:
-            download(repo, name, progress)
+            download(repo, name)
     for weights in checkpoint.weight_files(folder):  # last, so that their presence means completeness
-        download(repo, weights.name, progress)
+        download(repo, weights.name)
     return folder

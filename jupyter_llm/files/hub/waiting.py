@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from ...core.progress import Progress
+from ...core import activity
 
 T = TypeVar("T")
 _TICK_SECONDS = 0.2
@@ -20,8 +20,8 @@ def _start(work: Callable[[], object]) -> None:
     threading.Thread(target=work, name="jupyter-llm download", daemon=True).start()
 
 
-def await_call(request: Callable[[], T], progress: Progress, stage: str) -> T:
-    """The request's result. If it is slow, `progress` is called, which may raise and leave it to end by itself."""
+def await_call(request: Callable[[], T], stage: str) -> T:
+    """The request's result. If it is slow, that is reported, and it may be abandoned to end by itself."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -32,7 +32,7 @@ def await_call(request: Callable[[], T], progress: Progress, stage: str) -> T:
 
     _start(run)
     while not wait([outcome], _TICK_SECONDS).done:
-        progress(stage, None)
+        activity.report(stage)
     return outcome.result()
 
 

@@ -9,14 +9,13 @@ from __future__ import annotations
 import re
 import textwrap
 import urllib.parse
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from .escaping import code_block, code_span, prose
 from .parsing import MAX_NESTING, PLACEHOLDER, Document, parse, tidied
 
 if TYPE_CHECKING:
-    from markdown_it.token import Token
+    from markdown_it.tree import SyntaxTreeNode
 
 _NEEDS_PARSING = re.compile(r"[][`~<$\\@\t]| {4}")
 _LEADING_DISPLAY = re.compile(r"(\$\$.+?\$\$)(?:\s|<br>)*")
@@ -25,8 +24,8 @@ _TASK_BOX = re.compile(r"^&#91;([ xX])&#93; (?=\w)")
 _TAGS = {"softbreak": " ", "hardbreak": "<br>", "s_open": "<s>", "s_close": "</s>"}
 _RULES = {"text-align:left": ":--", "text-align:right": "--:", "text-align:center": ":-:"}
 _JOINER = "&#8288;"  # invisible; VS Code takes no dollar beside a letter for a delimiter
-_LISTS = ("bullet_list_open", "ordered_list_open")
-_INDENTABLE = ("paragraph_open", "definition", "blockquote_open", "list_item_open", *_LISTS)
+_LISTS = ("bullet_list", "ordered_list")
+_INDENTABLE = ("paragraph", "definition", "blockquote", "list_item", *_LISTS)
 
 
 def safe_markdown(answer: str) -> str:
@@ -35,32 +34,14 @@ def safe_markdown(answer: str) -> str:
     document = parse(answer)
     if any(token.level >= MAX_NESTING - 1 for token in document.tokens):
         return code_block(tidied(answer))
-    return _Writer(document).blocks(_tree(document.tokens))
+    from markdown_it.tree import SyntaxTreeNode
+
+    return _Writer(document).blocks(SyntaxTreeNode(document.tokens).children)
 
 
-@dataclass
-class _Node:
-    token: Token
-    children: list[_Node] = field(default_factory=list)
-
-    @property
-    def is_indentable(self) -> bool:
-        """Whether all front ends read it alike inside a list or a quote. Of code and tables, they do not."""
-        kind = self.token.type
-        return kind == "inline" or (kind in _INDENTABLE and all(child.is_indentable for child in self.children))
-
-
-def _tree(tokens: list[Token]) -> list[_Node]:
-    levels: list[list[_Node]] = [[]]
-    for token in tokens:
-        if token.nesting < 0:
-            levels.pop()
-            continue
-        node = _Node(token)
-        levels[-1].append(node)
-        if token.nesting:
-            levels.append(node.children)
-    return levels[0]
+def _is_indentable(node: SyntaxTreeNode) -> bool:
+    """Whether all front ends read it alike inside a list or a quote. Of code and tables, they do not."""
+    return node.type == "inline" or (node.type in _INDENTABLE and all(map(_is_indentable, node.children)))
 
 
 class _Writer:
@@ -68,72 +49,72 @@ class _Writer:
         self._formulas = document.formulas
         self._cited = {child.meta.get("label") for token in document.tokens for child in token.children or []}
 
-    def blocks(self, nodes: list[_Node]) -> str:
+    def blocks(self, nodes: list[SyntaxTreeNode]) -> str:
         text, is_tight = "", False
         for node in nodes:
             block = self._block(node)
             if text and block:
-                text += "\n" if is_tight and node.token.type in _LISTS and node.is_indentable else "\n\n"
+                text += "\n" if is_tight and node.type in _LISTS and _is_indentable(node) else "\n\n"
             text += block
-            is_tight = node.token.hidden
+            is_tight = node.hidden
         return text
 
-    def _block(self, node: _Node) -> str:
-        token = node.token
-        match token.type:
+    def _block(self, node: SyntaxTreeNode) -> str:
+        match node.type:
             case "fence" | "code_block":
-                return code_block(self._source(token.content), token.info)
-            case "heading_open":
-                return f"{'#' * int(token.tag[1])} {self._line(node)}"
-            case "paragraph_open":
+                return code_block(self._source(node.content), node.info)
+            case "heading":
+                return f"{'#' * int(node.tag[1])} {self._line(node)}"
+            case "paragraph":
                 return _paragraph(self._line(node))
-            case "bullet_list_open" | "ordered_list_open":
+            case "bullet_list" | "ordered_list":
                 return self._list(node)
-            case "blockquote_open":
+            case "blockquote":
                 return self._quote(node)
-            case "table_open":
+            case "table":
                 return self._table(node)
             case "definition":
-                return self._definition(token)
+                return self._definition(node)
         return "***"
 
-    def _list(self, node: _Node) -> str:
+    def _list(self, node: SyntaxTreeNode) -> str:
         items = [self.blocks(item.children) for item in node.children]
-        if not node.is_indentable:
-            tag, start = node.token.tag, node.token.attrs.get("start")
+        if not _is_indentable(node):
+            tag, start = node.tag, node.attrs.get("start")
             opening = f'<ol start="{start}">' if start is not None else f"<{tag}>"
             return "\n".join([opening, *(_element("li", item) for item in items), f"</{tag}>"])
         lines = []
         for item, text in zip(node.children, items, strict=True):
-            marker = f"{item.token.info}{item.token.markup} "
+            marker = f"{item.info}{item.markup} "
             indented = textwrap.indent(_TASK_BOX.sub(r"[\1] ", text), " " * len(marker))
             lines.append(marker + indented.lstrip())
-        is_tight = any(child.token.hidden for item in node.children for child in item.children)
+        is_tight = any(child.hidden for item in node.children for child in item.children)
         return ("\n" if is_tight else "\n\n").join(lines)
 
-    def _quote(self, node: _Node) -> str:
+    def _quote(self, node: SyntaxTreeNode) -> str:
         text = self.blocks(node.children)
-        if not node.is_indentable:
+        if not _is_indentable(node):
             return _element("blockquote", text)
         return "\n".join(f"> {line}" for line in text.split("\n"))
 
-    def _table(self, node: _Node) -> str:
+    def _table(self, node: SyntaxTreeNode) -> str:
         rows = [row.children for part in node.children for row in part.children]
         cells = [[self._line(cell, in_table=True) for cell in row] for row in rows]
-        cells.insert(1, [_RULES.get(str(cell.token.attrs.get("style")), "---") for cell in rows[0]])
+        cells.insert(1, [_RULES.get(str(cell.attrs.get("style")), "---") for cell in rows[0]])
         return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
-    def _definition(self, token: Token) -> str:
+    def _definition(self, node: SyntaxTreeNode) -> str:
         """Markdown hides it, which would lose a source that the text never cites."""
-        if token.meta["id"] in self._cited:
+        if node.meta["id"] in self._cited:
             return ""
-        url = token.meta["url"]
-        return self._text(f"[{token.meta['label']}]: ") + _link(prose(url), url) + self._text(f" {token.meta['title']}")
+        url = node.meta["url"]
+        return self._text(f"[{node.meta['label']}]: ") + _link(prose(url), url) + self._text(f" {node.meta['title']}")
 
-    def _line(self, node: _Node, *, in_table: bool = False) -> str:
+    def _line(self, node: SyntaxTreeNode, *, in_table: bool = False) -> str:
         """The inside of a paragraph, a heading or a cell."""
         parts, link, link_start = list[str](), "", 0
-        for token in node.children[0].token.children or []:
+        (inline,) = node.children[0].to_tokens()
+        for token in inline.children or []:
             match token.type:
                 case "link_open":
                     link, link_start = str(token.attrs["href"]), len(parts)

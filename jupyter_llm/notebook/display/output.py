@@ -9,7 +9,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
-from ...core.progress import Progress
+from ...core import activity
 from ...core.replay import settings
 from ...views.blocks import Meter
 from ...views.progress import progress_line, show_progress_with, throttled
@@ -46,18 +46,13 @@ def show(shell: Any, view: Viewable, output: Output | None = None) -> None:
 
 
 @contextlib.contextmanager
-def working(shell: Any, *, keep: bool = False) -> Iterator[tuple[Progress, Output]]:
+def working(shell: Any, *, keep: bool = False) -> Iterator[Output]:
     """A progress bar, in an output that the result then takes over. After a failure it is wiped, unless `keep`."""
     output = Output()
+    display = throttled(lambda stage, fraction: output.view(Card(Meter(stage, fraction))), 0.15, 0.3)
     try:
-        if has_front_end(shell):
-            yield (
-                throttled(lambda stage, fraction: output.view(Card(Meter(stage, fraction))), 0.15, 0.3),
-                output,
-            )
-        else:
-            with progress_line() as progress:
-                yield progress, output
+        with activity.running(display) if has_front_end(shell) else progress_line():
+            yield output
     except BaseException:
         if not keep:
             output.blank()
@@ -71,7 +66,7 @@ def serve_python_calls_in_cells() -> None:
 
 
 @contextlib.contextmanager
-def _passing_progress() -> Iterator[Progress]:
-    with working(get_ipython()) as (progress, output):
-        yield progress
+def _passing_progress() -> Iterator[None]:
+    with working(get_ipython()) as output:
+        yield
     output.blank()

@@ -21,6 +21,7 @@ from ...prompts.turn import build_turn
 from ...protocol.events import Answer
 from ...protocol.messages import Content, ImagePart, images_of, joined
 from ...results.store import checkpoint_for
+from ...views.findings import emitting_to
 from ...views.viewable import Card
 from ..cells import Cells, Stopped
 from ..display.answer import AnswerView
@@ -47,8 +48,8 @@ class Chats:
         options["images"] = self._images(options)
         room = (status.context or DEFAULT_CTX) // 2  # in characters, as a digit may be a whole token
         question, notes = self._question(arguments, cell, room, sees=sees, has_images=bool(options["images"]))
-        prompt, findings = build_turn(options, question)
-        notes += [f"{found.summary} {found.fix}" for found in findings]
+        with emitting_to(lambda found: notes.append(f"{found.summary} {found.fix}")):
+            prompt = build_turn(options, question)
         # The work is done on a copy, so a turn that fails leaves the history as it was.
         draft, change = self._draft(arguments)
         if not arguments.send_history:

@@ -115,8 +115,8 @@ class LLMMagics(Magics):
     def _load(self, arguments: argparse.Namespace, cell: str) -> None:
         from ..display.output import working
 
-        with working(self.shell) as (progress, output):
-            model = self._session.load(*self._source_and_options(arguments), progress)
+        with working(self.shell) as output:
+            model = self._session.load(*self._source_and_options(arguments))
         self._show(model, arguments, output)
 
     def _source_and_options(self, arguments: argparse.Namespace) -> tuple[str, options.Options]:
@@ -224,8 +224,8 @@ class LLMMagics(Magics):
     def _plan(self, arguments: argparse.Namespace, cell: str) -> None:
         from ..display.output import working
 
-        with working(self.shell) as (progress, output):
-            plan = self._session.plan(*self._source_and_options(arguments), progress)
+        with working(self.shell) as output:
+            plan = self._session.plan(*self._source_and_options(arguments))
         self._show(plan, arguments, output)
 
     @_magic("%llm_doctor")
@@ -250,8 +250,8 @@ class LLMMagics(Magics):
         if not arguments.yes:
             self._show(Card(Note("Add `--yes` to install it.")), arguments)
             return
-        with working(self.shell) as (progress, output):
-            installation = install(plan, progress)
+        with working(self.shell) as output:
+            installation = install(plan)
         self._show(installation, arguments, output)
         self._show(inventory(fresh=True), arguments)
 
@@ -266,8 +266,8 @@ class LLMMagics(Magics):
         from ...client.disk import pull_model
         from ..display.output import working
 
-        with working(self.shell) as (progress, output):
-            pulled = pull_model(arguments.source, arguments.options, progress)
+        with working(self.shell) as output:
+            pulled = pull_model(arguments.source, arguments.options)
         self._show(pulled, arguments, output)
 
     @_magic("%llm_remove")
@@ -275,8 +275,8 @@ class LLMMagics(Magics):
         from ...client.disk import remove_model
         from ..display.output import working
 
-        with working(self.shell) as (progress, output):
-            removal = remove_model(arguments.name, progress)
+        with working(self.shell) as output:
+            removal = remove_model(arguments.name)
         self._show(removal, arguments, output)
 
     @_magic("%llm_inspect")

@@ -49,8 +49,8 @@ def map_cell(shell: Any, model: Model, arguments: argparse.Namespace, cell: str)
     if not evaluation:
         _run_map(shell, run, arguments.out)
         return
-    with working(shell) as (progress, output):
-        namespace[arguments.out] = evaluation.run(progress)
+    with working(shell) as output:
+        namespace[arguments.out] = evaluation.run()
     show(shell, namespace[arguments.out], output)
 
 
@@ -85,9 +85,9 @@ def _show_first_prompt(shell: Any, backend: Backend, run: MapRun) -> None:
 
 def _run_map(shell: Any, run: MapRun, out: str) -> None:
     finished = False
-    with working(shell, keep=True) as (progress, output):
+    with working(shell, keep=True) as output:
         try:
-            run.run(progress)
+            run.run()
             finished = True
         finally:
             tally = run.report.tally

@@ -12,7 +12,6 @@ from ...core import options as declared
 from ...core.findings import finding
 from ...core.options import Options
 from ...core.paths import expand_home
-from ...core.progress import Progress, silent
 from ...core.units import format_size
 from ...files import catalog, hub, names
 from ...files.companions.attach import with_companions
@@ -33,15 +32,13 @@ _USES = {
 }
 
 
-def look_up(text: str, progress: Progress) -> Source | None:
+def look_up(text: str) -> Source | None:
     """The model, with nothing large downloaded or made; None if that cannot be. It raises if the model is broken."""
     path = str(expand_home(text))
     if os.path.exists(path) and not names.is_gguf_name(path):  # a folder or a Modelfile may need converting
         return None
-    if hub.parse(text) and not os.path.lexists(text):
-        found = preview(text, progress)
-    else:
-        found = resolve(text, progress=progress, headers_only=True)
+    is_on_the_hub = hub.parse(text) and not os.path.lexists(text)
+    found = preview(text) if is_on_the_hub else resolve(text, headers_only=True)
     if found:
         found.describe()
     return found
@@ -49,7 +46,7 @@ def look_up(text: str, progress: Progress) -> Source | None:
 
 def forecast(session: Session, source: Source, options: Options) -> Iterator[Block]:
     named = source.load_options | declared.validate(declared.LOAD, options)
-    wanted = Wanted(with_companions(source, named, silent), build_id(), named)
+    wanted = Wanted(with_companions(source, named), build_id(), named)
     records = [worker.record for worker in Registry().workers()]
     running = [record for record in records if wanted.is_model_of(record) and record.state != "draining"]
     serving = sorted(filter(wanted.is_served_by, running), key=lambda record: -record.layout.gpu_layers)

@@ -13,6 +13,7 @@ from ...client import inspection as lookup
 from ...client import panels
 from ...client.model import Model
 from ...client.session import Session
+from ...core import activity
 from ...core.cancellation import Cancellation
 from ...core.findings import Finding, LLMError, as_finding
 from ...core.options import Options
@@ -37,10 +38,6 @@ _KV_TYPES = [
 ]
 _REPLICAS = "replicas"  # among the places, which are otherwise values of `gpu`
 _HELP = "The context is how much text the model keeps in mind; the KV cache is its memory."
-
-
-class _GivenUpError(Exception):
-    """Raised by a progress callback, to end work that is no longer wanted."""
 
 
 @dataclass(eq=False)
@@ -208,7 +205,7 @@ class Picker(Panel):
             return
         try:
             blocks = list(self._describe(choice))
-        except _GivenUpError:
+        except activity.AbandonedError:
             return
         except Exception as problem:
             blocks = [Callout(as_finding(problem))]
@@ -237,18 +234,14 @@ class Picker(Panel):
 
     def _look_up(self, choice: _Choice, text: str) -> Source | None:
         """The hub is asked only about the user's own choice."""
-
-        def progress(stage: str, fraction: float | None) -> None:
-            if self._choice is not choice or self._loading:
-                raise _GivenUpError
-
         recommended = text in [row.source for row in model_table.RECOMMENDED]
         if recommended and text not in (self._clicked, self.repository.value.strip()):
             return None
         if text in self._looked_up:
             return self._looked_up[text]
         try:
-            source = forecast.look_up(text, progress)
+            with activity.running(is_cancelled=lambda: self._choice is not choice or bool(self._loading)):
+                source = forecast.look_up(text)
         except LLMError as problem:
             choice.broken = not problem.finding.id.startswith("hub-")  # the hub may answer next time
             raise
@@ -276,16 +269,11 @@ class Picker(Panel):
 
     def _load(self, choice: _Choice, cancellation: Cancellation) -> None:
         draw = throttled(lambda stage, fraction: self.result.show(Card(Meter(stage, fraction))), 0.15)
-
-        def progress(stage: str, fraction: float | None) -> None:
-            if cancellation.requested:
-                raise _GivenUpError
-            draw(stage, fraction)
-
         outcome = None
         try:
-            choice.model = self._session.load(choice.source or "", self._defaults | choice.options, progress)
-        except _GivenUpError:
+            with activity.running(draw, is_cancelled=lambda: cancellation.requested):
+                choice.model = self._session.load(choice.source or "", self._defaults | choice.options)
+        except activity.AbandonedError:
             outcome = Card(Note("Cancelled. A download will resume where it stopped."))
         except Exception as problem:
             outcome = Card(Callout(as_finding(problem)))

@@ -19,7 +19,7 @@ from ...files.convert.cache import mark_as_wanted
 from ...files.source import Source
 from ...manager.registry import Registry
 from ...protocol.record import Layout
-from ...views.progress import log_warnings
+from ...views.findings import emit
 from .threads import in_own_thread
 
 
@@ -131,6 +131,6 @@ class ModelPool:
             model = await in_own_thread(lambda: self._session.load(source, self._load_options | options))
         finally:
             del self._loading[source.name]
-        log_warnings(model.findings)  # for whoever runs the server, and can act on them
+        emit(model.findings)  # for whoever runs the server, and can act on them
         self._held[source.name] = model, options
         return model

@@ -12,7 +12,6 @@ import pandas
 
 from ...core.findings import Finding, error
 from ...core.options import Options
-from ...core.progress import silent
 from ...core.storage import digest
 from ...prompts.constraints import answer_type
 from ...results.records import StoredAnswer
@@ -97,7 +96,7 @@ class Job:
         backend = self.model.backend()
         run = MapRun(backend, rows, self.options, earlier)
         self.model.check(backend)
-        run.run(silent)
+        run.run()
         notices = self.model.findings(backend, run.report.notices)
         return boxed(Answered(partition.index, run.answers, run.unanswered, notices, run.report.row_findings))
 

@@ -8,7 +8,7 @@ import dask.dataframe
 from dask.dataframe.dispatch import concat
 
 from ...core.findings import Finding
-from ...views.progress import log_warnings
+from ...views.findings import emit
 from ..outputs.results import with_findings
 from .ledger import Ledger
 
@@ -32,7 +32,7 @@ class _WithFindings:
             return with_findings(super().compute(**options), self.findings)  # type: ignore[misc]
         partitions = list(self._finished.compute(**options))
         findings = self._ledger.record([partition.summary for partition in partitions])
-        log_warnings(findings)
+        emit(findings)
         results = [partition.result for partition in partitions]
         filled = [result for result in results if len(result)]  # an empty one's index may be of another type
         return with_findings(concat(filled or results[:1], uniform=True), findings)

@@ -18,7 +18,7 @@ import msgspec
 
 from ...core.findings import Finding
 from ...views.blocks import printable
-from ...views.progress import log_warnings
+from ...views.findings import emit
 from .places import Place
 from .summaries import Summary, label_findings, partition_findings
 
@@ -48,11 +48,11 @@ class Ledger:
             self._unlogged.add(place.number)
             if len(self._unlogged) == self._partitions:
                 self._unlogged.clear()
-                log_warnings(self.findings)
+                emit(self.findings)
                 return
             new = [found for found in partition_findings([summary]) if found.id not in self._warned]
             self._warned.update(found.id for found in new if found.severity != "info")
-            log_warnings(map(_of_one_partition, new))
+            emit(map(_of_one_partition, new))
 
     def record(self, summaries: list[Summary]) -> list[Finding]:
         """For those that came back with the rows."""
@@ -101,7 +101,7 @@ class Messenger:
             return
         findings = [_of_one_partition(found) for found in partition_findings([summary]) if found.severity != "info"]
         if not worker:
-            log_warnings(findings)
+            emit(findings)
             return
         for found in findings:
             sys.modules["distributed"].warn(printable(str(found)))  # every client hears these

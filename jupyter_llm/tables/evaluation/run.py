@@ -20,7 +20,6 @@ from ...core.frames import (
     row_label,
 )
 from ...core.options import Options
-from ...core.progress import Progress
 from ...core.units import brief, count
 from ...prompts.constraints import CONSTRAINTS, label_of
 from ..inputs.examples import match_label
@@ -91,10 +90,10 @@ class EvaluationRun:
         if rows:
             self._findings.append(finding("rows-left-out", f"Not judged: {count(rows, 'row')} with {reason}."))
 
-    def run(self, progress: Progress) -> Evaluation:
+    def run(self) -> Evaluation:
         for name, run in self.maps.items():
             run.report.name = name
-        run_maps(list(self.maps.values()), progress)
+        run_maps(list(self.maps.values()))
         replayed = sum(run.report.tally[RowState.RESUMED] for run in self.maps.values())
         if replayed:
             self._findings.append(finding("answer-replayed", f"Replayed from before: {count(replayed, 'answer')}."))
