@@ -131,7 +131,7 @@ def reference():
 
 
 def findings():
-    rows = [(f"`{name}`", *cause) for name, cause in CAUSES.items()]
+    rows = [(f"`{name}`", cause.severity, cause.summary, cause.fix) for name, cause in CAUSES.items()]
     lead = (
         "A finding has an `id`, a `severity`, a `summary`, `evidence` and a `fix`. These are the ids, with their "
         "usual wording."
