@@ -98,7 +98,7 @@ def test_a_staged_notebook_leaves_the_model_of_a_running_lesson_alone(name, smol
             shown = "".join(run_all(run, read(name)).values())
             stage = Path(run("print(os.environ['JUPYTER_LLM_RUNTIME_DIR'], end='')"))
         assert [worker.pid for worker in llm.ps()] == [before.pid] and not stage.exists()
-        assert in_lesson("model.chat('Hello', max_tokens=1).text and model.pid") == str(before.pid)
+        assert in_lesson("model.chat('Hello', regex='a').text and model.pid") == str(before.pid)
     assert ("parallel=4 (it has 1)" if "queue" in name else "Stand-in RTX 4090") in shown
 
 

@@ -40,7 +40,7 @@ def running_cell() -> CellRun | None:
         return None
     if not has_front_end(shell):
         cells = shell.history_manager.input_hist_raw
-        return CellRun(cells[-1], str(len(cells)))
+        return CellRun(cells[-1], str(len(cells))) if cells[-1] else None
     message = shell.parent_header
     cell = _id_in(message) or message.get("content", {}).get("code", "")
     return CellRun(cell, message.get("header", {}).get("msg_id", ""))

@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 
 from ..core.findings import Finding
+from ..core.replay import CellRun, settings
 from .blocks import printable
 
 Sink = Callable[[Finding], None]
 
 
+@functools.lru_cache(256)
+def _times_logged(found: Finding, cell: CellRun) -> Iterator[int]:
+    return itertools.count()
+
+
 def _log(found: Finding) -> None:
+    """In a cell, a loop's warning is logged once."""
+    cell = settings.running_cell()
+    if cell and cell.run and next(_times_logged(found, cell)):
+        return
     logging.getLogger("jupyter_llm").warning("%s", printable(str(found)))
 
 

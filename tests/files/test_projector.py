@@ -76,9 +76,9 @@ def test_it_can_be_named_or_come_from_a_modelfile_or_ollama(tmp_path, monkeypatc
     store = write_ollama_store(tmp_path / "store", "llava", path)
     manifest = next(store.rglob("latest"))
     layers = json.loads(manifest.read_text())["layers"]
-    layers.append({"mediaType": "application/vnd.ollama.image.projector", "digest": "sha256:2"})
+    layers.append({"mediaType": "application/vnd.ollama.image.projector", "digest": "sha256:3"})
     manifest.write_text(json.dumps({"layers": layers}))
-    projector.rename(store / "blobs/sha256-2")
+    projector.rename(store / "blobs/sha256-3")
     monkeypatch.setenv("OLLAMA_MODELS", str(store))
     assert sees(llm.load("llava", gpu="cpu"))
 

@@ -49,3 +49,10 @@ def test_run_all_is_replayed_after_a_restart(tiny_path, tmp_path):
         assert "`checkpoint` cannot be True" in kernel.run(CELLS[0]).traceback
         kernel.ok("%config LLMMagics.checkpoint = None")
         assert "`refresh` needs a `checkpoint`" in kernel.run("%%chat --refresh\nOne").traceback
+
+
+def test_a_loop_s_warning_is_shown_once_in_each_run_of_its_cell(tiny_path):
+    with contextlib.closing(Kernel()) as kernel:
+        kernel.ok(f"%llm_load '{tiny_path}' --gpu cpu --out model")
+        loop = "for _ in range(3): model.chat('a', regex='[a-z]{9}', max_tokens=1).text"
+        assert [kernel.ok(loop).streams.count("max-tokens-reached") for _ in range(2)] == [1, 1]

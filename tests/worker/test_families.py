@@ -174,7 +174,8 @@ def test_a_call_that_cannot_be_read_is_not_run(scripted):
 )
 def test_a_repeated_call_is_run_once_and_is_never_the_answer(scripted, family, tag):
     ending = FAMILIES[family][1]
-    model = scripted(family, f'Well. <{tag}>\n{{"name": "clock", "arguments": {{}}}}\n</{tag}>{ending}')
+    before = "Well. " if tag == "tool_call" else ""
+    model = scripted(family, f'{before}<{tag}>\n{{"name": "clock", "arguments": {{}}}}\n</{tag}>{ending}')
     reply = model.chat("Time?", tools=[clock], temperature=0, max_tokens=60)
     assert made(reply) == [CLOCK]
     assert "tool-call-repeated" in ids(reply.findings)

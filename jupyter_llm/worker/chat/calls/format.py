@@ -43,7 +43,9 @@ class CallFormat:
             opening = syntax.opening
             marker = MARKER.match(opening)
             is_ambiguous = marker and style and any(marker[0] in other for other in style.markers)
-            if marker and not is_ambiguous:
+            if syntax.may_be_text:
+                at_start += [opening + tool.name for tool in tools]
+            elif marker and not is_ambiguous:
                 anywhere.append(marker[0])
             elif opening.startswith("<") and not is_ambiguous:
                 anywhere.append(opening)
@@ -75,10 +77,10 @@ def learn_format(render: Render, style: Style | None, endings: Collection[str]) 
 
 
 def _in_a_result_s_tags(common: CallSyntax) -> CallSyntax:
-    """An untrained model may copy these tags instead. Left free, it would invent a result or show a call as text."""
+    """A model that was not trained on this format may put its call in the tags that it saw last."""
     glue = (common.opening, common.between or "", common.closing)
     opening, between, closing = (text.replace("tool_call", "tool_response") for text in glue)
-    return replace(common, opening=opening, between=between, closing=closing)
+    return replace(common, opening=opening, between=between, closing=closing, may_be_text=True)
 
 
 def _variants(syntax: CallSyntax, style: Style | None) -> list[CallSyntax]:

@@ -50,6 +50,7 @@ class CallSyntax:
     quote: str = ""
     sorts_keys: bool = False
     fixed_spacing: bool = False  # for a model that has no habits of its own in this syntax
+    may_be_text: bool = False  # its opening begins a call only if a tool's name follows
 
     def string_end(self, key: str) -> tuple[str, str]:
         """The spacing that follows a raw string, and then the text that ends it."""
