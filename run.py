@@ -76,7 +76,7 @@ def install_project(group: str) -> None:
 
 
 def install_engine() -> None:
-    sources = [ROOT / "constraints.txt", ROOT / "jupyter_llm.engines/recipes.py"]
+    sources = [ROOT / "constraints.txt", ROOT / "jupyter_llm/engines/recipes.py"]
     state = fingerprint([source.read_bytes() for source in sources])
     stamp = VENV / "installed-engine"
     if is_done(stamp, state):
