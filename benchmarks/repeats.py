@@ -14,7 +14,7 @@ import numpy as np
 import jupyter_llm as llm
 from benchmarks.contenders import LlamaServer, Ollama, Ours, interleaved, ratio, timed
 from benchmarks.workloads import workloads
-from jupyter_llm.retrieval.index import Embedded, nearest
+from jupyter_llm.retrieval.index import IndexedPassages, nearest
 from jupyter_llm.retrieval.index_file import Passage
 
 DOCUMENT_TOKENS = 3000
@@ -116,7 +116,7 @@ def print_search(path, arguments):
     """Exact search among random unit vectors as wide as all-MiniLM's, without embedding the query."""
     vectors = np.random.default_rng(0).normal(size=(100_000, 384)).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    saved = Embedded([Passage("", number, "") for number in range(len(vectors))], vectors)
+    saved = IndexedPassages([Passage("", number, "") for number in range(len(vectors))], vectors)
     seconds = [timed(nearest, saved, vectors[number], 10)[0] for number in range(10 * arguments.rounds)]
     print(
         f"\nSearching 100,000 passages: {1000 * statistics.median(seconds):.0f} ms, at most {1000 * max(seconds):.0f}"

@@ -67,7 +67,7 @@ class LocalBackend:
         self._unloads = 0
         self._reported_findings: list[Finding] = []
         self._told_of_split = False
-        self._portable_ids: dict[ModelId, ModelId] = {}
+        self._hashed: dict[ModelId, tuple[ModelId, int]] = {}  # by local id: the portable one, and the file's inode
         self._load_failure: Finding | None = None  # of the latest load
         self._waiting: list[_Delivery] = []
         self._loader: threading.Thread | None = None
@@ -115,12 +115,18 @@ class LocalBackend:
             local = local._replace(projector=digest(projector_file, 32), image_tokens=projector.image_tokens)
         if not portable:
             return local
-        if (files, projector_file) == (source.stamps(), source.projector_stamp()):
-            with contextlib.suppress(OSError):  # the next load will say what is wrong with it
-                weights = fingerprint(source.path, source.adapter)
+        with contextlib.suppress(OSError):  # the next load will say what is wrong with it
+            inode = source.path.stat().st_ino
+            if (files, projector_file) == (source.stamps(), source.projector_stamp()):
                 sight = fingerprint(Path(projector.path)) if projector else ""
-                self._portable_ids[local] = local._replace(weights=weights, projector=sight)
-        return self._portable_ids.get(local, local)
+                weights = fingerprint(source.path, source.adapter)
+                self._hashed[local] = local._replace(weights=weights, projector=sight), inode
+            elif local in self._hashed:
+                known, its_inode = self._hashed[local]
+                # A worker maps its file, so after an edit in place it is neither the old model nor surely the new.
+                if inode == its_inode and fingerprint(source.path, source.adapter) != known.weights:
+                    return local
+        return self._hashed[local][0] if local in self._hashed else local
 
     @property
     def concurrency(self) -> int:

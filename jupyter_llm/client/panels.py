@@ -11,21 +11,21 @@ from ..files.catalog import SERVER_ROOT, WORKING_FOLDER, FoundModel
 from ..manager.devices.inventory import Devices
 from ..manager.status import WorkerStatus
 from ..views.blocks import Bar, Block, Callout, Note
-from ..views.viewable import Card, blocks_of
+from ..views.viewable import View, blocks_of
 
 
-def devices_card(devices: Devices) -> Card:
+def devices_card(devices: Devices) -> View:
     blocks: list[Block] = []
     for device in devices:
         busy = "" if device.utilization is None else f" · {device.utilization}% busy"
         label = f"{device.name} · {device.description}{busy}" + ("" if device.usable else " · unusable")
         blocks.append(Bar(label, {"in use": (device.total or 0) - (device.free or 0)}, device.total, "used"))
         blocks += [Note(f"{p.user} (pid {p.pid}): {format_size(p.memory or 0)}") for p in device.processes]
-    return Card(*blocks)
+    return View(*blocks)
 
 
-def worker_card(worker: WorkerStatus) -> Card:
-    return Card(
+def worker_card(worker: WorkerStatus) -> View:
+    return View(
         *(blocks_of(worker.placement) if worker.placement else []),
         *map(Note, _activity(worker)),
         Note(f"Held by {', '.join(dict.fromkeys(worker.holders)) or 'nobody'}"),

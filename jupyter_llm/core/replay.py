@@ -18,7 +18,7 @@ class CellRun(NamedTuple):
 
 
 @dataclass
-class Settings:
+class ReplaySettings:
     """A notebook sets these."""
 
     checkpoint: object = None
@@ -26,7 +26,7 @@ class Settings:
     running_cell: Callable[[], CellRun | None] = lambda: None
 
 
-settings = Settings()
+settings = ReplaySettings()
 
 
 def is_replay_only() -> bool:

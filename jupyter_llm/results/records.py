@@ -11,6 +11,7 @@ import msgspec
 from ..core.findings import Finding
 from ..protocol.events import Answer, FinishReason, Usage
 
+NO_USAGE = Usage()  # only this very object is left out of a line
 _ABOUT_ONE_RUN = ("prompt-slow", "prompt-cache-unused")
 _FROM_THE_CONTEXT = ("context-overflow", "input-truncated")
 
@@ -33,7 +34,7 @@ class StoredAnswer(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
     finish_reason: FinishReason | None = None  # None if that is not known
     thinking: str = ""
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
     findings: tuple[Finding, ...] = ()
     probabilities: tuple[float, ...] | None = None
     label_mass: float | None = None

@@ -148,7 +148,8 @@ class Store:
                     found[keys[place]] = msgspec.convert(line, kind)
         for model, records in list(_unfinished):
             if model == self._local_model and not self._refreshes:
-                self._unwritten |= {key: records[key] for key in keys if key in records}
+                kept = dict(records)  # another thread may be emptying it
+                self._unwritten |= {key: kept[key] for key in keys if key in kept}
         found |= {key: self._unwritten[key] for key in keys if key in self._unwritten}
         self._records |= found
         return {key: record for key, record in found.items() if isinstance(record, kind)}

@@ -66,9 +66,9 @@ def embed(
     *,
     truncate: bool = False,
     query: str | None = None,
-) -> Embedding:
+) -> EmbeddingWork:
     """With a `query`, each text's vector is a reranker's one score."""
-    work = Embedding(texts, query, backend.ensure_loaded().context if texts else None, truncate=truncate)
+    work = EmbeddingWork(texts, query, backend.ensure_loaded().context if texts else None, truncate=truncate)
     if texts:
         run_batch(backend, work, checkpoint)
         emit(_findings(work.vectors))
@@ -81,7 +81,7 @@ def rerank(
     return embed(backend, texts, checkpoint, truncate=truncate, query=as_query(query)).array().ravel()
 
 
-class Embedding(Work[StoredVector]):
+class EmbeddingWork(Work[StoredVector]):
     record_type = StoredVector
     items = "vectors"
 

@@ -1,4 +1,4 @@
-"""Embedded passages, and exact search among them."""
+"""IndexedPassages passages, and exact search among them."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Vectors = npt.NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Embedded:
+class IndexedPassages:
     passages: list[Passage]
     vectors: Vectors
 
@@ -40,7 +40,7 @@ class Index(Viewable):
     """What `Model.index` returns. Its length is its number of passages."""
 
     def __init__(
-        self, backend: Backend, embedded: Embedded, file: Checkpoint | None, news: str, findings: list[Finding]
+        self, backend: Backend, embedded: IndexedPassages, file: Checkpoint | None, news: str, findings: list[Finding]
     ) -> None:
         self._backend = backend
         self._model = backend.model_id(portable=True)
@@ -97,7 +97,7 @@ class Index(Viewable):
         yield from map(Callout, self.findings)
 
 
-def nearest(saved: Embedded, vector: Vectors, wanted: int) -> Hits:
+def nearest(saved: IndexedPassages, vector: Vectors, wanted: int) -> Hits:
     scores = saved.vectors @ vector
     wanted = min(wanted, len(scores))
     best = np.sort(np.argpartition(scores, -wanted)[-wanted:])
@@ -121,7 +121,7 @@ def build_index(backend: Backend, name: str, given: Any, named: Options) -> Inde
     collection.splitter.save()
     texts = [passage.text for passage in collection.passages]
     embedding = embed(backend, texts, checkpoint and replace(checkpoint, refresh=refresh))
-    embedded = Embedded(collection.passages, embedding.array())
+    embedded = IndexedPassages(collection.passages, embedding.array())
     news = f"{embedding.computed:,} embedded now by {name}"
     return Index(backend, embedded, checkpoint if file else None, news, collection.findings)
 

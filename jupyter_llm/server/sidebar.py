@@ -22,7 +22,7 @@ from ..files import catalog
 from ..manager import status
 from ..manager.devices.inventory import recent_inventory
 from ..views.blocks import Block, Callout, Note
-from ..views.viewable import Card, html_of
+from ..views.viewable import View, html_of
 
 
 def _workers() -> JsonObject:
@@ -59,7 +59,7 @@ def _model(model: catalog.FoundModel) -> JsonObject:
 
 def _doctor() -> JsonObject:
     blocks: list[Block] = [Callout(found) for found in lookup.doctor().findings]
-    return {"html": html_of(Card(*blocks or [Note("No problem found.")]))}
+    return {"html": html_of(View(*blocks or [Note("No problem found.")]))}
 
 
 class _Handler(APIHandler):

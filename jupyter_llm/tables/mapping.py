@@ -14,10 +14,10 @@ from ..core.causes import Severity
 from ..core.findings import Finding, LLMError, finding
 from ..core.options import LEAST_LABEL_MASS, Options
 from ..core.units import brief
-from ..protocol.events import Answer, Result, Usage
+from ..protocol.events import Answer, Result
 from ..results.batch import Asked, Batch, Work, run_batches
 from ..results.keys import RowKey
-from ..results.records import StoredAnswer
+from ..results.records import NO_USAGE, StoredAnswer
 from ..results.store import checkpoint_for
 from . import labels
 from .inputs.questions import Question, Questions, prompt_digest
@@ -86,7 +86,7 @@ class _RowWork(Work[StoredAnswer]):
                 self._typed.value_of(result.text, result.finish_reason)
         except LLMError as problem:
             return [self.failed(problem.finding)]
-        row = replace(StoredAnswer.of(result), usage=Usage(), thinking="")
+        row = replace(StoredAnswer.of(result), usage=NO_USAGE, thinking="")
         if row.was_cut_by_the_context:
             return [replace(row, truncating=self._questions.truncates)]
         return [replace(row, context=None)]

@@ -21,9 +21,9 @@ from ..results.journal import Journal
 from ..results.store import checkpoint_for, only_replays
 from .cluster import lazy_results
 from .cluster.hosts import CallersModel
-from .cluster.job import Job, find_repeats, sum_labels
-from .cluster.ledger import Ledger
-from .cluster.places import places_of
+from .cluster.inbox import Inbox
+from .cluster.positions import positions_of
+from .cluster.steps import Steps, find_repeats, sum_labels
 from .inputs.questions import Questions
 from .inputs.rows import Rows
 from .inputs.template import Variables
@@ -45,19 +45,19 @@ def map_lazily(model: Handle, prompts: Any, frame: Any, options: Options, variab
     questions = Questions(backend, rows, named)
     if "examples" in named:
         named["examples"] = _as_they_are_now(named["examples"])
-    ledger = Ledger(questions.findings, questions.labels)
+    inbox = Inbox(questions.findings, questions.labels)
     template = None if frame is None else rows.template
-    job = Job(CallersModel(model.name, backend), ledger, template, named, questions.labels)
-    meta = job.result(empty.index, [], {})
+    steps = Steps(CallersModel(model.name, backend), inbox, template, named, questions.labels)
+    meta = steps.result(empty.index, [], {})
     is_read_only = checkpoint and checkpoint.path.exists() and not os.access(checkpoint.path, os.W_OK)
     if checkpoint and not (is_read_only or only_replays(backend)):
         Journal(checkpoint.path, shared=True).append()
 
     # Selecting only the template's columns would have Dask join small partitions, and leave workers idle.
-    finished = _finished(job, table, questions)
-    delivered = finished.map_partitions(job.deliver, places_of(finished), meta=meta, enforce_metadata=False)
+    finished = _finished(steps, table, questions)
+    delivered = finished.map_partitions(steps.deliver, positions_of(finished), meta=meta, enforce_metadata=False)
     kind = lazy_results.DataFrame if is_frame(meta) else lazy_results.Series
-    return kind(delivered, finished, ledger)
+    return kind(delivered, finished, inbox)
 
 
 def _no_rows(empty: Any, prompts: Any, frame: Any, variables: Variables | None) -> Rows:
@@ -79,16 +79,16 @@ def _as_they_are_now(examples: Any) -> Any:
     return copy.deepcopy(list(examples))
 
 
-def _finished(job: Job, table: Any, questions: Questions) -> Any:
+def _finished(steps: Steps, table: Any, questions: Questions) -> Any:
     # A repeated prompt's number gives it its own seed and key, so it must be counted over the whole table.
-    if questions.samples and (questions.is_seeded or job.options["checkpoint"]):
-        repeats = _gathered(_step(table, job.count_prompts), find_repeats)
-        answered = _step(table, job.answer, _ordinals(table), repeats)
+    if questions.samples and (questions.is_seeded or steps.options["checkpoint"]):
+        repeats = _gathered(_step(table, steps.count_prompts), find_repeats)
+        answered = _step(table, steps.answer, _ordinals(table), repeats)
     else:
-        answered = _step(table, job.answer)
+        answered = _step(table, steps.answer)
     if questions.calibrates:
-        return _step(answered, job.finish, _gathered(_step(answered, sum_labels), LabelSums.total))
-    return _step(answered, job.finish)
+        return _step(answered, steps.finish, _gathered(_step(answered, sum_labels), LabelSums.total))
+    return _step(answered, steps.finish)
 
 
 def _step(table: Any, step: Callable[..., Any], *others: Any) -> Any:

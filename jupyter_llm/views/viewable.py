@@ -45,7 +45,7 @@ def html_of(view: Viewable) -> str:
     return f'<div style="{_CARD}">{"".join(block.html() for block in blocks_of(view))}</div>'
 
 
-class Card(Viewable):
+class View(Viewable):
     def __init__(self, *blocks: Block) -> None:
         self._content = blocks
 

@@ -271,3 +271,18 @@ def test_no_answer_is_stored_under_another_picture(tmp_path, file, monkeypatch):
     result = model.map("{{image}}", pd.DataFrame({"image": [picture]}), max_tokens=2, checkpoint=file, details=True)
     assert "changed during the map" in result.error[0]
     assert "finish_reason" not in file.read_text()
+
+
+def test_a_file_that_is_edited_under_its_worker_never_gets_the_old_rows(path, file, monkeypatch):
+    model = llm.load(path)
+    model.map(["a"], max_tokens=2, checkpoint=file)
+    sent = watch_requests(model, monkeypatch)
+    os.utime(path, (1, 1))
+    model.map(["a"], max_tokens=2, checkpoint=file)
+    assert not sent
+    with path.open("r+b") as weights:
+        weights.seek(-200, os.SEEK_END)
+        weights.write(b"\1\2")
+    model.map(["a"], max_tokens=2, checkpoint=file)
+    assert len(sent) == 1
+    assert "usage" not in file.read_text()

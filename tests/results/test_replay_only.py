@@ -99,6 +99,8 @@ def test_what_is_not_stored_is_named_and_never_computed(stored, tiny, monkeypatc
             _ = model.chat("Why?").text
         with fails("not-stored", "needs the model itself"):
             model.tokenize("a")
+    with fails("not-stored", "Fetching someone/something"):
+        llm.pull("someone/something")
     with fails("not-stored", "no record of other"):
         llm.load("other.gguf").map(["a"], max_tokens=2, checkpoint="rows.jsonl")
 

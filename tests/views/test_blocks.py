@@ -3,12 +3,12 @@ from IPython.lib.pretty import pretty
 from jupyter_llm.core.findings import finding
 from jupyter_llm.protocol.placement import DeviceMemory, Placement
 from jupyter_llm.views.blocks import Callout, Table, Title
-from jupyter_llm.views.viewable import Card, Listing
+from jupyter_llm.views.viewable import Listing, View
 
 
 def test_views_escape_what_files_say():
     hostile = '<img src=x onerror="a()">`<b>`\x1b[2J'
-    card = Card(
+    card = View(
         Title(hostile, hostile),
         Table([hostile], [[hostile]]),
         Callout(finding("not-a-gguf", hostile, hostile, hostile)),

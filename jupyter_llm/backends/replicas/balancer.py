@@ -46,7 +46,7 @@ class Replica(Protocol):
 
 
 @dataclass(eq=False)
-class _Job:
+class _Batch:
     """A batch, or all the requests that belong to none."""
 
     submits: Sequence[Submit]  # one for each copy
@@ -59,7 +59,7 @@ class _Flight:
     request: ModelRequest
     handler: Handler
     cancellation: Cancellation
-    job: _Job
+    batch: _Batch
     unloads: int  # when it was submitted
     failures: dict[int, Finding] = field(default_factory=dict)  # by the copy that was tried
     pieces: list[str] = field(default_factory=list)  # that the caller has been given
@@ -81,7 +81,7 @@ class Balancer:
     ) -> None:
         """The `hasty` submits, if there are any, give up sooner. They serve while another copy could take over."""
         self._name, self._copies, self._hasty = name, copies, hasty
-        self._unbatched = _Job(submits)
+        self._unbatched = _Batch(submits)
         self._affinity = Affinity()
         self._flights: list[set[_Flight]] = [set() for _ in copies]
         self._last_chosen = 0
@@ -105,17 +105,17 @@ class Balancer:
         self._accept(self._unbatched, request, handler, cancellation)
 
     def open_batch(self, submits: Sequence[Submit]) -> Submit:
-        return functools.partial(self._accept, _Job(submits, self._unloads()))
+        return functools.partial(self._accept, _Batch(submits, self._unloads()))
 
     def _unloads(self) -> int:
         return sum(copy.unloads for copy in self._copies)
 
-    def _accept(self, job: _Job, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
-        self._send(_Flight(request, handler, cancellation, job, self._unloads()))
+    def _accept(self, batch: _Batch, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
+        self._send(_Flight(request, handler, cancellation, batch, self._unloads()))
 
     def _send(self, flight: _Flight) -> None:
         # A copy that was away when the model was stopped has not heard of it, and would load.
-        if flight.job.unloads not in (None, self._unloads()):
+        if flight.batch.unloads not in (None, self._unloads()):
             flight.handler(Failed(finding("model-unloaded", f"{self._name} was unloaded while this was running.")))
             return
         number = self._choose(flight)
@@ -125,7 +125,7 @@ class Balancer:
         if flight.chat:
             self._affinity.remember(flight.chat.messages, number)
         self._last_chosen = number
-        submit = flight.job.submits[number]
+        submit = flight.batch.submits[number]
         if self._hasty and len(self._candidates(flight)) > 1:
             submit = self._hasty[number]
         try:
@@ -163,8 +163,8 @@ class Balancer:
         return len(self._flights[number]) / self._copies[number].concurrency
 
     def _tell_news(self, flight: _Flight) -> None:
-        news = [found for found in self.findings if found not in flight.job.told]
-        flight.job.told.update(news)
+        news = [found for found in self.findings if found not in flight.batch.told]
+        flight.batch.told.update(news)
         if self._news:
             of_returns, self._news = self._news, []
             news += dict.fromkeys(of_returns)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...core import activity
 from ...core.findings import Finding, error
+from ...core.replay import is_replay_only, never_stored
 from ...core.storage import digest, read_memo, write_memo
 from .. import names
 from ..convert import checkpoint
@@ -26,7 +27,7 @@ class Located:
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _ChosenFiles:
     parts: list[str]
     projector: str | None
     findings: list[Finding]
@@ -101,6 +102,8 @@ def _listing_memo(repo: str) -> str:
 def list_files(repo: str) -> list[str]:
     from huggingface_hub import HfApi
 
+    if is_replay_only():
+        raise never_stored(f"Fetching {repo}")
     stage = f"Asking the hub for {repo}"
     activity.report(stage)
     info = await_call(lambda: HfApi().model_info(repo, timeout=30), stage)
@@ -109,7 +112,7 @@ def list_files(repo: str) -> list[str]:
     return files
 
 
-def _choose_gguf(repo: str, files: list[str], selector: str | None) -> _Choice | None:
+def _choose_gguf(repo: str, files: list[str], selector: str | None) -> _ChosenFiles | None:
     """None if the repository has no GGUF model."""
     models = names.models_among(files)
     ggufs = list(filter(names.is_gguf_name, files))
@@ -124,7 +127,7 @@ def _choose_gguf(repo: str, files: list[str], selector: str | None) -> _Choice |
     if missing:
         raise error("split-part-missing", f"{repo} lacks {', '.join(missing)}.", fix="Choose another quantisation.")
     projectors = names.projectors_for(chosen, files, published_together=True)
-    return _Choice(parts, next(iter(projectors), None), names.explain_choice(chosen, models, selector, repo))
+    return _ChosenFiles(parts, next(iter(projectors), None), names.explain_choice(chosen, models, selector, repo))
 
 
 def _vet_checkpoint(repo: str, files: list[str], quant: str | None) -> Path:

@@ -27,7 +27,7 @@ _USES = {
     "output": "compute",
     "input": "compute",
 }
-_VAGUE = (Role.HINT, Role.GUESS, Role.FAILURE, Role.COMPLAINT, Role.GRUMBLE)
+_VAGUE = (Role.HINT, Role.GUESS, Role.FAILURE, Role.COMPLAINT, Role.MILD_COMPLAINT)
 _MASKS = (Role.HARMLESS, Role.LOW_LEVEL, Role.IGNORED)
 # These account for their whole line, so what is vague on it adds nothing.
 _CONCLUSIVE = (Role.HARMLESS, Role.TELL_TALE, Role.WARNING, Role.NOTE, Role.DISCOVERY)

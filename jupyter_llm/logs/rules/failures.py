@@ -122,7 +122,7 @@ _OPENINGS = r"""
     ^Error [a-z]{2,20}ing\b
     ^[a-z]{2,20} \bfailed\b[:.]
 """
-_GRUMBLES = (
+_MILD_COMPLAINTS = (
     "cannot", "could not", "couldn't", "can't", "invalid", "unsupported", "not supported", "does not support",
     "mismatch", "incompatible", "inconsistent", "not enough", "too many", "exceeds", "must be", "must have",
     "No such file", "not found",
@@ -241,7 +241,7 @@ def _after_a_name(words: tuple[str, ...]) -> str:
 RULES = [
     *rules(Role.FAILURE, FAILURES),
     *rules(Role.COMPLAINT, {"log-unexplained": _after_a_name(_COMPLAINTS) + _OPENINGS, **_REFUSALS}),
-    *rules(Role.GRUMBLE, {"log-unexplained": _after_a_name(_GRUMBLES)}),
+    *rules(Role.MILD_COMPLAINT, {"log-unexplained": _after_a_name(_MILD_COMPLAINTS)}),
     *rules(Role.HARMLESS, {"": _HARMLESS}),
     *rules(Role.LOW_LEVEL, {"": _LOW_LEVEL}),
     *rules(Role.IGNORED, {"": _IGNORED}),

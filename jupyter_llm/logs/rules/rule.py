@@ -23,7 +23,7 @@ class Role(enum.Enum):
     )  # may be retried, so it names a cause only if nothing works after it and nothing else is wrong
     FAILURE = enum.auto()  # something failed, for whatever reason
     COMPLAINT = enum.auto()  # sounds like a failure, and is one unless something works afterwards
-    GRUMBLE = enum.auto()  # a milder complaint, which counts only where no model loaded
+    MILD_COMPLAINT = enum.auto()  # a milder complaint, which counts only where no model loaded
     HARMLESS = enum.auto()  # no hint, failure or complaint counts on its line
     LOW_LEVEL = enum.auto()  # logged below the level of an error: none of those counts inside it
     IGNORED = enum.auto()  # such as a user's own text: nothing at all counts inside it

@@ -13,7 +13,7 @@ from ...core import activity
 from ...core.replay import settings
 from ...views.blocks import Meter
 from ...views.progress import progress_line, show_progress_with, throttled
-from ...views.viewable import Card, Viewable, html_of, plain_text
+from ...views.viewable import View, Viewable, html_of, plain_text
 from ..cells import has_front_end, running_cell
 
 
@@ -49,7 +49,7 @@ def show(shell: Any, view: Viewable, output: Output | None = None) -> None:
 def working(shell: Any, *, keep: bool = False) -> Iterator[Output]:
     """A progress bar, in an output that the result then takes over. After a failure it is wiped, unless `keep`."""
     output = Output()
-    display = throttled(lambda stage, fraction: output.view(Card(Meter(stage, fraction))), 0.15, 0.3)
+    display = throttled(lambda stage, fraction: output.view(View(Meter(stage, fraction))), 0.15, 0.3)
     try:
         with activity.running(display) if has_front_end(shell) else progress_line():
             yield output

@@ -22,7 +22,7 @@ from ...protocol.events import Answer
 from ...protocol.messages import Content, ImagePart, images_of, joined
 from ...results.store import checkpoint_for
 from ...views.findings import emitting_to
-from ...views.viewable import Card
+from ...views.viewable import View
 from ..cells import Cells, Stopped
 from ..display.answer import AnswerView
 from ..display.output import show
@@ -64,7 +64,7 @@ class Chats:
         reply = draft.ask(backend, prompt, options, system=system, echo=arguments.show_prompt)
         with stream_of(reply).cancel_on_error():  # a traceback would keep the reply, and so its answer, alive
             if sees and images_of(prompt):
-                show(self._shell, Card(thumbnails(images_of(prompt))))
+                show(self._shell, View(thumbnails(images_of(prompt))))
             view = AnswerView(self._shell, model, reply, style)
             view.stream()
         stream = stream_of(reply)

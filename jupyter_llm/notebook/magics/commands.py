@@ -21,7 +21,7 @@ from ...core.findings import invalid, suggest
 from ...core.paths import expand_home
 from ...core.units import count
 from ...views.blocks import Note
-from ...views.viewable import Card, Viewable
+from ...views.viewable import View, Viewable
 from ..cells import Cells, Stopped, add_completer
 from .arguments import PARSERS
 from .line import split_line
@@ -178,7 +178,7 @@ class LLMMagics(Magics):
             note = f"Saved {count(len(history.turns), 'turn')} to {arguments.save}."
             if copy:
                 note += f" What it held before was different, and is kept in {copy}."
-            view = Card(Note(note))
+            view = View(Note(note))
         self._show(view, arguments)
         self._store(history.messages, arguments)
 
@@ -192,7 +192,7 @@ class LLMMagics(Magics):
             else:
                 why = "It stays loaded for its other holders, or until its answers finish"
                 notes.append(Note(f"Let go of {name}. {why}; `jupyter llm stop` ends it for all."))
-        self._show(Card(*notes or [Note("No model is loaded in this kernel.")]), arguments)
+        self._show(View(*notes or [Note("No model is loaded in this kernel.")]), arguments)
 
     @_magic("%llm_picker")
     def _picker(self, arguments: argparse.Namespace, cell: str) -> None:
@@ -248,7 +248,7 @@ class LLMMagics(Magics):
         plan = plan_setup(arguments.backend, source=arguments.source, rpc=arguments.rpc)
         self._show(plan, arguments)
         if not arguments.yes:
-            self._show(Card(Note("Add `--yes` to install it.")), arguments)
+            self._show(View(Note("Add `--yes` to install it.")), arguments)
             return
         with working(self.shell) as output:
             installation = install(plan)

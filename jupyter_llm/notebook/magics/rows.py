@@ -23,7 +23,7 @@ from ...tables.inputs.template import Variables
 from ...tables.mapping import MapRun
 from ...tables.report import MapReport, RowState
 from ...views.blocks import Callout, Note, Title
-from ...views.viewable import Card
+from ...views.viewable import View
 from ..display.output import show, working
 from .fields import text_for_every_row, variable, with_variables
 
@@ -72,7 +72,7 @@ def _map_lazily(
     shell.user_ns[out] = result = map_lazily(model, template, table, options, variables)
     note = Note(f"Run `{out}.compute()`, or use it as any Dask table.")
     remarks = [Callout(found) for found in result.findings if found.id == "template-text"]
-    show(shell, Card(Title(f"A lazy map in {out}", "no row is computed yet"), note, *remarks))
+    show(shell, View(Title(f"A lazy map in {out}", "no row is computed yet"), note, *remarks))
 
 
 def _show_first_prompt(shell: Any, backend: Backend, run: MapRun) -> None:
@@ -96,7 +96,7 @@ def _run_map(shell: Any, run: MapRun, out: str) -> None:
             show(shell, _summary(run.report, out, finished), output)
 
 
-def _summary(report: MapReport, out: str, finished: bool) -> Card:
+def _summary(report: MapReport, out: str, finished: bool) -> View:
     details = []
     if report.tally[RowState.COMPUTED]:
         rate = report.tally[RowState.COMPUTED] / max(report.seconds, 1e-3)
@@ -106,4 +106,4 @@ def _summary(report: MapReport, out: str, finished: bool) -> Card:
             details.append(f"{report.tally[state]:,} {state.value}")
     title = Title(f"{report.done:,} of {count(report.total, 'row')} in {out}", " · ".join(details))
     note = [] if finished else [Note("Run the cell again to continue.")]
-    return Card(title, *note, *map(Callout, report.findings))
+    return View(title, *note, *map(Callout, report.findings))

@@ -12,7 +12,7 @@ from IPython.display import display
 
 from ...core.findings import as_finding
 from ...views.blocks import Callout
-from ...views.viewable import Card, Viewable, html_of
+from ...views.viewable import View, Viewable, html_of
 from ..cells import has_front_end
 from . import markup
 from .panel import Panel
@@ -29,7 +29,7 @@ class Pane(widgets.HTML):  # type: ignore[misc]
         self.value = html_of(view) if view is not None else ""
 
     def fail(self, problem: Exception) -> None:
-        self.show(Card(Callout(as_finding(problem))))
+        self.show(View(Callout(as_finding(problem))))
 
 
 def in_background(work: Callable[[], object]) -> None:

@@ -17,7 +17,7 @@ from ...microscope.tokens import visible
 from ...prompts.messages import as_text
 from ...protocol.requests import RawText, TokenIds
 from ...views.blocks import Code, Note
-from ...views.viewable import Card
+from ...views.viewable import View
 from .common import ROW, WIDE, Latest, Pane
 
 _BUTTONS = 10
@@ -102,7 +102,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             button.disabled = not candidate.chance
             button.tooltip = f"A chance of {_percent(candidate)}" if candidate.chance else "Ruled out by the sliders"
         self.chart.show(self.next_tokens)
-        self.text.show(Card(Code(self._predicted.prompt + "▌"), Note(self._news)))
+        self.text.show(View(Code(self._predicted.prompt + "▌"), Note(self._news)))
 
 
 def _button(label: str, action: Callable[[], None], style: str = "") -> widgets.Button:

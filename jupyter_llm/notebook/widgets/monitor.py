@@ -10,7 +10,7 @@ from ...client import panels
 from ...manager import status
 from ...manager.devices.inventory import recent_inventory
 from ...views.blocks import Note, Title
-from ...views.viewable import Card, blocks_of
+from ...views.viewable import View, blocks_of
 from . import markup
 from .common import ROW, WIDE, Pane, in_background
 from .panel import Panel
@@ -38,7 +38,7 @@ class _WorkerRow(widgets.VBox):  # type: ignore[misc]
         pids = f"pid {worker.pid}"
         if worker.replica_pids:
             pids = f"pids {', '.join(map(str, worker.replica_pids))}"
-        self._title.show(Card(Title(worker.name, pids)))
+        self._title.show(View(Title(worker.name, pids)))
         self.body.show(panels.worker_card(worker))
 
     def offer_server_unload(self, offered: bool) -> None:
@@ -74,7 +74,7 @@ class Monitor(Panel):
         try:
             running = status.statuses()
             idle = [] if running else [Note("No model is loaded.")]
-            self.devices.show(Card(*blocks_of(panels.devices_card(recent_inventory())), *idle))
+            self.devices.show(View(*blocks_of(panels.devices_card(recent_inventory())), *idle))
         except Exception as problem:
             running = status.Statuses()  # what was last seen may be untrue by now
             self.devices.fail(problem)

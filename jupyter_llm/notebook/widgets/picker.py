@@ -24,7 +24,7 @@ from ...manager.devices.inventory import Devices, recent_inventory
 from ...manager.registry import Registry
 from ...views.blocks import Block, Callout, Code, Meter, Note
 from ...views.progress import throttled
-from ...views.viewable import Card
+from ...views.viewable import View
 from . import forecast, markup, model_table
 from .common import ROW, WIDE, Latest, Pane, in_background
 from .panel import Panel
@@ -41,7 +41,7 @@ _HELP = "The context is how much text the model keeps in mind; the KV cache is i
 
 
 @dataclass(eq=False)
-class _Choice:
+class _Selection:
     """Any change makes a new one, so what was found out about the last cannot be shown for it."""
 
     source: str | None
@@ -55,7 +55,7 @@ class Picker(Panel):
         """`defaults` are those of `%llm_load`."""
         models, devices = lookup.models(), recent_inventory()
         self._session, self._defaults = session, defaults or {}
-        self._choice = _Choice(None, {})
+        self._choice = _Selection(None, {})
         self._rows: list[model_table.Row] = []
         self._row: str | None = None  # the chosen row's source
         self._clicked: str | None = None  # the last that the user chose, as opposed to our default
@@ -77,7 +77,7 @@ class Picker(Panel):
         self.load = widgets.Button(description="Load", button_style="primary")
         self.cancel = widgets.Button(description="Cancel", disabled=True)
         help_pane, self.result, self.plan, self.line = Pane(), Pane(), Pane(), Pane()
-        help_pane.show(Card(Note(_HELP)))
+        help_pane.show(View(Note(_HELP)))
         settings = [self.repository, self.device, self.context, self.kv_type]
         # Above what changes its height, so that the buttons do not move from under the pointer.
         buttons = widgets.HBox([self.load, self.cancel], layout=ROW)
@@ -186,11 +186,11 @@ class Picker(Panel):
             if (source, options) == (self._choice.source, self._choice.options):
                 return
             if source != self._choice.source:
-                self.plan.show(Card(Meter(f"Looking up {source}", None)) if source else None)
-            self._choice = _Choice(source, options, broken=bool(self._problem_of(source)))
+                self.plan.show(View(Meter(f"Looking up {source}", None)) if source else None)
+            self._choice = _Selection(source, options, broken=bool(self._problem_of(source)))
             self.result.show(None)
             self.line.show(
-                Card(Note("The same in a cell:"), Code(panels.load_line(source, options))) if source else None
+                View(Note("The same in a cell:"), Code(panels.load_line(source, options))) if source else None
             )
             self.update_controls()
         self._redraw.request()
@@ -211,10 +211,10 @@ class Picker(Panel):
             blocks = [Callout(as_finding(problem))]
         with self.lock:
             if choice is self._choice and not self.result.value:
-                self.plan.show(Card(*blocks))
+                self.plan.show(View(*blocks))
                 self.update_controls()
 
-    def _describe(self, choice: _Choice) -> Iterable[Block]:
+    def _describe(self, choice: _Selection) -> Iterable[Block]:
         options, model = self._defaults | choice.options, choice.model
         if model and _is_loaded(model):
             return forecast.loaded(self._session, model, options)
@@ -232,7 +232,7 @@ class Picker(Panel):
             return [Note("Load fetches or converts it as needed, and checks that it fits.")]
         return forecast.forecast(self._session, source, options)
 
-    def _look_up(self, choice: _Choice, text: str) -> Source | None:
+    def _look_up(self, choice: _Selection, text: str) -> Source | None:
         """The hub is asked only about the user's own choice."""
         recommended = text in [row.source for row in model_table.RECOMMENDED]
         if recommended and text not in (self._clicked, self.repository.value.strip()):
@@ -257,26 +257,26 @@ class Picker(Panel):
             cancellation = self._loading = Cancellation()
             self.update_controls()
             self.plan.show(None)
-            self.result.show(Card(Meter("Starting", None)))
+            self.result.show(View(Meter("Starting", None)))
         in_background(lambda: self._load(choice, cancellation))
 
     def _cancel_load(self, *_: object) -> None:
         with self.lock:
             if self._loading:
                 self._loading.cancel()
-                self.result.show(Card(Meter("Cancelling", None)))
+                self.result.show(View(Meter("Cancelling", None)))
                 self.update_controls()
 
-    def _load(self, choice: _Choice, cancellation: Cancellation) -> None:
-        draw = throttled(lambda stage, fraction: self.result.show(Card(Meter(stage, fraction))), 0.15)
+    def _load(self, choice: _Selection, cancellation: Cancellation) -> None:
+        draw = throttled(lambda stage, fraction: self.result.show(View(Meter(stage, fraction))), 0.15)
         outcome = None
         try:
             with activity.running(draw, is_cancelled=lambda: cancellation.requested):
                 choice.model = self._session.load(choice.source or "", self._defaults | choice.options)
         except activity.AbandonedError:
-            outcome = Card(Note("Cancelled. A download will resume where it stopped."))
+            outcome = View(Note("Cancelled. A download will resume where it stopped."))
         except Exception as problem:
-            outcome = Card(Callout(as_finding(problem)))
+            outcome = View(Callout(as_finding(problem)))
         with self.lock:
             self._loading, self._outdated = None, True
             self.result.show(outcome)

@@ -10,28 +10,28 @@ from dask.dataframe.dispatch import concat
 from ...core.findings import Finding
 from ...views.findings import emit
 from ..outputs.results import with_findings
-from .ledger import Ledger
+from .inbox import Inbox
 
 
 class _WithFindings:
     expr: Any
 
-    def __init__(self, delivered: Any, finished: Any, ledger: Ledger) -> None:
+    def __init__(self, delivered: Any, finished: Any, inbox: Inbox) -> None:
         """`finished` has each partition of `delivered` together with its summary."""
         super().__init__(delivered.expr)  # type: ignore[call-arg]
-        self._original, self._finished, self._ledger = delivered.expr, finished, ledger
+        self._original, self._finished, self._inbox = delivered.expr, finished, inbox
 
     @property
     def findings(self) -> list[Finding]:
         """Of the latest computation that used this map, summed over its partitions."""
-        return self._ledger.findings
+        return self._inbox.findings
 
     def compute(self, **options: Any) -> Any:
         """The result that pandas would have given, with its `attrs["findings"]`."""
         if self.expr is not self._original:  # it was changed in place, as by setting a column
             return with_findings(super().compute(**options), self.findings)  # type: ignore[misc]
         partitions = list(self._finished.compute(**options))
-        findings = self._ledger.record([partition.summary for partition in partitions])
+        findings = self._inbox.record([partition.summary for partition in partitions])
         emit(findings)
         results = [partition.result for partition in partitions]
         filled = [result for result in results if len(result)]  # an empty one's index may be of another type

@@ -19,11 +19,11 @@ import msgspec
 from ...core.findings import Finding
 from ...views.blocks import printable
 from ...views.findings import emit
-from .places import Place
+from .positions import Position
 from .summaries import Summary, label_findings, partition_findings
 
 
-class Ledger:
+class Inbox:
     """The summaries of a map's latest computation. It lives in the caller's process, and pickles as a `Messenger`."""
 
     def __init__(self, remarks: list[Finding], choices: list[str]) -> None:
@@ -39,13 +39,13 @@ class Ledger:
         self._unlogged: set[int] = set()
         self._warned: set[str] = set()
 
-    def report(self, place: Place, summary: Summary) -> None:
+    def report(self, position: Position, summary: Summary) -> None:
         """Each kind of warning is logged when it first appears, as a map may take hours, and the sums at the end."""
         with self._lock:
-            if place.computation != self._computation:
-                self._begin(place.computation, place.partitions)
-            self._summaries[place.number] = summary
-            self._unlogged.add(place.number)
+            if position.computation != self._computation:
+                self._begin(position.computation, position.partitions)
+            self._summaries[position.number] = summary
+            self._unlogged.add(position.number)
             if len(self._unlogged) == self._partitions:
                 self._unlogged.clear()
                 emit(self.findings)
@@ -86,18 +86,18 @@ class Ledger:
 
     def _hear(self, event: tuple[float, str]) -> None:
         """In the caller's context, so that a kernel shows the warnings under the cell that is computing."""
-        place, summary = msgspec.convert(json.loads(event[1]), tuple[Place, Summary])
-        self._context.copy().run(self.report, place, summary)
+        position, summary = msgspec.convert(json.loads(event[1]), tuple[Position, Summary])
+        self._context.copy().run(self.report, position, summary)
 
 
 @dataclass(frozen=True)
 class Messenger:
     topic: str | None  # None if the caller is not listening
 
-    def report(self, place: Place, summary: Summary) -> None:
+    def report(self, position: Position, summary: Summary) -> None:
         worker = _current_worker()
         if worker and self.topic:  # it reaches the caller before the news that this task is done
-            worker.log_event(self.topic, json.dumps(msgspec.to_builtins([place, summary])))
+            worker.log_event(self.topic, json.dumps(msgspec.to_builtins([position, summary])))
             return
         findings = [_of_one_partition(found) for found in partition_findings([summary]) if found.severity != "info"]
         if not worker:

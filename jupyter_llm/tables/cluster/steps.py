@@ -23,8 +23,8 @@ from ..mapping import MapRun
 from ..outputs.results import PartitionShape, Unanswered
 from ..report import RowFinding
 from .hosts import CallersModel, ShippedModel, this_host
-from .ledger import Ledger, Messenger
-from .places import Place
+from .inbox import Inbox, Messenger
+from .positions import Position
 from .summaries import Summary
 
 
@@ -63,9 +63,9 @@ def boxed(value: object) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Job:
+class Steps:
     model: CallersModel | ShippedModel
-    ledger: Ledger | Messenger
+    inbox: Inbox | Messenger
     template: Template | None  # None if the rows are whole prompts
     options: Options
     choices: list[str]
@@ -125,9 +125,9 @@ class Job:
         result.attrs.clear()
         return result
 
-    def deliver(self, box: Any, place: Place) -> Any:
+    def deliver(self, box: Any, position: Position) -> Any:
         finished: Finished = box.item()
-        self.ledger.report(place, finished.summary)
+        self.inbox.report(position, finished.summary)
         return finished.result
 
 

@@ -11,13 +11,13 @@ from dask.task_spec import Task
 
 
 @dataclass(frozen=True)
-class Place:
+class Position:
     computation: str
     number: int
     partitions: int
 
 
-class _Places(Blockwise):
+class _Positions(Blockwise):
     """Only an expression can know these: Dask's optimiser joins partitions, and drops those that `head` skips."""
 
     _parameters = ["frame"]  # noqa: RUF012
@@ -27,9 +27,9 @@ class _Places(Blockwise):
         return self.frame._meta  # noqa: SLF001
 
     def _task(self, name: Any, index: int) -> Task:
-        return Task(name, Place, self._name, index, self.npartitions)
+        return Task(name, Position, self._name, index, self.npartitions)
 
 
-def places_of(table: Any) -> Any:
-    """For `map_partitions`: a table whose partitions are each a `Place`."""
-    return new_collection(_Places(table.expr))  # type: ignore[no-untyped-call]
+def positions_of(table: Any) -> Any:
+    """For `map_partitions`: a table whose partitions are each a `Position`."""
+    return new_collection(_Positions(table.expr))  # type: ignore[no-untyped-call]
