@@ -65,9 +65,8 @@ class Session:
         addresses = [Endpoint(each, api_key).url for each in urls]
         origin = Origin.of(addresses[0], named)
         if is_replay_only():
-            return self._replaying(
-                Info(named.get("model", addresses[0]), origin, addresses=frozenset(addresses)), named
-            )
+            name = named.get("model", addresses[0])
+            return self._replaying(Info(name, origin, addresses=frozenset(addresses)), named)
         with _naming_stored_results(origin):
             backend = connect(urls, api_key, named, origin)
         return self._remember(named.get("name", backend.info.name), backend)

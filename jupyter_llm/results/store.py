@@ -148,8 +148,7 @@ class Store:
                     found[keys[place]] = msgspec.convert(line, kind)
         for model, records in list(_unfinished):
             if model == self._local_model and not self._refreshes:
-                kept = dict(records)  # another thread may be emptying it
-                self._unwritten |= {key: kept[key] for key in keys if key in kept}
+                self._unwritten |= {key: record for key in keys if (record := records.get(key))}
         found |= {key: self._unwritten[key] for key in keys if key in self._unwritten}
         self._records |= found
         return {key: record for key, record in found.items() if isinstance(record, kind)}
@@ -190,10 +189,9 @@ class Store:
     def not_stored(self, what: str) -> LLMError:
         """For a request that may not be computed."""
         if not self.lines:
+            summary = f"Only stored results may be used, and no checkpoint is named for {what}."
             fix = "Give it the `checkpoint` that holds its result, or turn off `replay_only`."
-            return error(
-                "not-stored", f"Only stored results may be used, and no checkpoint is named for {what}.", fix=fix
-            )
+            return error("not-stored", summary, fix=fix)
         evidence = ""
         if not self.lines.path.exists():
             evidence = f"there is no {self.lines.path}"

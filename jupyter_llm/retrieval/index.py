@@ -107,12 +107,12 @@ def nearest(saved: IndexedPassages, vector: Vectors, wanted: int) -> Hits:
 
 
 def build_index(backend: Backend, name: str, given: Any, named: Options) -> Index:
+    if backend.info.source and not backend.ensure_loaded().embeds:  # before any file is read
+        raise error("unsupported", f"{name} is not an embedding model.", fix=f"Load one, such as `{_EMBEDDER}`.")
     refresh = bool(named.get("refresh"))
     file = IndexFile(named["path"].absolute(), backend, name, refresh=refresh) if "path" in named else None
     checkpoint = file.checkpoint if file else checkpoint_for(backend, {})
     store = file.store if file else Store(backend, checkpoint)
-    if backend.info.source and not backend.ensure_loaded().embeds:  # before any file is read
-        raise error("unsupported", f"{name} is not an embedding model.", fix=f"Load one, such as `{_EMBEDDER}`.")
     collection = Collection(Splitter(backend, store, named))
     _gather(collection, list(given) if isinstance(given, Iterator | tuple | Set) else given, file)
     if file:

@@ -48,7 +48,10 @@ class IndexFile:
             self._convert(first, backend)
         self.store = Store(backend, self.checkpoint.introduce(backend))
         line = self.checkpoint.lines.get(_KEY)
-        self._saved = msgspec.convert(line, _Collection) if line else None
+        try:
+            self._saved = msgspec.convert(line, _Collection) if line else None
+        except msgspec.ValidationError:
+            raise invalid(f"The index {path} is damaged.", "Delete it, and it will be made again.") from None
         is_of_this_model = self._saved and self._saved.model == self.store.group
         if self.store.only_replays and not is_of_this_model:
             raise self.store.not_stored("this index")

@@ -133,7 +133,8 @@ def test_a_file_that_is_not_this_models_index_is_left_alone(embedder, smol, tmp_
     with fails("invalid-argument", "another model", embedder.name):
         llm.load("sentence-transformers/all-MiniLM-L6-v2", quant="Q8_0").index(["p"], path=path)
     later = saved.replace(b'"version": 2', b'"version": 3')
-    for data, phrase in [(b"a,b\n", "left alone"), (later, "Upgrade")]:
+    damaged = saved.replace(b'"passages"', b'"pastures"')
+    for data, phrase in [(b"a,b\n", "left alone"), (damaged, "damaged"), (later, "Upgrade")]:
         path.write_bytes(data)
         with fails("invalid-argument", phrase):
             embedder.index(["p"], path=path)
