@@ -527,8 +527,9 @@ SPLIT = declare(
     Option("tokens", whole(8, 1 << 20), "The most tokens in a passage. Default: 200.", "N"),
     Option("overlap", whole(0, 1 << 20), "The most tokens that a passage repeats of the one before. Default: 0.", "N"),
 )
-INDEX = SPLIT | declare(
+INDEX = declare(
     Option("path", _path, "A file that keeps the index, so that only changes are embedded.", "FILE"),
+    *SPLIT.values(),
     Option("refresh", switch, "Replace whatever index that file holds, and embed every passage again."),
 )
 DEFAULT_HITS = 4

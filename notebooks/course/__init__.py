@@ -4,11 +4,13 @@ import logging
 from importlib.util import find_spec
 from pathlib import Path
 
+from IPython import get_ipython
+
 # Written and labelled by a language model, for lesson 7. No café, customer or human judgement is behind them.
 REVIEWS = Path(__file__).with_name("reviews.csv")
 
-# The lessons cut answers short on purpose, and say so themselves.
-logging.getLogger("jupyter_llm").addFilter(lambda record: "[max-tokens-reached]" not in record.getMessage())
+if hasattr(get_ipython(), "kernel"):  # the lessons cut answers short on purpose, and say so themselves
+    logging.getLogger("jupyter_llm").addFilter(lambda record: "[max-tokens-reached]" not in record.getMessage())
 
 
 class MissingPackagesError(ImportError):

@@ -46,7 +46,9 @@ def answered_by(server):
     request = urllib.request.Request(f"{server.url}/metrics", headers={"Authorization": "Bearer a-key-for-all-of-them"})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
         lines = response.read().decode().splitlines()
-    return sum(int(line.split()[-1]) for line in lines if "responses_total{" in line and "completions" in line.lower())
+    return sum(
+        float(line.split()[-1]) for line in lines if "responses_total{" in line and "completions" in line.lower()
+    )
 
 
 def test_servers_share_a_map_and_a_dead_one_costs_no_rows(serve, tiny, monkeypatch):

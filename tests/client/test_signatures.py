@@ -23,17 +23,18 @@ DECLARED = {
     "SessionManager.load": options.LOAD,
     "SessionManager.plan": options.LOAD,
     "Model.chat": options.CHAT,
-    "Model.complete": options.COMPLETE,
+    "Model.complete": options.CONTINUE,
     "Model.map": options.MAP,
     "Model.evaluate": options.MAP,
     "Model.split": options.SPLIT,
     "Model.index": options.INDEX,
     "Model.next_tokens": options.SHAPING,
     "Model.embed": options.EMBED,
+    "Model.rerank": options.RERANK,
     "Conversation.chat": options.TURN,
 }
 OTHERS = ["ps", "models", "devices", "inspect", "doctor", "remove"]
-OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "rerank", "conversation")]
+OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "conversation")]
 
 
 def public(name):
@@ -44,7 +45,7 @@ def public(name):
 def test_keywords_are_the_declared_options(name):
     parameters = inspect.signature(public(name)).parameters
     keywords = [p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY or p.name in DECLARED[name]]
-    if name == "Model.embed":
+    if name in ("Model.embed", "Model.rerank"):
         keywords.remove("truncate")  # which has no flag, and so no declaration
     assert keywords == list(DECLARED[name]) and all(parameters[keyword].default is None for keyword in keywords)
     assert all(p.kind is not p.VAR_KEYWORD for p in parameters.values())

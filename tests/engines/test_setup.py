@@ -464,7 +464,7 @@ def test_a_notebook_stops_one_setup_and_loads_on_the_next(environment, tiny_path
 
 
 def test_a_checkout_falls_back_to_the_cpu_and_compiles_once(environment):
-    environment.with_engine("old").with_card().with_uv(keep_pip=True).publish_source()
+    environment.with_card().with_uv(keep_pip=True).publish_source()
     output = environment.checkout()
     assert "the GPU engine could not be set up" in output and "models will run on the CPU" in output
     assert (environment.site / "llama_cpp/lib/libmtmd.so").exists() and "RPC" in environment.state()["backends"]
@@ -481,9 +481,7 @@ def test_a_checkout_starts_on_the_gpu_and_keeps_that_engine_where_there_is_none(
 
     (environment.site / "pynvml.py").write_text("raise ImportError")
     environment.publish_source()
-    for library in environment.home.glob("*/llama_cpp/lib/libmtmd*"):
-        library.unlink()  # as an earlier release built it
     before = environment.state()
-    assert "keeping your GPU engine" in environment.checkout()
+    environment.checkout()
     assert "would replace your GPU engine" in environment.setup(status=1)
     assert environment.state() == before

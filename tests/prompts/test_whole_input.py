@@ -50,7 +50,6 @@ def test_dropped_turns_warn_even_if_the_reply_is_not_read(cramped, caplog):
 def test_rows_cut_by_max_tokens_warn_and_so_do_stored_ones(tiny, tmp_path, caplog):
     path = tmp_path / "rows.jsonl"
     tiny.map(["a", "b"], max_tokens=2, checkpoint=path)
-    path.write_text(path.read_text().replace('"warning"', '"info"'))  # as bc5de8e stored them
     tiny.map(["a", "b"], max_tokens=2, checkpoint=path)
     assert caplog.text.count("2 rows: The answer was cut at max_tokens=2") == 2
 
@@ -127,7 +126,7 @@ def test_nan_is_neither_returned_nor_stored(tmp_path):
     embedder = llm.load(with_nan(write_model(tmp_path / "e.gguf", metadata={"llama.pooling_type": 1})))
     with fails("not-a-number", "text 0"):
         embedder.embed(["a"], checkpoint=tmp_path / "vectors")
-    assert not (tmp_path / "vectors").exists()
+    assert '"vector"' not in (tmp_path / "vectors").read_text()
     writer = llm.load(with_nan(write_model(tmp_path / "w.gguf")))
     with fails("not-a-number"):
         _ = writer.chat("a", max_tokens=2).text

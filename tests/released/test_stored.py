@@ -131,3 +131,9 @@ def test_rows_are_found_by_the_model_s_path_size_and_time(tmp_path, alone):
     answers = cases.run_maps(other_weights, tmp_path, checkpoint)
     assert answers == json.loads((FIRST / "checkpoint-1-answers.json").read_text())
     assert checkpoint.read_bytes().startswith((FIRST / "checkpoint-1.jsonl").read_bytes())
+
+
+def test_a_row_that_was_cut_is_a_warning_now(models, tmp_path):
+    checkpoint = shutil.copy(SECOND / "checkpoint-1.jsonl", tmp_path)
+    (found,) = models["file"].map(cases.PROMPTS, checkpoint=checkpoint, **cases.MAPS["text"]).findings
+    assert (found.id, found.severity) == ("max-tokens-reached", "warning")

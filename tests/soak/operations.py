@@ -153,7 +153,8 @@ class Client:
         assert abs(found - self.world.expected[path, number]).max() < TOLERANCE
 
     def index(self):
-        names = self.dice.sample(list(PASSAGES), 5)
+        every = list(PASSAGES)
+        names = [*self.dice.sample(every[3:], 2), *every[:3]]  # most stay, so it is one collection
         texts = {name: PASSAGES[name] for name in names}
         index = self.held(self.world.embedder).index(texts, path=self.world.disk / "passages.index")
         assert index.search(PASSAGES[names[0]].strip(), k=1)[0].source == names[0]

@@ -130,7 +130,7 @@ def test_a_death_in_the_middle_costs_no_row(client, model, tmp_path, monkeypatch
     computed = model.map("{{text}}", in_parts(TABLE), checkpoint="rows.jsonl", **options).compute()
     assert killed.exists() and computed.word.nunique() > 1
     pd.testing.assert_frame_equal(computed, model.map("{{text}}", TABLE, **options))
-    keys = [json.loads(line)["key"] for line in file.read_text().splitlines()[1:]]
+    keys = [json.loads(line)["key"] for line in file.read_text().splitlines() if '"text"' in line]
     assert len(keys) == len(set(keys)) == len(TABLE)
     sent = watch_requests(model, monkeypatch)
     assert model.map("{{text}}", TABLE, checkpoint=file, **options).equals(computed) and not sent

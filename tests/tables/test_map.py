@@ -131,7 +131,7 @@ def test_a_checkpoint_survives_a_kill_and_is_never_stale(tiny, sent, tmp_path):
     path = tmp_path / "rows.jsonl"
     command = [sys.executable, "-c", KILLED_MAP, tiny.path, path]
     assert subprocess.run(command).returncode == -signal.SIGKILL
-    stored = len(path.read_text().splitlines()) - 1
+    stored = path.read_text().count('"text"')
     assert 0.3 * len(PROMPTS) < stored < len(PROMPTS)
     path.write_bytes(path.read_bytes() + b'{"key": "torn')
 

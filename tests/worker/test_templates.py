@@ -71,7 +71,7 @@ def test_a_named_template_is_this_caller_s_alone_and_has_its_own_rows(tiny, tmp_
     assert prompt_tokens(named, "a") == 4 < prompt_tokens(tiny, "a")
     for model in (tiny, named):
         model.map(["a"], max_tokens=1, checkpoint=tmp_path / "rows")
-    assert len((tmp_path / "rows").read_text().splitlines()) == 3
+    assert (tmp_path / "rows").read_text().count('"text"') == 2
 
 
 def test_a_template_that_drops_a_message_in_every_form_is_refused():

@@ -42,8 +42,7 @@ def libraries() -> list[Path]:
 
 
 def build_id() -> str:
-    files = stamps_of(libraries())
-    return digest([files, os.environ.get("GGML_BACKEND_PATH")])
+    return digest([library_folder(), stamps_of(libraries()), os.environ.get("GGML_BACKEND_PATH")])
 
 
 @dataclass(frozen=True)
