@@ -86,7 +86,7 @@ class Store:
         self.only_replays = only_replays(backend)
         self.lines = checkpoint.lines if checkpoint else None
         self._local_model = backend.model_id(portable=False)
-        self._model = backend.model_id(portable=bool(checkpoint))
+        self._model = backend.model_id(portable=True) if checkpoint else self._local_model
         self.group = group_of(self._model)
         self._image_group = digest(self._model)
         self._importer: Importer | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass
 
 from ..chat.markers import MARKER
@@ -26,11 +27,16 @@ class Triggers:
     anywhere: tuple[str, ...] = ()
     at_start: tuple[str, ...] = ()  # these could also be ordinary text. Spaces in them do not count
 
+    @functools.cached_property
+    def call_starts(self) -> tuple[str, ...]:
+        """All of them, without their spaces."""
+        return tuple(map(squeezed, (*self.anywhere, *self.at_start)))
+
 
 _NO_TRIGGERS = Triggers()
 
 
-def _squeezed(text: str) -> str:
+def squeezed(text: str) -> str:
     return "".join(text.split())
 
 
@@ -38,7 +44,6 @@ class Splitter:
     def __init__(self, style: Style | None, prompt: str, triggers: Triggers = _NO_TRIGGERS) -> None:
         self.style = style or Style("", "")
         self._triggers = triggers
-        self._call_starts = [_squeezed(trigger) for trigger in (*triggers.anywhere, *triggers.at_start)]
         self._held = ""
         self._strip = False
         self._until = Until([])
@@ -117,12 +122,12 @@ class Splitter:
                 self._message_begun = True
                 self._enter(phase)
                 return start[len(marker) :]
-        if any(_squeezed(start).startswith(trigger) for trigger in self._call_starts):
+        if any(squeezed(start).startswith(trigger) for trigger in self._triggers.call_starts):
             self._enter(Phase.CALL)
             return start
         if any(marker.startswith(start) for marker in markers):
             return ""
-        if any(trigger.startswith(_squeezed(start)) for trigger in self._call_starts):
+        if any(trigger.startswith(squeezed(start)) for trigger in self._triggers.call_starts):
             return ""
         if self._is_header(start):
             return self._read_header(start)

@@ -10,7 +10,7 @@ from ...protocol.requests import GenerationOptions
 from ..chat.calls.parse import parse_calls
 from ..chat.chat_format import ChatFormat
 from ..decoding.call_grammar import CallGrammar, CallGrammars
-from ..decoding.splitter import Triggers
+from ..decoding.splitter import Triggers, squeezed
 from ..engine.vocab import Vocab
 
 
@@ -25,11 +25,10 @@ class NoMoreCalls:
         self._markers = chat_format.style.markers if chat_format.style else []
 
     def may_open_answer(self, token: int) -> bool:
-        text = "".join(self._vocab.text(token).split())
+        text = squeezed(self._vocab.text(token))
         if not text or any(marker.startswith(text) for marker in self._markers):
             return True
-        triggers = ("".join(trigger.split()) for trigger in (*self.triggers.anywhere, *self.triggers.at_start))
-        return not any(trigger.startswith(text) or text.startswith(trigger) for trigger in triggers)
+        return not any(start.startswith(text) or text.startswith(start) for start in self.triggers.call_starts)
 
 
 class Calling:
@@ -55,12 +54,8 @@ class Calling:
         calls = parse_calls(self._syntaxes, text, self._tools, cut_short=reason != "stop")
         if calls:
             return tuple(() if reason == "cancelled" else calls), ""
-        if self._may_answer and not self._begins_a_call(text):
+        if self._may_answer and not squeezed(text).startswith(self.triggers.call_starts):
             return (), text.strip().removeprefix(self._lead.strip())
         if reason != "stop":
             return (), ""
         raise error("tool-call-malformed", evidence=shorten(text.strip(), 300))
-
-    def _begins_a_call(self, text: str) -> bool:
-        triggers = (*self.triggers.anywhere, *self.triggers.at_start)
-        return "".join(text.split()).startswith(tuple("".join(trigger.split()) for trigger in triggers))
