@@ -184,7 +184,9 @@ def test_a_row_costs_only_its_result(tiny):
         tracemalloc.stop()
         return used
 
-    assert (peak(500) - peak(100)) / 400 < 600
+    peak(20)  # the first map also pays for imports and caches
+    # Socket buffers move a peak by some 100 kB, so it takes this many rows to measure one.
+    assert (peak(2100) - peak(100)) / 2000 < 600
 
 
 def test_the_rows_of_many_maps_wait_and_leave_room_for_a_chat(tiny):
