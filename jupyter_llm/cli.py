@@ -38,7 +38,9 @@ from .views.progress import progress_bar
 
 Command = Callable[[argparse.Namespace], int]
 _SOURCE = "A GGUF file, a folder, a Modelfile, `owner/repo[:QUANT]`, or a name from `jupyter llm models`."
-FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+FAILED = 1
+MISUSED = 2
+INTERRUPTED = 130
 _REMINDER_SECONDS = 3
 
 
@@ -53,7 +55,8 @@ def _report(result: Any, arguments: argparse.Namespace) -> int:
 
 def _chat(arguments: argparse.Namespace) -> int:
     """Chat with a model: one answer to PROMPT, to standard input or to both, or a conversation in a terminal."""
-    documents, question = take_documents(arguments.options), " ".join(arguments.prompt)
+    documents = take_documents(arguments.options)
+    question = " ".join(arguments.prompt)
     images = take_images(arguments.options)
     is_one_answer = bool(question) or not sys.stdin.isatty()
     piped = _piped(beside_a_prompt=bool(question))
@@ -303,7 +306,8 @@ def commands() -> dict[str, tuple[Parser, Command]]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words, table = list(sys.argv[1:] if argv is None else argv), commands()
+    words = list(sys.argv[1:] if argv is None else argv)
+    table = commands()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Windows gives a file or a pipe a code page that lacks most scripts
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")

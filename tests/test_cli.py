@@ -10,9 +10,12 @@ def test_chat_ps_stop(smol_path, alone):
         in cli("chat", smol_path, "--temperature", "0", "--stop", ".", input="What is the capital of France?").stdout
     )
     (worker,) = json.loads(cli("ps", "--json").stdout)
-    assert worker["placement"]["devices"][-1]["weights"] and worker["expires_in"] <= 120 and not worker["holders"]
+    assert worker["placement"]["devices"][-1]["weights"]
+    assert worker["expires_in"] <= 120
+    assert not worker["holders"]
     assert worker["name"] in cli("stop", "SmolLM2-135M-Instruct-Q8").stderr
-    assert cli("stop", worker["name"].lower()).returncode == 0 and json.loads(cli("ps", "--json").stdout) == []
+    assert cli("stop", worker["name"].lower()).returncode == 0
+    assert json.loads(cli("ps", "--json").stdout) == []
 
 
 def test_a_pipe_and_a_file_go_with_the_prompt(smol_path, tmp_path):
@@ -21,7 +24,8 @@ def test_a_pipe_and_a_file_go_with_the_prompt(smol_path, tmp_path):
     assert "tulip" in cli("chat", smol_path, *question, input="The password is tulip.\r\n").stdout.lower()
     assert "tulip" in cli("chat", smol_path, *question, "--file", tmp_path / "note.txt").stdout.lower()
     missing = cli("chat", smol_path, *question, "--file", tmp_path / "nite.txt")
-    assert missing.returncode and "`note.txt`" in missing.stderr
+    assert missing.returncode
+    assert "`note.txt`" in missing.stderr
 
 
 def test_reports_are_json(tiny_path):
@@ -33,7 +37,9 @@ def test_reports_are_json(tiny_path):
 
 def test_mistakes():
     result = cli("doctr")
-    assert result.returncode == 2 and "`doctor`" in result.stderr and "Traceback" not in result.stderr
+    assert result.returncode == 2
+    assert "`doctor`" in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_setup_runs_nothing_without_yes():

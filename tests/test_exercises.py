@@ -175,7 +175,8 @@ def test_every_check_has_its_mistakes_here():
 def test_each_mistake_gets_its_own_hint(check, feedback):
     for answer, hint in MISTAKES[check]:
         said = feedback(check, answer)
-        assert said.startswith("🤔 Not yet.") and hint in said
+        assert said.startswith("🤔 Not yet.")
+        assert hint in said
 
 
 @pytest.mark.parametrize("check", MISTAKES, ids=name_of)
@@ -186,7 +187,8 @@ def test_nonsense_gets_a_hint_and_no_traceback(check, feedback):
 
 def test_a_function_that_fails_is_told_how_and_on_what(feedback):
     said = feedback(tokens.shorten, lambda text, limit: text[99])
-    assert "'The cat sat on the mat.', 3" in said and "IndexError: string index out of range" in said
+    assert "'The cat sat on the mat.', 3" in said
+    assert "IndexError: string index out of range" in said
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ def test_a_short_soak():
     result = subprocess.run(
         [sys.executable, "-m", "tests.soak", "--operations", "160"], cwd=ROOT, capture_output=True, text=True
     )
-    assert result.returncode == 0 and "chat" in result.stdout, result.stderr[-3000:]
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "chat" in result.stdout, result.stderr[-3000:]
 
 
 def test_eight_processes_make_one_file_and_one_worker(tmp_path, alone):

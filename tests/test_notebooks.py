@@ -86,7 +86,8 @@ def test_a_lesson_runs_unsolved_and_then_takes_its_solutions_and_any_cell_again(
             assert run(solved).startswith("✅ Right.")
         for cell in reversed(code_cells(notebook)[1:-1]):
             run(cell.source)
-        assert workers and {worker.pid for worker in llm.ps()} == workers
+        assert workers
+        assert {worker.pid for worker in llm.ps()} == workers
 
 
 @pytest.mark.parametrize("name", STAGED)
@@ -97,7 +98,8 @@ def test_a_staged_notebook_leaves_the_model_of_a_running_lesson_alone(name, smol
         with open_kernel() as run:
             shown = "".join(run_all(run, read(name)).values())
             stage = Path(run("print(os.environ['JUPYTER_LLM_RUNTIME_DIR'], end='')"))
-        assert [worker.pid for worker in llm.ps()] == [before.pid] and not stage.exists()
+        assert [worker.pid for worker in llm.ps()] == [before.pid]
+        assert not stage.exists()
         assert in_lesson("model.chat('Hello', regex='a').text and model.pid") == str(before.pid)
     assert ("parallel=4 (it has 1)" if "queue" in name else "Stand-in RTX 4090") in shown
 
@@ -115,7 +117,8 @@ def test_the_answer_is_saved_in_the_notebook(smol_path, alone):
     notebook.cells = notebook.cells[: notebook.cells.index(chat) + 1]
     nbclient.execute(notebook)
     (output,) = chat.outputs
-    assert "Paris" in output.data["text/markdown"] and "Paris" in output.data["text/plain"]
+    assert "Paris" in output.data["text/markdown"]
+    assert "Paris" in output.data["text/plain"]
 
 
 def test_warnings_from_dask_workers_show_in_the_cell_that_computes(smol_path, alone):
@@ -139,7 +142,9 @@ def test_assertions_are_folded_away_in_the_last_cell_and_run_only_in_tests(name)
     assert not [cell.source for cell in cells if re.search(r"^\s*(assert |%llm_unload)", cell.source, re.MULTILINE)]
     assert tests.metadata.jupyter.source_hidden
     _, guard, claims = tests.source.partition('if "PYTEST_CURRENT_TEST" in os.environ:\n')
-    assert guard and "assert " in claims and all(line.startswith(" ") for line in claims.splitlines() if line)
+    assert guard
+    assert "assert " in claims
+    assert all(line.startswith(" ") for line in claims.splitlines() if line)
 
 
 @pytest.mark.parametrize("name", LESSONS)

@@ -22,7 +22,10 @@ from ..core.units import MIB, shorten
 from .keys import KEY_VARIABLE, URL_VARIABLE, is_listed, key_in_environment
 from .refusals import is_worth_retrying, refusal, retry_after
 
-ATTEMPTS, MAX_WAIT, SILENT_SECONDS, CONNECT_SECONDS = 6, 120.0, 600.0, 10.0
+ATTEMPTS = 6
+MAX_WAIT = 120.0
+SILENT_SECONDS = 600.0
+CONNECT_SECONDS = 10.0
 _MAX_RESPONSE = 64 * MIB
 _ATTEMPTS_AFTER_A_FAULT = 3  # a server that fails on a request is less likely to recover than one that is busy
 
@@ -80,8 +83,10 @@ class Endpoint:
                 "The API key is empty, or has characters that a header cannot carry.",
                 "Check it for spaces and line ends.",
             )
-        self._parts, self._key = parts._replace(path=parts.path.rstrip("/") or "/v1", fragment=""), key
-        self.url, self.host = self._parts.geturl(), parts.netloc
+        self._parts = parts._replace(path=parts.path.rstrip("/") or "/v1", fragment="")
+        self._key = key
+        self.url = self._parts.geturl()
+        self.host = parts.netloc
         self.local = parts.hostname in ("localhost", "::1") or bool(
             re.fullmatch(r"127(\.\d+){3}", parts.hostname or "")
         )

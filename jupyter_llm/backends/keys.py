@@ -8,7 +8,8 @@ import urllib.parse
 
 from ..core.findings import invalid
 
-KEY_VARIABLE, URL_VARIABLE = "JUPYTER_LLM_API_KEY", "JUPYTER_LLM_API_URL"
+KEY_VARIABLE = "JUPYTER_LLM_API_KEY"
+URL_VARIABLE = "JUPYTER_LLM_API_URL"
 _PORTS = {"http": 80, "https": 443}
 
 

@@ -31,7 +31,8 @@ from .recipe import LocalRecipe
 
 _MAX_REFUSALS = 5
 _LEAST_CONCURRENCY = 32
-_RELEASE_SECONDS, _EXIT_SECONDS = 5, 15
+_RELEASE_SECONDS = 5
+_EXIT_SECONDS = 15
 
 
 @dataclass
@@ -58,7 +59,9 @@ class LocalBackend:
 
     def __init__(self, recipe: LocalRecipe, holder: Holder, membership: Membership | None = None) -> None:
         """Nothing is loaded until `load`, or the first use. With a `membership`, it is one of several copies."""
-        self._recipe, self._holder, self._membership = recipe, holder, membership
+        self._recipe = recipe
+        self._holder = holder
+        self._membership = membership
         self._lock = threading.RLock()  # guards all that follows; nothing slow happens under it
         self._lease: Lease | None = None  # the latest, even when its worker has gone
         self._finalizer: weakref.finalize[[], LocalBackend] | None = None
@@ -107,8 +110,10 @@ class LocalBackend:
 
     def model_id(self, *, portable: bool) -> ModelId:
         """A file that was replaced before it was ever hashed has no portable id, so its results stay its own."""
-        record, source = self._latest_lease().worker.record, self._recipe.source
-        files, projector = self._next_files(), record.layout.projector
+        record = self._latest_lease().worker.record
+        source = self._recipe.source
+        files = self._next_files()
+        projector = record.layout.projector
         projector_file = record.projector_file if self.connected else source.projector_stamp()
         local = ModelId(digest(files, 32), record.layout.kv_type)
         if projector:
@@ -177,7 +182,9 @@ class LocalBackend:
     def unload(self) -> None:
         """Answers that have been asked for still finish, even if they are waiting for a load."""
         with self._lock:
-            self._held, self._let_go, self._load_failure = False, True, None
+            self._held = False
+            self._let_go = True
+            self._load_failure = None
             self._unloads += 1
             connection = self._lease.connection if self._lease else None
             if not (connection and connection.usable and self._finalizer and self._finalizer.detach()):
@@ -190,7 +197,8 @@ class LocalBackend:
             self._membership.unmark(connection.worker)
 
     def _acquire(self, *, automatic: bool) -> Lease:
-        options, membership = self._recipe.options, self._membership
+        options = self._recipe.options
+        membership = self._membership
         acquisition = Acquisition(
             self._recipe.source, options, self._holder, automatic=automatic, membership=membership
         )
@@ -251,7 +259,8 @@ class LocalBackend:
 
     def _route(self, delivery: _Delivery, refused_by: Connection | None = None) -> None:
         with self._lock:
-            outcome, connection = self._reason_to_drop(delivery), self._connection()
+            outcome = self._reason_to_drop(delivery)
+            connection = self._connection()
             if not outcome and connection in (None, refused_by):
                 delivery.handler(Reloading())
                 self._waiting.append(delivery)
@@ -327,12 +336,15 @@ class LocalBackend:
     def _take_waiting(self) -> list[_Delivery]:
         """From here on, a request that finds no worker starts another load."""
         with self._lock:
-            waiting, self._waiting, self._loader = self._waiting, [], None
+            waiting = self._waiting
+            self._waiting = []
+            self._loader = None
         return waiting
 
     def _fail_waiting(self, failure: Finding) -> None:
         with self._lock:
-            waiting, self._load_failure = self._take_waiting(), failure
+            waiting = self._take_waiting()
+            self._load_failure = failure
             for delivery in waiting:
                 if delivery.batch:
                     delivery.batch.load_failed = True
@@ -365,7 +377,9 @@ class LocalBackend:
 
     def after_fork(self) -> None:
         """The threads that held the lock or waited for a load are the parent's."""
-        self._lock, self._waiting, self._loader = threading.RLock(), [], None
+        self._lock = threading.RLock()
+        self._waiting = []
+        self._loader = None
 
 
 _BACKENDS: weakref.WeakSet[LocalBackend] = weakref.WeakSet()

@@ -16,7 +16,8 @@ def reload_notices(before: Lease | None, now: Lease, *, unloaded: bool) -> list[
     if now.worker.record.files != before.worker.record.files:
         summary = "The model's file has changed since it was last loaded."
         notices.append(finding("worker-restarted", summary, severity="warning"))
-    old, new = before.placement, now.placement
+    old = before.placement
+    new = now.placement
     if new.gpu_layers < old.gpu_layers or new.cpu_expert_layers > old.cpu_expert_layers or new.ctx < old.ctx:
         summary = (
             f"The model is now on {new.where} with a context of {new.ctx:,}; it was on {old.where} with {old.ctx:,}."

@@ -65,7 +65,8 @@ def _unavailable(what: str) -> LLMError:
 
 
 def as_body(request: Generate, model: str) -> JsonObject:
-    options, schema = request.options, _schema(request.options)
+    options = request.options
+    schema = _schema(request.options)
     if options.exact:
         raise _unavailable("`exact`")
     if request.echo:
@@ -167,7 +168,8 @@ class _ChunkReader:
 
     def _check_prompt_was_read(self) -> None:
         """Ollama drops what does not fit its context, and says nothing. A word is at least one token."""
-        prompt, read = self._prompt, self._usage.prompt_tokens
+        prompt = self._prompt
+        read = self._usage.prompt_tokens
         texts = [message.text for message in prompt.messages] if isinstance(prompt, Chat) else [prompt.text]
         words = sum(len(text.split()) for text in texts)
         if _LEAST_CONTEXT <= read < words:
@@ -177,7 +179,9 @@ class _ChunkReader:
     def answer(self, remarks: tuple[Finding, ...]) -> Answer:
         self._check_ending()
         self._check_prompt_was_read()
-        options, whole, text = self._options, self._reason in _WHOLE, "".join(self._pieces)
+        options = self._options
+        whole = self._reason in _WHOLE
+        text = "".join(self._pieces)
         if options.logprobs is not None and text and not self._logprobs:
             raise _ignored("logprobs")
         if options.tool_choice == "required" and whole and not self._calls:
@@ -221,7 +225,8 @@ class _ChunkReader:
             yield finding("option-not-applied", summary, fix='Pass `tool_choice="required"`, or leave out `schema`.')
         if whole:
             return
-        limit, written = self._options.max_tokens, self._usage.completion_tokens
+        limit = self._options.max_tokens
+        written = self._usage.completion_tokens
         if limit and not 0 < written < limit:  # not every server counts
             yield finding("max-tokens-reached")
         else:
@@ -272,6 +277,7 @@ def _verified(text: str, options: GenerationOptions) -> str:
         value = json.loads(text)
         validator_for(schema, formats).validate(value)
     except (ValueError, re.error, jsonschema.ValidationError):
-        summary, fix = "The server did not enforce the constraint.", "Use a server with structured output."
+        summary = "The server did not enforce the constraint."
+        fix = "Use a server with structured output."
         raise error("constraint-failed", summary, shorten(text, 200), fix) from None
     return text if options.schema else str(value["answer"])

@@ -28,7 +28,8 @@ _Events = Iterator[Text | Answer | Embedded]
 
 class RemoteBackend:
     def __init__(self, endpoint: Endpoint, recipe: RemoteRecipe) -> None:
-        self._endpoint, self._recipe = endpoint, recipe
+        self._endpoint = endpoint
+        self._recipe = recipe
         self._model = recipe.model
         self._dialect = Dialect()
         self._description = Description(endpoint, recipe.model, recipe.description)

@@ -44,7 +44,8 @@ class Description:
     """A digest of what the server says of one model, by which a change of its weights is noticed."""
 
     def __init__(self, endpoint: Endpoint, model: str, latest: str | None) -> None:
-        self._endpoint, self._model = endpoint, model
+        self._endpoint = endpoint
+        self._model = model
         self._gives_the_time: bool | None = None  # as `created`, as vLLM and llama-server do
         self.latest = latest
 

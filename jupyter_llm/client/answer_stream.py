@@ -31,12 +31,14 @@ class AnswerStream(Stream):
 
     def __init__(self, submit: Submit, request: Generate, toolbox: Toolbox | None = None) -> None:
         super().__init__(submit, request)
-        self._generate, self._toolbox = request, toolbox
+        self._generate = request
+        self._toolbox = toolbox
         self._due: deque[Answer] = deque()  # a round whose calls have yet to be run
         self._tool_thread: int | None = None
         self._rounds = CallRounds()
         self._round_start = 0  # in `events`
-        self._usage, self._seconds = Usage(), 0.0
+        self._usage = Usage()
+        self._seconds = 0.0
         self.last_usage = Usage()  # of the latest round alone
         self.logs_warnings = True  # not if a front end shows them itself
 
@@ -131,7 +133,8 @@ class AnswerStream(Stream):
         """Returns the messages of this round, and why it is the last if it is."""
         assert self._toolbox
         written = [event for event in self.events[self._round_start :] if isinstance(event, Text)]
-        text, thinking = "".join(piece.text for piece in written), "".join(piece.thinking for piece in written)
+        text = "".join(piece.text for piece in written)
+        thinking = "".join(piece.thinking for piece in written)
         if self._rounds.repeats_the_last(answer.tool_calls):  # running it again might send a second e-mail
             return [], finding("tool-call-repeated")
         calls = answer.tool_calls if answer.finish_reason == "stop" else distinct(answer.tool_calls)

@@ -41,7 +41,9 @@ class Reply:
         measure_labels: Callable[[], Answer] | None = None,
     ) -> None:
         self._measure_labels = measure_labels
-        self._stream, self._answer_type, self._has_logprobs = stream, answer_type, has_logprobs
+        self._stream = stream
+        self._answer_type = answer_type
+        self._has_logprobs = has_logprobs
         # The backend refers only to the stream, so a reply that the caller has dropped does become garbage.
         weakref.finalize(self, stream.cancel).atexit = False
 
@@ -50,7 +52,9 @@ class Reply:
         self._stream.cancel()
 
     def __iter__(self) -> Iterator[str]:
-        stream, seen, ended = self._stream, 0, False
+        stream = self._stream
+        seen = 0
+        ended = False
         while not ended:
             ended = stream.wait(beyond=seen) is not None
             for event in stream.events[seen:]:
@@ -154,7 +158,8 @@ class Reply:
         return self.text
 
     def __repr__(self) -> str:
-        outcome, state = self._stream.outcome, "running"
+        outcome = self._stream.outcome
+        state = "running"
         if isinstance(outcome, Answer):
             state = outcome.finish_reason
         elif outcome:
@@ -178,7 +183,9 @@ class _AsyncPieces:
     def __init__(self, reply: Reply, stream: AnswerStream) -> None:
         import asyncio
 
-        self._reply, self._stream, self._seen = reply, stream, 0
+        self._reply = reply
+        self._stream = stream
+        self._seen = 0
         task = asyncio.current_task()
         if task:  # it may be cancelled while the loop's body awaits something else
             task.add_done_callback(functools.partial(_cancel_with_task, weakref.ref(stream)))

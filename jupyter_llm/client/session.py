@@ -152,7 +152,8 @@ class Session:
         self, source: SourceName | Source, options: Options, *, headers_only: bool = False
     ) -> tuple[LocalRecipe, Holder]:
         named = declared.validate(declared.LOAD, options)
-        quant, reference = named.pop("quant", None), None
+        quant = named.pop("quant", None)
+        reference = None
         if isinstance(source, Source):
             found = with_companions(source, named)
         else:

@@ -15,7 +15,8 @@ import platformdirs
 
 from .storage import despite_sharing, digest
 
-ENGINE, ENGINE_VERSION = "llama-cpp-python", "0.3.38"
+ENGINE = "llama-cpp-python"
+ENGINE_VERSION = "0.3.38"
 _CHOICE = f"current-1-{ENGINE_VERSION}.json"  # another version's engine would not suit our calls
 _LOADER_PATH = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
 

@@ -130,7 +130,8 @@ class Parser(argparse.ArgumentParser):
 
     def _normalised(self, words: Sequence[str]) -> list[str]:
         """Accepts `--Max_Tokens`, and a value that starts with a dash, as in `--stop ---`."""
-        known, out = self.flags, list[str]()
+        known = self.flags
+        out = list[str]()
         for word in words:
             flag, equals, value = word.partition("=")
             spelt = flag.lower().replace("_", "-") if flag.startswith("--") else flag

@@ -73,7 +73,8 @@ def with_tags_required(schema: JsonSchema) -> JsonSchema:
         if not (tag or "oneOf" in union):
             continue
         for option in _members(union, root, set()):
-            required, fields = option.get("required", []), properties(option)
+            required = option.get("required", [])
+            fields = properties(option)
             tags = [name for name in fields if name == tag or "const" in resolved(fields[name], root)]
             if tags and isinstance(required, list):
                 option["required"] = [*required, *(name for name in tags if name not in required)]

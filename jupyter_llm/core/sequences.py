@@ -9,7 +9,8 @@ _Item = TypeVar("_Item")
 
 def common_prefix(a: list[_Item], b: list[_Item]) -> int:
     """How many items the two share at their start."""
-    low, high = 0, min(len(a), len(b))
+    low = 0
+    high = min(len(a), len(b))
     while low < high:  # a binary search, as slices compare at C speed
         middle = (low + high + 1) // 2
         if a[low:middle] == b[low:middle]:

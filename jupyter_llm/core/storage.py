@@ -147,7 +147,8 @@ def sniff_encoding(start: bytes) -> str:
     """Windows tools write UTF-16, with or without a byte order mark."""
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
-    odd, even = start[1:400:2], start[0:400:2]
+    odd = start[1:400:2]
+    even = start[0:400:2]
     if odd.count(0) > len(odd) / 2 >= even.count(0):
         return "utf-16-le"
     return "utf-16-be" if even.count(0) > len(even) / 2 >= odd.count(0) else "utf-8-sig"

@@ -68,7 +68,8 @@ def _software() -> Facts:
 
 
 def _devices(facts: Facts) -> Iterator[Finding]:
-    devices, driver = inventory(fresh=True), nvidia.read_driver()
+    devices = inventory(fresh=True)
+    driver = nvidia.read_driver()
     facts["Engine backends"] = ", ".join(devices.survey.backends) or "the engine does not load"
     facts["NVIDIA driver"] = (
         driver.version + (" (CUDA {}.{})".format(*driver.cuda) if driver.cuda else "") or "none found"
@@ -108,7 +109,8 @@ def check_instructions(engine_features: str, cpu_flags: set[str]) -> Iterator[Fi
 
 
 def _limits(facts: Facts) -> Iterator[Finding]:
-    memory, cores = host.ram(), host.usable_cores()
+    memory = host.ram()
+    cores = host.usable_cores()
     features = " ".join(name for name, flag in _INSTRUCTIONS.items() if flag in host.cpu_flags())
     facts["CPU"] = f"{count(cores, 'usable core')} of {os.cpu_count()} logical. {features}".strip()
     facts["Memory"] = (

@@ -17,7 +17,8 @@ from .install import Installation, exclusively, install_first_that_works, instal
 from .machine import Machine, this_machine
 from .recipes import Prebuilt, SetupPlan, choose, detect
 
-_FAILED, _INTERRUPTED = 1, 130
+_FAILED = 1
+_INTERRUPTED = 130
 
 
 def _say(text: object) -> None:

@@ -105,7 +105,8 @@ def exclusively() -> Iterator[None]:
 
 def install_first_that_works(plan: SetupPlan) -> Installation:
     failures: list[Failure] = []
-    recipes, index = list(plan.recipes), ""
+    recipes = list(plan.recipes)
+    index = ""
     while recipes:
         recipe = recipes.pop(0)
         folder = engines.home() / f"{recipe.backend}-{os.urandom(4).hex()}"

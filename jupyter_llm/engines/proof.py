@@ -42,7 +42,8 @@ def prove(engine: InstalledEngine, recipe: Recipe) -> Proof:
         # The folder is about to go, and its long name would crowd the loader's reason out of the quotation.
         raise explain(survey.log.replace(f"{engine.library_folder}{os.sep}", ""), "shared-library-load-failed")
 
-    backends, cards = survey.result["backends"], survey.result["devices"]
+    backends = survey.result["backends"]
+    cards = survey.result["devices"]
     evidence = f"its backends: {', '.join(backends)}"
     if not any(re.fullmatch(_BACKEND_NAMES[recipe.backend], name, re.IGNORECASE) for name in backends):
         raise explain(f"{survey.log}\n{evidence}", "backend-not-loaded", f"It has no {recipe.backend} backend.")

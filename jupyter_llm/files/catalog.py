@@ -25,7 +25,8 @@ from .source import Source
 _MAX_FOLDERS = 5000  # for each place, so that a home folder as the working folder stays quick
 _MEMO = "catalog-3"
 HUB_CACHE = "Hugging Face cache"
-WORKING_FOLDER, SERVER_ROOT = "working folder", "server's root folder"
+WORKING_FOLDER = "working folder"
+SERVER_ROOT = "server's root folder"
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ class FoundModels(Listing[FoundModel]):
 
 def _walk(root: Path, depth: int) -> Iterator[Path]:
     """The files under a folder, shallowest first, passing over what cannot be read."""
-    queue, seen = [(root, 0)], set[str]()
+    queue = [(root, 0)]
+    seen = set[str]()
     for folder, level in queue:
         try:
             if (real := os.path.realpath(folder)) in seen or len(seen) >= _MAX_FOLDERS:
@@ -191,7 +193,9 @@ def resembling(known: list[Entry], name: str) -> list[Entry]:
 def describe(listed: Iterable[Entry]) -> FoundModels:
     """Headers are read once; after that a model costs only a look at its files' sizes and times."""
     remembered = read_memo(_MEMO) or {}
-    found, fresh, cached = [], {}, []
+    found = []
+    fresh = {}
+    cached = []
     for entry in listed:
         try:
             stamps = Source.of(entry.path).stamps()

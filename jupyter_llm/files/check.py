@@ -266,7 +266,8 @@ def _check_counts(info: ModelInfo) -> None:
 
 
 def _check_tensors(info: ModelInfo) -> None:
-    name, declared = info.parts[0].name, info.metadata.get("split.tensors.count")
+    name = info.parts[0].name
+    declared = info.metadata.get("split.tensors.count")
     if not info.tensors:
         raise error("missing-tensors", f"{name} has no tensors at all.")
     present = {layer_of(tensor) for tensor in info.tensors}

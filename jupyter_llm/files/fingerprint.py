@@ -38,7 +38,8 @@ def _version(path: Path) -> list[int | str]:
 
 def _sha256(path: Path) -> str:
     memo = f"sha256-1-{digest(str(path))}"
-    version, known = _version(path), read_memo(memo)
+    version = _version(path)
+    known = read_memo(memo)
     if isinstance(known, dict) and known.get("version") == version:
         return str(known.get("hash"))
     found = (not known and _digest_in_name(path)) or _hash(path)
@@ -55,7 +56,8 @@ def _digest_in_name(path: Path) -> str | None:
 
 
 def _hash(path: Path) -> str:
-    content, size = hashlib.sha256(), path.stat().st_size
+    content = hashlib.sha256()
+    size = path.stat().st_size
     with path.open("rb") as file, progress_bar():
         while chunk := file.read(8 * MIB):
             content.update(chunk)

@@ -30,7 +30,8 @@ _KEPT_STRING = MIB  # enough for a chat template
 _RUN = 64
 _WINDOW = 256 * 1024
 
-_STRING, _ARRAY = 8, 9
+_STRING = 8
+_ARRAY = 9
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 
@@ -38,9 +39,11 @@ _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 def gguf_constants() -> ModuleType:
     """`gguf.constants` alone: importing its package would add NumPy and YAML to every load."""
     package = importlib.util.find_spec("gguf")
-    assert package and package.origin
+    assert package
+    assert package.origin
     spec = importlib.util.spec_from_file_location("gguf.constants", Path(package.origin).with_name("constants.py"))
-    assert spec and spec.loader
+    assert spec
+    assert spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -92,9 +95,14 @@ class Readable(Protocol):
 class _Scanner:
     # Reads through a window, not a memory map: a map of a file that shrinks kills the process.
     def __init__(self, file: Readable, path: Path, size: int) -> None:
-        self._file, self._path, self._size = file, path, size
-        self._window, self._window_start = b"", 0
-        self._strings_left, self._kept_left, self._arrays_left = MAX_STRINGS, MAX_KEPT, 4 * MAX_KEYS
+        self._file = file
+        self._path = path
+        self._size = size
+        self._window = b""
+        self._window_start = 0
+        self._strings_left = MAX_STRINGS
+        self._kept_left = MAX_KEPT
+        self._arrays_left = 4 * MAX_KEYS
         self.position = 0
 
     def refuse(self, what: str) -> LLMError:
@@ -119,7 +127,8 @@ class _Scanner:
         self._advance(size)
         if self.position > self._window_start + len(self._window):
             self._file.seek(start)
-            self._window, self._window_start = self._file.read(max(size, _WINDOW)), start
+            self._window = self._file.read(max(size, _WINDOW))
+            self._window_start = start
             if len(self._window) < size:
                 raise self._cut()
         return self._window[start - self._window_start : self.position - self._window_start]
@@ -175,20 +184,24 @@ class _Scanner:
         self._strings_left -= left
         if self._strings_left < 0:
             raise self.refuse(f"more than {MAX_STRINGS:,} strings")
-        length_at, run = struct.Struct("<Q").unpack_from, _short_strings().match
+        length_at = struct.Struct("<Q").unpack_from
+        run = _short_strings().match
         while left:
             self._advance(self.unpack("Q")[0])  # refills the window
             left -= 1
             # The hot loop: a vocabulary has hundreds of thousands of strings.
-            window, last = self._window, len(self._window) - 8
+            window = self._window
+            last = len(self._window) - 8
             offset = start = self.position - self._window_start
             while left and offset <= last:
                 if left >= _RUN and (skipped := run(window, offset)):
-                    offset, left = skipped.end(), left - _RUN
+                    offset = skipped.end()
+                    left = left - _RUN
                     continue
                 for _ in range(min(left, _RUN)):
                     if offset <= last:
-                        offset, left = offset + 8 + length_at(window, offset)[0], left - 1
+                        offset = offset + 8 + length_at(window, offset)[0]
+                        left = left - 1
             self._advance(offset - start)
 
 
@@ -226,7 +239,8 @@ def scan(file: Readable, path: Path, size: int) -> Header:
 
 
 def _tensor_row(scanner: _Scanner) -> tuple[str, tuple[int, ...], int, int]:
-    name, (rank,) = scanner.name(), scanner.unpack("I")
+    name = scanner.name()
+    (rank,) = scanner.unpack("I")
     if rank > 4:
         raise scanner.refuse(f"a tensor of {rank:,} dimensions")
     *shape, kind, offset = scanner.unpack(f"{rank}QIQ")
@@ -245,7 +259,8 @@ def _sized(rows: list[tuple[str, tuple[int, ...], int, int]], data_size: int) ->
             type_name, block, block_size = known[kind]
             size = math.prod(shape) * block_size // block
         else:  # newer than our tables, which is for the engine to judge
-            type_name, size = f"type {kind}", max(1, following[offset] - offset)
+            type_name = f"type {kind}"
+            size = max(1, following[offset] - offset)
         tensors.append(Tensor(name, shape, type_name, offset, size))
     return tuple(tensors)
 

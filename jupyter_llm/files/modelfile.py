@@ -66,7 +66,8 @@ def parse(text: str) -> Iterator[tuple[str, str, str]]:
             continue
         start = position
         instruction, position = _word(text, position)
-        instruction, key = instruction.upper(), ""
+        instruction = instruction.upper()
+        key = ""
         if instruction in ("PARAMETER", "MESSAGE"):
             key, position = _word(text, position)
         value = _VALUE.match(text, position)
@@ -143,7 +144,8 @@ def translate(key: str, value: Any) -> options.Options | None:
 
 
 def apply(source: Source, instructions: Iterable[tuple[str, str, Any]]) -> Source:
-    ignored, stops = [], []
+    ignored = []
+    stops = []
     for instruction, key, value in instructions:
         if instruction == "SYSTEM" or (instruction, key) == ("MESSAGE", "system"):
             source.chat_options["system"] = value

@@ -47,7 +47,8 @@ def preview(source: str) -> Source | None:
     reference = hub.parse(text)
     if not reference or os.path.lexists(text):
         return None
-    repo, selector = reference[0], reference[1] and names.canonical_quant(reference[1])
+    repo = reference[0]
+    selector = reference[1] and names.canonical_quant(reference[1])
     with _opening(text):
         known = _already_here(text, repo, selector)
         if known:

@@ -19,7 +19,8 @@ def performance_cores() -> int | None:
             command = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
             return int(subprocess.run(command, capture_output=True, timeout=5).stdout)
         if sys.platform == "win32":
-            records, size = ctypes.create_string_buffer(1 << 16), ctypes.c_ulong()
+            records = ctypes.create_string_buffer(1 << 16)
+            size = ctypes.c_ulong()
             if ctypes.windll.kernel32.GetSystemCpuSetInformation(records, len(records), ctypes.byref(size), None, 0):
                 return count_fastest_cores(records.raw[: size.value])
     return None
@@ -27,7 +28,8 @@ def performance_cores() -> int | None:
 
 def count_fastest_cores(records: bytes) -> int:
     """A higher efficiency class is a faster core."""
-    classes, offset = {}, 0
+    classes = {}
+    offset = 0
     while offset < len(records):
         size, group, core, efficiency_class = _CPU_SET.unpack_from(records, offset)
         classes[group, core] = efficiency_class

@@ -70,7 +70,8 @@ def _efficiency_cpus(root: Path, allowed: set[int]) -> set[int]:
         ranges = [part.partition("-") for part in listed.split(",")]
         return {cpu for first, _, last in ranges for cpu in range(int(first), int(last or first) + 1)}
     capacities = {cpu: int(_read(root / f"sys/devices/system/cpu/cpu{cpu}/cpu_capacity") or 0) for cpu in allowed}
-    least, most = min(capacities.values()), max(capacities.values())
+    least = min(capacities.values())
+    most = max(capacities.values())
     return {cpu for cpu, capacity in capacities.items() if capacity <= 1.1 * least and capacity < 0.8 * most}
 
 
@@ -83,7 +84,8 @@ class Ram:
 
 def ram(root: Path = _ROOT) -> Ram:
     machine = psutil.virtual_memory()
-    total, free = machine.total, machine.available
+    total = machine.total
+    free = machine.available
     for folder in _cgroups("memory", root):
         limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
         used = _read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes")
@@ -91,7 +93,8 @@ def ram(root: Path = _ROOT) -> Ram:
             counters = dict(line.split()[:2] for line in _read(folder / "memory.stat").splitlines())
             # Cached files count as used, but are given up on demand.
             cached = sum(int(counters.get(f"total_{n}", counters.get(n, 0))) for n in ("active_file", "inactive_file"))
-            total, free = min(total, int(limit)), min(free, max(0, int(limit) - int(used) + cached))
+            total = min(total, int(limit))
+            free = min(free, max(0, int(limit) - int(used) + cached))
     return Ram(total, free, total < machine.total)
 
 

@@ -13,7 +13,8 @@ import psutil
 from ..core.findings import Finding, finding
 
 # NVML's return codes for a machine that simply has no NVIDIA driver.
-_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND = 9, 12
+_DRIVER_NOT_LOADED = 9
+_LIBRARY_NOT_FOUND = 12
 _CAUSES = {18: "driver-library-mismatch", 999: "container-lost-gpu"}
 
 

@@ -37,7 +37,8 @@ class MemoryReport:
 
 
 def read_memory(log: str) -> MemoryReport:
-    report, kind = MemoryReport(), "full"
+    report = MemoryReport()
+    kind = "full"
     layers: list[int] = []
     working: dict[tuple[str, str, str], int] = {}
     for fact in read_facts(LogRecord(number, line) for number, line in enumerate(log.splitlines(), 1)):
@@ -57,7 +58,8 @@ def read_memory(log: str) -> MemoryReport:
             report.caches.append(
                 Cache("recurrent" if fact["recurrent"] else kind, fact.size, fact.number("cells"), layers)
             )
-            kind, layers = "full", []
+            kind = "full"
+            layers = []
     for (device, *_), size in working.items():
         report.buffers[device, "compute"] += size
     return report

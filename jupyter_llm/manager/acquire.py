@@ -75,7 +75,9 @@ class Acquisition:
 
         Otherwise two models that disagree on an option would replace each other's worker at every use.
         """
-        self._source, self._holder, self._automatic = source, holder, automatic
+        self._source = source
+        self._holder = holder
+        self._automatic = automatic
         self._wanted = Wanted(source, build_id(), options)
         self._membership = membership
         self._registry = Registry()
@@ -144,7 +146,8 @@ class Acquisition:
     def _hold(self, worker: Worker, started: bool) -> Lease:
         if self._membership:
             self._membership.mark(worker)
-        connection, options = Connection(worker), self._wanted.options
+        connection = Connection(worker)
+        options = self._wanted.options
         try:
             hold = Hold(self._holder, options.get("keep_alive"), options.get("ctx"), options.get("prompt_cache", 0))
             ready = connection.hold(hold)
@@ -215,7 +218,8 @@ class Acquisition:
 
     def _shrink(self, worker: Worker) -> None:
         self._asked_to_shrink.add(worker)
-        connection, name = Connection(worker), worker.record.name
+        connection = Connection(worker)
+        name = worker.record.name
         try:
             outcome = connection.wait_for(Shrink(self._source.name), f"Waiting for {name} to make room")
         finally:

@@ -144,7 +144,8 @@ class Connection:
 
     def _connect(self) -> socket.socket:
         """If a cleaner has removed a living worker's socket, this waits for its next."""
-        files, address = self.worker.files, self.worker.record.address
+        files = self.worker.files
+        address = self.worker.record.address
         deadline = time.monotonic() + REPAIR_SECONDS
         while True:
             try:
@@ -212,7 +213,8 @@ class Connection:
             case Stopping():
                 self.stopped = True
             case Goodbye():
-                self.farewell, self.failure = event.reason, event.failure
+                self.farewell = event.reason
+                self.failure = event.failure
             case Accepted():
                 self._accepted.add(number)
             case _:
@@ -236,7 +238,8 @@ class Connection:
                 self._deliver(number, Refused())
 
     def _unresponsive(self) -> Finding:
-        name, pid = self.worker.record.name, self.worker.record.pid
+        name = self.worker.record.name
+        pid = self.worker.record.pid
         fix = f"Run `jupyter llm stop {pid}` and load again."
         return finding("worker-unresponsive", f"The worker of {name} does not answer.", f"pid {pid}", fix)
 

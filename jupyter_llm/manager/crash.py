@@ -15,7 +15,8 @@ _EXIT_SECONDS = 1.0
 
 def explain_exit(worker: Worker, *, was_ready: bool) -> Finding | None:
     """None if the worker only turned a connection away."""
-    record, files = worker.record, worker.files
+    record = worker.record
+    files = worker.files
     log = files.log_tail()
     deadline = time.monotonic() + _EXIT_SECONDS
     while files.alive() and time.monotonic() < deadline:

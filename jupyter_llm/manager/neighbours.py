@@ -15,7 +15,8 @@ from .reuse import Wanted
 class Neighbours:
     def __init__(self, wanted: Wanted, reports: Mapping[Worker, Report], own_hold: Holder | None) -> None:
         """A copy that only `own_hold` holds may be replaced."""
-        self._wanted, self._own_hold = wanted, own_hold
+        self._wanted = wanted
+        self._own_hold = own_hold
         self.options = wanted.options  # to load with
         self.replaced: list[Worker] = []  # these exit before the new worker loads
         self.reload_reason = ""

@@ -59,7 +59,9 @@ class Replication:
     ) -> None:
         """`automatic` and `quick` are as for an `Acquisition`."""
         self._quick = quick
-        self._source, self._holder, self._automatic = source, holder, automatic
+        self._source = source
+        self._holder = holder
+        self._automatic = automatic
         self._asked = options.get("replicas")
         self._options = {name: value for name, value in options.items() if name != "replicas"}
         self._running = self._running_groups()
@@ -197,7 +199,8 @@ class Replication:
         return {"strict": True} | options
 
     def _copies(self, groups: list[Group]) -> list[Copy]:
-        set_id, copies = os.urandom(6).hex(), []
+        set_id = os.urandom(6).hex()
+        copies = []
         for group in groups:
             others = [list(other) for other in groups if other != group]
             copies.append(Copy(self._for_copies() | {"gpu": list(group)}, Membership(set_id, others)))

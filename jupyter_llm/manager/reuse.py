@@ -18,7 +18,8 @@ class Wanted:
     def __init__(self, source: Source, engine: str, options: Options) -> None:
         self.files = source.stamps()
         self.projector = source.projector_stamp()
-        self.engine, self.options = engine, options
+        self.engine = engine
+        self.options = options
 
     def is_model_of(self, record: Record) -> bool:
         return [path for path, *_ in record.files] == [path for path, *_ in self.files]
@@ -43,7 +44,8 @@ class Wanted:
         return found
 
     def _satisfied(self, record: Record, name: str) -> bool:
-        layout, value = record.layout, self.options[name]
+        layout = record.layout
+        value = self.options[name]
         if name == "ctx":
             return bool(layout.ctx >= value)
         if value == record.named.get(name):

@@ -74,7 +74,10 @@ class Statuses(Listing[WorkerStatus]):
 
 
 def _row(status: WorkerStatus) -> list[object]:
-    where, memory, context, expires = status.state, "", "", ""
+    where = status.state
+    memory = ""
+    context = ""
+    expires = ""
     placement = status.placement
     if placement:
         memory = ", ".join(f"{device.name} {format_size(device.total)}" for device in placement.devices)

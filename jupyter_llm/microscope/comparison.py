@@ -59,7 +59,8 @@ def divergences(backends: Sequence[Backend], ids: list[int]) -> list[float | Non
     pieces = predict(reference, TokenIds(ids[:1])).pieces
     totals = {other: 0.0 for other in others if call(other.submit, ListVocabulary(), Vocabulary).pieces == pieces}
     for start in range(0, len(ids), _BLOCK):
-        prompt, positions = TokenIds(ids[: start + _BLOCK]), min(_BLOCK, len(ids) - start)
+        prompt = TokenIds(ids[: start + _BLOCK])
+        positions = min(_BLOCK, len(ids) - start)
         expected = predict(reference, prompt, positions).logprobs.astype(float)
         for other in totals:
             totals[other] += float((np.exp(expected) * (expected - predict(other, prompt, positions).logprobs)).sum())

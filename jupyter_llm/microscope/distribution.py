@@ -79,7 +79,8 @@ class NextTokens(Viewable, Sequence[Candidate]):
     """Every token of the vocabulary, likeliest first."""
 
     def __init__(self, predicted: Distributions, options: Options) -> None:
-        self._predicted, self._options = predicted, options
+        self._predicted = predicted
+        self._options = options
         self._raw = predicted.logprobs[-1]
         self._order = np.argsort(-self._raw, kind="stable")
         self._chances = after_samplers(self._raw[self._order].astype(float), options)

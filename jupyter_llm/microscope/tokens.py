@@ -130,7 +130,8 @@ class ShownPrompt(Viewable):
     @classmethod
     def of(cls, answer: Answer, usage: Usage, *, replayed: bool = False) -> ShownPrompt:
         """For an answer that echoed its prompt."""
-        assert answer.prompt and answer.context
+        assert answer.prompt
+        assert answer.context
         tokens = list(map(read_token, answer.prompt))
         return cls(tokens, usage.cached_tokens, usage.completion_tokens, answer.context, replayed)
 

@@ -23,7 +23,8 @@ from ..core.units import shorten
 from ..views.blocks import fenced
 
 _MEANT_AS_CHAT = re.compile(r"^[ \t]*(?:%[% ]*chat\b|(?:%|chat ).*--error\b)", re.IGNORECASE | re.MULTILINE)
-_ADDED_MEMO, _MAX_ADDED = "code-cells-1", 2000
+_ADDED_MEMO = "code-cells-1"
+_MAX_ADDED = 2000
 
 
 class Stopped(KeyboardInterrupt):

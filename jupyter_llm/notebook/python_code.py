@@ -37,7 +37,8 @@ class CodeBlock:
 def code_blocks(answer: str) -> list[CodeBlock]:
     """The fenced ones."""
     answer = parsing.tidied(answer)
-    lines, blocks = answer.split("\n"), []
+    lines = answer.split("\n")
+    blocks = []
     for token in parsing.blocks(answer):
         if token.type == "fence" and token.map and token.content.strip():
             lead_in = next((line for line in reversed(lines[: token.map[0]]) if line.strip()), "")
@@ -129,7 +130,8 @@ def _among_prose(answer: str) -> str:
     """Without fences, each statement at the margin is judged by itself."""
     if re.search(r"^>>> ", answer, re.MULTILINE):
         return _without_prompts(answer[answer.index(">>> ") :])
-    lines, start = answer.split("\n"), 0
+    lines = answer.split("\n")
+    start = 0
     runs: list[list[str]] = [[]]
     while start < len(lines):
         end = _end_of_statement(lines, start)

@@ -111,7 +111,8 @@ def closed(schema: Any) -> Any:
             out[key] = list(map(closed, out[key]))
     if "items" in out:
         out["items"] = closed(out["items"])
-    listed, required = out.get("properties"), out.get("required", [])
+    listed = out.get("properties")
+    required = out.get("required", [])
     combined = {"anyOf", "oneOf", "$ref", "minProperties"} & out.keys()
     if (
         isinstance(listed, dict)

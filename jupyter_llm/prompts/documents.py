@@ -120,7 +120,8 @@ def _pdf(name: str, data: bytes) -> Document:
 def _pages(name: str, data: bytes) -> list[str]:
     import pypdf
 
-    pages, characters = [], 0
+    pages = []
+    characters = 0
     try:
         reader = pypdf.PdfReader(io.BytesIO(data))
         if len(reader.pages) > MAX_PAGES:

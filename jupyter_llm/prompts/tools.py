@@ -82,7 +82,8 @@ class _Tool:
     def __init__(self, function: Callable[..., Any]) -> None:
         import pydantic
 
-        self.function, self.name = function, getattr(function, "__name__", "")
+        self.function = function
+        self.name = getattr(function, "__name__", "")
         if not self.name.isidentifier() or inspect.iscoroutinefunction(function):
             raise invalid(f"{function!r} cannot be a tool.", "Define it with a plain `def`.")
         try:
@@ -128,7 +129,8 @@ class Toolbox:
 
     def run(self, call: FunctionCall) -> ToolCall:
         """A failure is a result too: the model may correct itself."""
-        name, arguments = call.name, call.arguments
+        name = call.name
+        arguments = call.arguments
         if name not in self._tools:
             return ToolCall(name, arguments, error=f"there is no tool called {name}")
         try:

@@ -22,7 +22,8 @@ def take_documents(options: Options) -> list[Document]:
     """Reads the `files`, and removes that option."""
     paths: list[Path] = declared.validate(declared.FILES, {"files": options.pop("files", None)}).get("files", [])
     names = [path.name for path in paths]
-    documents, characters = [], 0
+    documents = []
+    characters = 0
     for path in paths:
         document = read_document(path)
         if names.count(path.name) > 1:

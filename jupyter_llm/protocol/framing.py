@@ -67,7 +67,8 @@ def handshake(sock: socket.socket, secret: str, *, as_worker: bool) -> FrameRead
     def proof(by_worker: bool, nonce: object) -> bytes:
         return hmac.new(secret.encode(), f"{by_worker}:{nonce!a}".encode(), "sha256").hexdigest().encode()
 
-    reader, nonce = FrameReader(sock), os.urandom(16).hex()
+    reader = FrameReader(sock)
+    nonce = os.urandom(16).hex()
     deadline = time.monotonic() + HANDSHAKE_SECONDS
     sock.sendall(encode({"version": VERSION, "nonce": nonce}))
     greeting = reader.read(_MAX_HANDSHAKE_FRAME, deadline)

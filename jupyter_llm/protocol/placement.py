@@ -99,7 +99,8 @@ def combined(copies: Sequence[Placement]) -> Placement:
 
 def added(shares: Sequence[DeviceMemory]) -> DeviceMemory:
     """Under the name of the first."""
-    weights, kv = sum(share.weights for share in shares), sum(share.kv for share in shares)
+    weights = sum(share.weights for share in shares)
+    kv = sum(share.kv for share in shares)
     return DeviceMemory(shares[0].name, weights, kv, sum(share.compute for share in shares), shares[0].free)
 
 

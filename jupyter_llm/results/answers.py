@@ -24,7 +24,8 @@ class StoredChat:
     """Its `submit` stands in for the backend's. Each round of tool calls is stored on its own, so tools still run."""
 
     def __init__(self, backend: Backend, typed: AnswerType | None, checkpoint: Checkpoint | None) -> None:
-        self._backend, self._typed = backend, typed
+        self._backend = backend
+        self._typed = typed
         self._store = Store(backend, checkpoint)
 
     def submit(self, request: ModelRequest, handler: Handler, cancellation: Cancellation) -> None:
@@ -70,10 +71,12 @@ class StoredChat:
 
     def _prompt_tokens(self, request: Generate, skipped_turns: int) -> tuple[TokenInfo, ...]:
         """The file holds no prompts, so the model is asked to read this one again."""
-        chat, options = request.prompt, request.options
+        chat = request.prompt
+        options = request.options
         assert isinstance(chat, Chat)
         if chat.trimming:
-            pinned, dropped = chat.trimming.pinned, skipped_turns - chat.trimming.skipped_turns
+            pinned = chat.trimming.pinned
+            dropped = skipped_turns - chat.trimming.skipped_turns
             kept = (*chat.messages[:pinned], *chat.messages[pinned + 2 * dropped :])
             chat = replace(chat, messages=kept, trimming=None)
         if options.think is None and not options.tools and not options.choices:
@@ -90,8 +93,10 @@ class _Recorder:
     """Passes on a request's events, and stores its answer before that ends it."""
 
     def __init__(self, store: Store, key: str, handler: Handler, cancellation: Cancellation) -> None:
-        self._store, self._key = store, key
-        self._handler, self._cancellation = handler, cancellation
+        self._store = store
+        self._key = key
+        self._handler = handler
+        self._cancellation = cancellation
         self._written: list[Text] = []
 
     def receive(self, event: Update | Outcome) -> None:

@@ -106,7 +106,8 @@ class Batch(Generic[R]):
 
     def resume(self) -> None:
         """Settle all that is stored, before anything is computed: a Stop then never shows less than there was."""
-        work, store = self._work, self.store
+        work = self._work
+        store = self.store
         quiet_until = time.monotonic() + 1
         for key in work.keys():  # noqa: SIM118
             self.keys.append(store.digest_of(key) if key else "")

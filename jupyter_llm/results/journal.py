@@ -36,7 +36,8 @@ class Format(NamedTuple):
         return json.dumps({"format": self.name, "version": self.version}).encode()
 
 
-CHECKPOINT, INDEX = Format("checkpoint", 1), Format("index", 2)
+CHECKPOINT = Format("checkpoint", 1)
+INDEX = Format("index", 2)
 
 
 class Bookmark:
@@ -48,7 +49,8 @@ class Bookmark:
 
     def rewind_if_replaced(self, file: BinaryIO) -> bool:
         """If true, what was read before may no longer be in the file."""
-        before, self._status = self._status, os.fstat(file.fileno())
+        before = self._status
+        self._status = os.fstat(file.fileno())
         if before and self._has_only_grown(file, before, self._status):
             return False
         self._last_line = (0, b"")
@@ -78,7 +80,9 @@ class Journal:
     """Writers take turns, since appending is not atomic on a network disk. `shared` refuses a disk without locks."""
 
     def __init__(self, path: Path, kind: Format = CHECKPOINT, *, shared: bool = False) -> None:
-        self._path, self._format, self._shared = path, kind, shared
+        self._path = path
+        self._format = kind
+        self._shared = shared
 
     def append(self, lines: Iterable[bytes] = (), patience: float = LOCK_SECONDS) -> None:
         """It creates the file if need be."""

@@ -86,7 +86,8 @@ def _digest(value: object, has_images: bool = False) -> str:
 
 def _frozen(request: Generate) -> dict[str, Any]:
     """What is not set is left out, so that a new option changes no key."""
-    prompt, options = request.prompt, request.options
+    prompt = request.prompt
+    options = request.options
     form = {name: getattr(options, name) for name in OPTIONS}
     form["tools"] = options.tools and [[tool.name, tool.description, tool.parameters] for tool in options.tools]
     if isinstance(prompt, RawText):

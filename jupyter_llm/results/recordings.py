@@ -41,8 +41,10 @@ class Recording(msgspec.Struct, frozen=True):
 
 
 def recording_line(backend: Backend, model: ModelId) -> Line:
-    info, status = backend.info, backend.status()
-    options, template = dict(info.defaults.options), info.defaults.template
+    info = backend.info
+    status = backend.status()
+    options = dict(info.defaults.options)
+    template = info.defaults.template
     if "system" in options:
         options["system"] = seal(options["system"])
     recording = Recording(

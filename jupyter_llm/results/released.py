@@ -72,7 +72,8 @@ class Importer:
     """Those releases could take two models for one, so the first to import their lines claims them."""
 
     def __init__(self, lines: Lines, identity: _Identity, claim: Line, *, is_claimed: bool) -> None:
-        self._lines, self._identity = lines, identity
+        self._lines = lines
+        self._identity = identity
         self._claim = [] if is_claimed else [claim]
         self._signatures: dict[RowForm, list[str]] = {}
 
@@ -87,7 +88,8 @@ class Importer:
 
     def claim(self) -> list[Line]:
         """What to write with the first record that is imported."""
-        claim, self._claim = self._claim, []
+        claim = self._claim
+        self._claim = []
         return claim
 
     def find(self, key: Key) -> Record | None:
@@ -180,7 +182,8 @@ def read_first_index(path: Path, backend: Backend) -> FirstIndex | None:
         with path.open("rb") as file:
             if file.read(len(_INDEX_START)) != _INDEX_START:
                 return None
-            header, data = json.loads(_INDEX_START + file.readline()), file.read()
+            header = json.loads(_INDEX_START + file.readline())
+            data = file.read()
         size = 4 * header["width"]
         if len(data) != size * len(header["passages"]):
             raise ValueError("the vectors are not whole")

@@ -163,7 +163,8 @@ class Store:
         if not self.lines or self.only_replays:
             return
         self.lines.catch_up()
-        generation, recording = self.lines.generation, []
+        generation = self.lines.generation
+        recording = []
         if generation != self._generation:
             lost = [key for key in self._records if not self.lines.knows(self._line_key(key))]
             self._unwritten |= {key: self._records[key] for key in lost}

@@ -37,7 +37,8 @@ class Stream:
     """
 
     def __init__(self, submit: Submit, request: ModelRequest) -> None:
-        self._submit, self._request = submit, request
+        self._submit = submit
+        self._request = request
         self._cancellation = Cancellation()
         self._give_up_at = math.inf
         self._waiters: list[_Waiter] = []
@@ -85,7 +86,8 @@ class Stream:
         """Like `wait`, leaving the event loop free."""
         import asyncio
 
-        loop, alarm = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        alarm = asyncio.Event()
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed

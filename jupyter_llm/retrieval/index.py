@@ -25,7 +25,8 @@ from .hits import Hit, Hits
 from .index_file import IndexFile, Passage
 from .sources import Collection, Splitter, paths_in
 
-_LEAST_RERANKED, _RERANKED_A_HIT = 20, 4
+_LEAST_RERANKED = 20
+_RERANKED_A_HIT = 4
 _EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 Vectors = npt.NDArray[np.float32]
 
@@ -79,7 +80,8 @@ class Index(Viewable):
                 "`rerank` takes a loaded reranker.", "Load one, such as `cross-encoder/ms-marco-MiniLM-L6-v2`."
             )
         candidates = nearest(self._embedded, vector, max(_LEAST_RERANKED, _RERANKED_A_HIT * wanted))
-        reranker, texts = backend_of(rerank), [hit.text for hit in candidates]
+        reranker = backend_of(rerank)
+        texts = [hit.text for hit in candidates]
         scores = rerank_texts(reranker, query, texts, self._checkpoint_for(reranker), truncate=True).tolist()
         rescored = [replace(hit, score=score) for hit, score in zip(candidates, scores, strict=True)]
         return Hits(sorted(rescored, key=lambda hit: -hit.score)[:wanted])

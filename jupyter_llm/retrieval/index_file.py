@@ -40,7 +40,8 @@ class IndexFile:
     def __init__(self, path: Path, backend: Backend, name: str, *, refresh: bool) -> None:
         if not path.parent.is_dir():
             raise invalid(f"There is no folder {path.parent}.", "Create it, or choose another `path`.")
-        self._path, self._name = path, name
+        self._path = path
+        self._name = name
         self._refresh = refresh and not only_replays(backend)
         self.checkpoint = Checkpoint(path, format=INDEX)
         first = read_first_index(path, backend)

@@ -39,7 +39,8 @@ class Splitter:
     """Cuts texts into passages by a model's tokens. The cuts are stored, so a replay needs no tokenizer."""
 
     def __init__(self, backend: Backend, store: Store, named: Options) -> None:
-        self._backend, self._store = backend, store
+        self._backend = backend
+        self._store = store
         self._tokens = named.get("tokens", DEFAULT_TOKENS)
         self._overlap = named.get("overlap", 0)
 
@@ -68,7 +69,8 @@ def _batches(texts: list[str]) -> Iterator[list[str]]:
         characters += len(text) + 8
         if characters > _CHARACTERS_AT_ONCE or number == len(texts):
             yield texts[first:number]
-            first, characters = number, 0
+            first = number
+            characters = 0
 
 
 @dataclass
@@ -119,7 +121,8 @@ class Collection:
             self.passages += [Passage(page[start:end], source, f"page {number}") for start, end in spans]
 
     def _add(self, source: str | int, text: str, *, has_lines: bool = True) -> None:
-        line, counted_to = 1, 0
+        line = 1
+        counted_to = 0
         for number, (start, end) in enumerate(self.splitter.spans(text), 1):
             line += text.count("\n", counted_to, start) - text.count("\n", start, counted_to)
             counted_to = start

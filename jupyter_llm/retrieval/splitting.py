@@ -74,7 +74,9 @@ def _cut_at(text: str, span: Span, level: int) -> list[Span]:
 
 
 def _joined(pieces: list[_Piece], room: int, overlap: int) -> list[Span]:
-    spans, first, size = [], 0, 0
+    spans = []
+    first = 0
+    size = 0
     for number, piece in enumerate(pieces):
         if number > first and size + piece.tokens > room:
             spans.append(Span(pieces[first].start, piece.start))

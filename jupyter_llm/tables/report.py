@@ -34,7 +34,8 @@ class RowFinding:
         return RowFinding(self.first, self.rows + later.rows, (self.labels + later.labels)[:_LISTED_ROWS])
 
     def summed_up(self) -> Finding:
-        first, labels = self.first, list(self.labels)
+        first = self.first
+        labels = list(self.labels)
         if self.rows > len(labels):
             labels.append("…")
         evidence = f"rows: {shorten(', '.join(labels), 600)}\n{first.evidence}".strip()

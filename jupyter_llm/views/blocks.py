@@ -189,7 +189,8 @@ class Callout(Block):
         return f"{self.finding.severity}: {self.finding}"
 
     def html(self) -> str:
-        found, colour = self.finding, SEVERITY_COLOURS[self.finding.severity]
+        found = self.finding
+        colour = SEVERITY_COLOURS[self.finding.severity]
         evidence = f'<div style="{MUTED}">{Code(found.evidence).html()}</div>' if found.evidence else ""
         fix = f"<div><b>Fix:</b> {_prose(found.fix)}</div>" if found.fix else ""
         return (

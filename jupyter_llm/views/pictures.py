@@ -84,11 +84,13 @@ class Intervals(Block):
         return Table([], [(label, _estimate(*values)) for label, *values in self.rows]).text()
 
     def html(self) -> str:
-        cells, colour = [], COLOURS["weights"]
+        cells = []
+        colour = COLOURS["weights"]
         for label, value, low, high in self.rows:
             span = f"margin-left:{low:.1%};width:{high - low:.1%};height:12px"
             mark = (value - low) / (high - low)
-            before, after = f"width:calc({mark:.1%} - 1px)", f"border-right:3px solid {colour};height:12px"
+            before = f"width:calc({mark:.1%} - 1px)"
+            after = f"border-right:3px solid {colour};height:12px"
             interval = f'<div style="{span};background:{colour}55"><div style="{before};{after}"></div></div>'
             cells += [
                 f"<div>{escape(label)}</div>",

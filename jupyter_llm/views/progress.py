@@ -30,14 +30,16 @@ def throttled(show: Display, seconds: float, delay: float = 0) -> Display:
 @contextlib.contextmanager
 def progress_line() -> Iterator[None]:
     """One line on stderr, which is wiped at the end."""
-    width, last = 0, ""
+    width = 0
+    last = ""
 
     def show(stage: str, fraction: float | None) -> None:
         nonlocal width, last
         line = printable(Meter(stage, fraction).text())
         if line != last:
             print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
-        width, last = max(width, len(line)), line
+        width = max(width, len(line))
+        last = line
 
     # A terminal gets an animation; a log file, a line now and then.
     watched = sys.stderr and sys.stderr.isatty()

@@ -40,7 +40,8 @@ def dry_run(path: str, layout: dict[str, Any], contexts: list[int]) -> dict[str,
     planned = msgspec.convert(layout, Layout)
     log = ggml.start(needs_cards=bool(planned.cards))
     model = Engine(path, planned, dry=True)
-    loading, logs = log.take(), []
+    loading = log.take()
+    logs = []
     for ctx in contexts:
         model.open(replace(planned, ctx=ctx))
         logs.append(log.take())
@@ -62,7 +63,8 @@ def size_projector(path: str, projector: str, limits: list[int], named: bool) ->
         log.take()
         loaded = Projector(model, ProjectorLayout(projector, image_tokens=limit), threads=1)
         memory = read_companions(log.take())[0].on("", "")
-        most, causal = loaded.most_tokens(), loaded.causal
+        most = loaded.most_tokens()
+        causal = loaded.causal
         loaded.close()
         return {"weights": memory.weights, "compute": memory.compute, "limit": limit, "most": most, "causal": causal}
 

@@ -31,7 +31,8 @@ _CLOSE_SECONDS = 10.0
 
 class Worker:
     def __init__(self, files: WorkerFiles, record: Record) -> None:
-        self._files, self._record = files, record
+        self._files = files
+        self._record = record
         self._registration = Registration(files, record)
         self._dispatcher = Dispatcher(record, self._registration.publish)
         self._listener = Listener(record.secret, self._dispatcher.receive, self._dispatcher.leave)
@@ -79,13 +80,16 @@ class Worker:
 
     def _watch(self) -> None:
         dispatcher = self._dispatcher
-        watched, silent_seconds = None, 0.0
+        watched = None
+        silent_seconds = 0.0
         while not dispatcher.drained.wait(_TICK_SECONDS):
             dispatcher.retire_if_expired()
             self._stay_registered()
-            since, limit = self._progress_at, RPC_LOAD_SECONDS
+            since = self._progress_at
+            limit = RPC_LOAD_SECONDS
             if dispatcher.service:
-                since, limit = dispatcher.service.loop.busy_since, RPC_STEP_SECONDS
+                since = dispatcher.service.loop.busy_since
+                limit = RPC_STEP_SECONDS
             # Counted in ticks, so that time spent suspended is not held against the server.
             silent_seconds = silent_seconds + _TICK_SECONDS if since and since == watched else 0
             watched = since

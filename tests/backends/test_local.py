@@ -46,9 +46,12 @@ def test_unloading_ends_a_map_which_keeps_its_rows(tiny_path, launches, monkeypa
         reporting_to(end_part_way, run.run)
     eventually(lambda: gone(model.pid))
     kept = len(PROMPTS) - run.result().count(None)
-    assert 30 < kept < 200 and len(launches) == 1 and not llm.ps()
+    assert 30 < kept < 200
+    assert len(launches) == 1
+    assert not llm.ps()
     requests = watch_requests(model, monkeypatch)
-    assert None not in model.map(PROMPTS, max_tokens=8) and len(requests) == len(PROMPTS) - kept
+    assert None not in model.map(PROMPTS, max_tokens=8)
+    assert len(requests) == len(PROMPTS) - kept
 
 
 def test_a_map_follows_its_model_to_a_larger_context(tiny_path):
@@ -57,7 +60,8 @@ def test_a_map_follows_its_model_to_a_larger_context(tiny_path):
     reporting_to(
         lambda stage, fraction: others or others.append(llm.SessionManager().load(tiny_path, ctx=1024)), run.run
     )
-    assert None not in run.result() and "reload-on-option-change" in ids(run.report.findings)
+    assert None not in run.result()
+    assert "reload-on-option-change" in ids(run.report.findings)
     assert [worker.pid for worker in llm.ps()] == [model.pid] == [others[0].pid]
 
 
@@ -67,7 +71,8 @@ def test_an_unload_during_a_reload_is_not_lost(tiny_path, launches):
     with loads_held_up():
         replies = [model.chat("a", regex="b") for _ in range(5)]
         model.unload()
-    assert [reply.text for reply in replies] == ["b"] * 5 and len(launches) == 2
+    assert [reply.text for reply in replies] == ["b"] * 5
+    assert len(launches) == 2
     eventually(lambda: gone(model.pid))
 
 
@@ -92,7 +97,8 @@ def test_stopping_a_worker_that_is_loading_does_not_start_another(tiny_path, lau
     running = [old.chat("a") for _ in range(16)]  # the new worker cannot load until these end
     with fails("model-unloaded", "while it was loading"):
         reporting_to(stop_it, Session().load, tiny_path, {"ctx": 8192})
-    assert len(launches) == 2 and running
+    assert len(launches) == 2
+    assert running
 
 
 def test_two_models_that_disagree_do_not_take_turns_reloading(tiny_path, launches):
@@ -113,4 +119,5 @@ def test_a_session_is_safe_to_share_between_threads(tiny_path):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(churn, range(8)))
-    assert session.held() == {} and [worker.aliases for worker in llm.ps()] == [(keeper.name,)]
+    assert session.held() == {}
+    assert [worker.aliases for worker in llm.ps()] == [(keeper.name,)]

@@ -38,7 +38,8 @@ def test_it_answers_as_the_local_model_does(remote, tiny):
     assert "".join(reply := remote.chat("a", **options)) == tiny.chat("a", **options).text
     assert (reply.usage.completion_tokens, ids(reply.findings)) == (9, ["max-tokens-reached"])
     assert remote.complete("a", **options).text == tiny.complete("a", **options).text
-    assert "remote, unverified" in str(remote) and remote.placement.gpu_layers is None
+    assert "remote, unverified" in str(remote)
+    assert remote.placement.gpu_layers is None
 
 
 def test_a_completion_is_not_cut_at_the_server_s_default(tmp_path):
@@ -51,7 +52,8 @@ def test_typed_answers_maps_tools_and_embeddings(remote, server):
     def lamp(on: bool):
         return "switched"
 
-    assert remote.chat("a", choices=[1, 2]).data in (1, 2) and remote.chat("a", regex="[0-9]{3}").data.isdigit()
+    assert remote.chat("a", choices=[1, 2]).data in (1, 2)
+    assert remote.chat("a", regex="[0-9]{3}").data.isdigit()
     result = remote.map("{{x}}", pd.DataFrame({"x": ["a", "b" * 9000, None]}), schema=SCHEMA)
     assert result.on.notna().tolist() == [True, False, False]
     assert remote.chat("a", tools=[lamp], tool_choice="required", max_tokens=70).tool_calls[0].result == "switched"
@@ -82,7 +84,8 @@ def test_the_magic_takes_its_key_from_the_environment(server, monkeypatch):
     try:
         assert "wants a key" in kernel.run(f"%llm_connect {server.url}").traceback
         card = kernel.ok(f"%llm_connect {server.url} --model tiny --api-key-env CLASS_KEY")
-        assert "unverified" in kernel.ok("%%chat --max-tokens 3\na").shown() and server.token not in str(card.displays)
+        assert "unverified" in kernel.ok("%%chat --max-tokens 3\na").shown()
+        assert server.token not in str(card.displays)
     finally:
         kernel.close()
 
@@ -131,8 +134,10 @@ def flaky():
 
 def test_retries_honour_retry_after_and_concurrency_is_bounded(flaky):
     server, model = flaky
-    assert model.chat("busy").text == "ok" and server.times[1] - server.times[0] >= 1
-    assert model.map([f"row {n}" for n in range(12)]) == ["ok"] * 12 and server.peak == 3
+    assert model.chat("busy").text == "ok"
+    assert server.times[1] - server.times[0] >= 1
+    assert model.map([f"row {n}" for n in range(12)]) == ["ok"] * 12
+    assert server.peak == 3
 
 
 def test_a_misbehaving_server(flaky):
@@ -180,7 +185,8 @@ def vllm():
 
 def test_a_completion_on_vllm_may_fill_the_context(vllm):
     server, model = vllm
-    assert len(model.complete("abc", max_tokens=5).text) == 5 and len(server.bodies) == 1
+    assert len(model.complete("abc", max_tokens=5).text) == 5
+    assert len(server.bodies) == 1
     assert len(model.complete("abc").text) == LikeVllm.CONTEXT - 3
     with fails("context-overflow"):
         list(model.complete("a" * LikeVllm.CONTEXT))

@@ -67,9 +67,11 @@ def test_servers_share_a_map_and_a_dead_one_costs_no_rows(serve, tiny, monkeypat
 
     run = MapRun(backend_of(model), Rows(prompts), SHORT)
     reporting_to(lambda stage, fraction: fraction and second.kill(), run.run)
-    assert run.report.tally == {RowState.COMPUTED: 40} and "replica-lost" in ids(run.report.findings)
+    assert run.report.tally == {RowState.COMPUTED: 40}
+    assert "replica-lost" in ids(run.report.findings)
     port = second.url.rpartition(":")[2]
-    assert second.url in model.findings[0].summary and port not in model.placement.where
+    assert second.url in model.findings[0].summary
+    assert port not in model.placement.where
     assert ids(llm.connect([first.url, second.url], "tiny").findings) == ["replica-lost"]
 
     serve(port)

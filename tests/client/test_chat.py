@@ -18,7 +18,8 @@ def small(tmp_path_factory):
 def test_streamed_text_is_the_whole_text(smol):
     reply = smol.chat("Hello", regex="(🙂|🦜|日本|한글){8}", seed=1)
     assert "".join(reply) == reply.text == "".join(reply)
-    assert re.fullmatch("(🙂|🦜|日本|한글){8}", reply.text) and reply.usage.completion_tokens > len(reply.text)
+    assert re.fullmatch("(🙂|🦜|日本|한글){8}", reply.text)
+    assert reply.usage.completion_tokens > len(reply.text)
     cut = smol.chat("Hello", regex="a🦜", max_tokens=2)
     assert cut.text == "a"
 
@@ -45,7 +46,8 @@ def test_exact_is_the_same_cold_warm_and_under_load(smol):
 
     cold = answer().text
     others = [smol.chat(f"Invent {n} words.", max_tokens=6) for n in range(3)]
-    assert answer().text == cold == answer().text and all(other.text for other in others)
+    assert answer().text == cold == answer().text
+    assert all(other.text for other in others)
 
 
 def test_a_conversation_reuses_its_prefix(smol):
@@ -78,7 +80,8 @@ def test_long_prompts_are_refused_with_both_numbers(small):
 def test_old_turns_are_dropped_aloud_and_failed_ones_forgotten(small):
     chat = small.conversation()
     replies = [chat.chat("a" * 40, regex="b{5}") for _ in range(6)]
-    assert "history-trimmed" not in ids(replies[0].findings) and "history-trimmed" in ids(replies[-1].findings)
+    assert "history-trimmed" not in ids(replies[0].findings)
+    assert "history-trimmed" in ids(replies[-1].findings)
     with fails("context-overflow"):
         list(chat.chat("a" * 300))
     assert len(chat.messages) == 12
@@ -88,7 +91,8 @@ def test_cancelling_keeps_the_text(tiny):
     reply = tiny.chat("a")
     first = next(iter(reply))
     reply.cancel()
-    assert reply.finish_reason == "cancelled" and reply.text.startswith(first)
+    assert reply.finish_reason == "cancelled"
+    assert reply.text.startswith(first)
 
 
 def test_an_interrupt_while_waiting_cancels(tiny):
@@ -113,7 +117,8 @@ def test_a_forked_process_gets_a_connection_of_its_own(tiny):
     child = multiprocessing.get_context("fork").Process(target=lambda: tiny.chat("a", max_tokens=2).text)
     child.start()
     child.join(60)
-    assert child.exitcode == 0 and tiny.chat("a", max_tokens=1).finish_reason == "length"
+    assert child.exitcode == 0
+    assert tiny.chat("a", max_tokens=1).finish_reason == "length"
 
 
 @pytest.mark.parametrize("prompt", [None, [], [{"role": "usr", "content": "a"}], [{"role": "user"}], ["a"]])
@@ -133,7 +138,8 @@ def test_odd_text_is_no_trouble(tiny):
 def test_a_turn_does_not_send_the_turns_that_were_dropped(small, monkeypatch):
     chat, requests = small.conversation("s"), watch_requests(small, monkeypatch)
     replies = [chat.chat("a" * 20, regex="b{5}") for _ in range(60)]
-    assert len(chat.messages) == 121 and max(len(request.prompt.messages) for request in requests) < 12
+    assert len(chat.messages) == 121
+    assert max(len(request.prompt.messages) for request in requests) < 12
     first, second = (reply.usage.prompt_tokens for reply in replies[:2])
     kept = (replies[-1].usage.prompt_tokens - first) // (second - first)
     assert f"oldest {59 - kept} turns" in replies[-1].findings[0].summary
@@ -144,7 +150,8 @@ def test_dropped_turns_return_when_the_context_grows(tmp_path):
     chat = model.conversation()
     assert "history-trimmed" in ids([chat.chat("a" * 40, regex="b") for _ in range(6)][-1].findings)
     larger = llm.SessionManager().load(model.path, ctx=1024)
-    assert model.chat("a", regex="b").findings and model.pid == larger.pid
+    assert model.chat("a", regex="b").findings
+    assert model.pid == larger.pid
     assert chat.chat("a", regex="b").usage.prompt_tokens > 6 * 40
 
 

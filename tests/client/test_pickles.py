@@ -32,7 +32,8 @@ def test_a_model_starts_a_worker_at_first_use_with_its_options_and_modelfile(tin
     prompt, data = model.tokenize([{"role": "user", "content": "a"}]), pickle.dumps(model)
     model.unload()
     landed = pickle.loads(data)
-    assert repr(landed) == "<Model tutor, not in use>" and not llm.ps()
+    assert repr(landed) == "<Model tutor, not in use>"
+    assert not llm.ps()
     assert (landed.placement.ctx, landed.tokenize([{"role": "user", "content": "a"}])) == (512, prompt)
     del landed  # as a pool's process does between tasks
     assert [pickle.loads(data).pid] == [worker.pid for worker in llm.ps()]
@@ -44,7 +45,9 @@ def test_a_repository_is_found_again_where_the_path_differs(smol_path):
         [smol_path.parent.name.encode(), b"x" * len(smol_path.name)]
     ))  # fmt: skip
     landed = pickle.loads(moved)
-    assert landed.path != smol_path and landed.chat("a", regex="b").text == "b" and landed.path == smol_path
+    assert landed.path != smol_path
+    assert landed.chat("a", regex="b").text == "b"
+    assert landed.path == smol_path
 
 
 def test_a_remote_model_leaves_its_key_behind(tiny_path, monkeypatch):
@@ -65,9 +68,12 @@ def test_a_reply_is_its_data(tiny):
     labelled, typed = tiny.chat("a", choices=[1, 2]), tiny.chat("a", schema=Flag)
     called = tiny.chat("a", tools=[lamp], tool_choice="required", max_tokens=70)
     for reply in (plain, labelled, typed, called):
-        assert ATTRIBUTES(again(reply)) == ATTRIBUTES(reply) and "".join(again(reply)) == reply.text
-    assert again(plain).logprobs == plain.logprobs and again(labelled).probabilities == labelled.probabilities
-    assert dataclasses.is_dataclass(again(typed).data) and again(typed).data == typed.data
+        assert ATTRIBUTES(again(reply)) == ATTRIBUTES(reply)
+        assert "".join(again(reply)) == reply.text
+    assert again(plain).logprobs == plain.logprobs
+    assert again(labelled).probabilities == labelled.probabilities
+    assert dataclasses.is_dataclass(again(typed).data)
+    assert again(typed).data == typed.data
     failed = again(tiny.chat("a" * 9000))
     with fails("context-overflow"):
         _ = failed.text
@@ -78,7 +84,8 @@ def test_a_conversation_carries_on(tiny):
     chat.chat("a", regex="b")
     copied = again(chat)
     copied.chat("c", regex="d")
-    assert [message["content"] for message in copied.messages] == list("sabcd") and len(chat.messages) == 3
+    assert [message["content"] for message in copied.messages] == list("sabcd")
+    assert len(chat.messages) == 3
 
 
 def test_a_later_version_is_refused():

@@ -36,7 +36,8 @@ def test_a_reply_that_is_still_held_goes_on(tiny):
     for _ in reply:
         break
     chat.chat("a", regex="[a-z]{300}")
-    assert reply.usage.completion_tokens == 300 and len(chat.messages[-1]["content"]) == 300
+    assert reply.usage.completion_tokens == 300
+    assert len(chat.messages[-1]["content"]) == 300
 
 
 def test_an_interrupt_at_any_line_of_a_call_leaks_no_request(tiny):
@@ -76,7 +77,8 @@ def test_awaiting_leaves_the_loop_free(tiny):
         replies = await asyncio.gather(*(tiny.chat("a", regex=f"[a-z]{number}") for number in range(3)))
         streamed = tiny.chat("a", max_tokens=200)
         pieces = [piece async for piece in streamed]
-        assert [reply.text[1] for reply in replies] == ["0", "1", "2"] and "".join(pieces) == streamed.text
+        assert [reply.text[1] for reply in replies] == ["0", "1", "2"]
+        assert "".join(pieces) == streamed.text
         assert not endless.done()
 
     asyncio.run(main())

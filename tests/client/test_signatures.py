@@ -47,7 +47,8 @@ def test_keywords_are_the_declared_options(name):
     keywords = [p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY or p.name in DECLARED[name]]
     if name in ("Model.embed", "Model.rerank"):
         keywords.remove("truncate")  # which has no flag, and so no declaration
-    assert keywords == list(DECLARED[name]) and all(parameters[keyword].default is None for keyword in keywords)
+    assert keywords == list(DECLARED[name])
+    assert all(parameters[keyword].default is None for keyword in keywords)
     assert all(p.kind is not p.VAR_KEYWORD for p in parameters.values())
 
 
@@ -55,7 +56,8 @@ def test_keywords_are_the_declared_options(name):
 def test_a_docstring_has_every_parameter_and_an_example(name):
     text = inspect.getdoc(public(name))
     described = re.findall(r"^(\w+)\n    \S", text, re.MULTILINE)
-    assert set(described) == set(inspect.signature(public(name)).parameters) - {"self"} and ">>> " in text
+    assert set(described) == set(inspect.signature(public(name)).parameters) - {"self"}
+    assert ">>> " in text
 
 
 def test_no_public_function_is_left_out():
@@ -76,4 +78,5 @@ def test_the_examples_give_what_they_show(smol):
         for name in [*DECLARED, *OTHERS]:
             names = {"llm": llm, "model": smol, "pandas": pandas, "url": server.url, "token": server.token}
             runner.run(doctest.DocTestParser().get_doctest(inspect.getdoc(public(name)), names, name, None, 0))
-    assert runner.failures == 0 and runner.tries >= len(DECLARED) + len(OTHERS)
+    assert runner.failures == 0
+    assert runner.tries >= len(DECLARED) + len(OTHERS)

@@ -85,10 +85,13 @@ def test_thinking(tmp_path):
     wild = {"temperature": 9, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 1}
     chat = model.conversation()
     reply = chat.chat("a", schema=Vote, **wild)
-    assert reply.thinking and isinstance(reply.data, Vote) and chat.messages[-1]["content"] == reply.text
+    assert reply.thinking
+    assert isinstance(reply.data, Vote)
+    assert chat.messages[-1]["content"] == reply.text
     assert model.chat("a", choices=["x", "y"], think=True, **wild).thinking
     direct = model.chat("a", think=False, max_tokens=9, **wild)
-    assert direct.text and not direct.thinking
+    assert direct.text
+    assert not direct.thinking
 
 
 def test_a_tool_is_called_and_its_result_fed_back(smol, monkeypatch):
@@ -103,7 +106,8 @@ def test_a_tool_is_called_and_its_result_fed_back(smol, monkeypatch):
     reply = smol.chat("What is 17 + 25?", tools=[add], tool_choice="required", temperature=0, max_tokens=40)
     first = reply.tool_calls[0]
     a, b = seen[0]
-    assert (first.name, first.result) == ("add", {"sum": a + b}) and "<tool_call>" not in reply.text
+    assert (first.name, first.result) == ("add", {"sum": a + b})
+    assert "<tool_call>" not in reply.text
     asked, _, answered = prompt_of(smol, requests[1]).rpartition("</tool_call>")
     assert asked.endswith(f'{{"name": "add", "arguments": {{"a": {a}, "b": {b}}}}}\n')
     assert f'<tool_response>\n{{"sum": {a + b}}}\n</tool_response>' in answered
@@ -222,7 +226,8 @@ def test_no_tool_can_hang_its_conversation(tiny):
     reply = chat.chat("c", tools=[escapes], **options)
     with pytest.raises(Escape):
         _ = reply.text
-    assert reply.finish_reason == "cancelled" and len(chat.messages) == 4
+    assert reply.finish_reason == "cancelled"
+    assert len(chat.messages) == 4
 
 
 def test_a_schema_nested_too_deeply_is_refused(tiny):

@@ -23,7 +23,8 @@ def polled_on_windows(monkeypatch):
 def test_a_write_outlasts_a_reader(tmp_path, polled_on_windows):
     polled_on_windows += [PermissionError(13, "Access is denied")] * 3
     storage.write_atomically(tmp_path / "record.json", "new")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["new"] and not polled_on_windows
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["new"]
+    assert not polled_on_windows
 
 
 def test_a_refusal_that_lasts_is_raised(tmp_path, polled_on_windows, monkeypatch):

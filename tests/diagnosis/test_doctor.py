@@ -23,17 +23,16 @@ def test_it_works_when_the_engine_cannot_be_imported(tmp_path, tiny_path):
         1,
         ["shared-library-load-failed"],
     )
-    assert "libllama.so" in report["findings"][0]["evidence"] and "Memory" in report["facts"]
+    assert "libllama.so" in report["findings"][0]["evidence"]
+    assert "Memory" in report["facts"]
 
 
 def test_misspelt_variables_and_missing_folders(monkeypatch):
     monkeypatch.setenv("JUPYTER_LLM_MODEL", "x")
     monkeypatch.setenv("JUPYTER_LLM_MODELS", "/no/such/folder")
     by_id = {found.id: found for found in llm.doctor().findings}
-    assert (
-        "`JUPYTER_LLM_MODELS`" in by_id["unknown-variable"].fix
-        and "/no/such/folder" in by_id["model-path-unopenable"].summary
-    )
+    assert "`JUPYTER_LLM_MODELS`" in by_id["unknown-variable"].fix
+    assert "/no/such/folder" in by_id["model-path-unopenable"].summary
 
 
 def test_instructions_that_the_cpu_lacks():
@@ -49,12 +48,11 @@ def test_reports_hold_nothing_personal(monkeypatch):
         "/scratch/student7/x "
         "Authorization: Bearer abc.def.ghi http://user3:pw@host/ api_key=zzzzzz GPU 0: user4 (pid 1) holds"
     )
-    assert (
-        not re.search(r"user\d|First|Last|abc|s3cr3t|student7|zzz|pw", redact(text))
-        and redact(text).count("m.gguf") == 2
-    )
+    assert not re.search(r"user\d|First|Last|abc|s3cr3t|student7|zzz|pw", redact(text))
+    assert redact(text).count("m.gguf") == 2
     report = llm.doctor(log=f"gguf_init_from_file: failed to open GGUF file '{Path.home()}/m.gguf'").markdown()
-    assert "~/m.gguf" in report and "model-path-unopenable" in report
+    assert "~/m.gguf" in report
+    assert "model-path-unopenable" in report
 
 
 def test_logs_on_standard_input():
@@ -65,7 +63,8 @@ def test_logs_on_standard_input():
         input="gguf_init_from_file: invalid magic characters 'tjgg'\r\n".encode("utf-16"),
         encoding=None,
     )
-    assert broken.returncode == 1 and b"not-a-gguf" in broken.stdout
+    assert broken.returncode == 1
+    assert b"not-a-gguf" in broken.stdout
     assert cli("doctor", "--log", "-", input="load_tensors: offloaded 3/3 layers to GPU").returncode == 0
     with fails("invalid-argument", "nowhere.log"):
         llm.doctor(log=Path("nowhere.log"))

@@ -97,7 +97,8 @@ def test_a_port_in_use(serve):
         with serve(OLLAMA_HOST=f"127.0.0.1:{busy}") as server:
             assert not server.is_serving()
         with serve(**variables_in(diagnose(server, "port-in-use"))) as server:
-            assert server.is_serving() and server.address == f"127.0.0.1:{busy + 1}"
+            assert server.is_serving()
+            assert server.address == f"127.0.0.1:{busy + 1}"
 
 
 def test_a_models_folder_that_cannot_be_made(serve, tmp_path, tiny_path):
@@ -116,7 +117,8 @@ def test_a_prompt_longer_than_the_context(serve, tiny_path):
         server.create(tiny_path)
         assert server.generate(prompt)["prompt_eval_count"] <= 256
     with serve(**variables_in(diagnose(server, "context-overflow"))) as server:
-        assert server.is_serving() and server.generate(prompt)["prompt_eval_count"] >= 300
+        assert server.is_serving()
+        assert server.generate(prompt)["prompt_eval_count"] >= 300
     assert_healthy(server)
     assert (
         "wholly on the CPU" in str(llm.doctor(log=server.log)).splitlines()[0]
@@ -144,6 +146,7 @@ def test_a_quantised_cache_without_flash_attention(serve, tiny_path):
         server.generate()
     first_remedy = diagnose(server, "kv-quant-needs-flash-attn").partition(". ")[0]
     with serve(**cache, **variables_in(first_remedy)) as server:
-        assert server.is_serving() and server.generate()["done"]
+        assert server.is_serving()
+        assert server.generate()["done"]
     assert_healthy(server)
     assert "K (q8_0)" in server.log.read_text()

@@ -148,7 +148,8 @@ def test_a_read_only_environment_keeps_engines_with_the_user(tmp_path, monkeypat
     monkeypatch.setattr(os, "access", lambda path, mode: False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "mine"))
     engine = engines.InstalledEngine(engines.home() / "cuda-1", ("nvidia/cu13/lib",))
-    assert engine.folder.is_relative_to(tmp_path / "mine") and engines.current() is None
+    assert engine.folder.is_relative_to(tmp_path / "mine")
+    assert engines.current() is None
     engine.folder.mkdir(parents=True)
     engines.switch_to(engine)
     assert engines.current() == engine
@@ -361,7 +362,8 @@ def test_unfit_wheels_are_passed_over_for_one_whose_runtime_comes_from_a_package
         environment.with_uv()
     environment.publish("cu121", "cuda")
     output = environment.setup("--prebuilt")
-    assert "No cu122 wheel" in output and "Installed the prebuilt cu121 wheel" in output
+    assert "No cu122 wheel" in output
+    assert "Installed the prebuilt cu121 wheel" in output
     assert "CUDA" in environment.state()["backends"]
     assert environment.run("-m", "jupyter_llm", "chat", tiny_path, "a", "--gpu", "cpu", "--max-tokens", "2")
 
@@ -372,9 +374,12 @@ def test_when_every_wheel_fails_the_old_engine_stays(environment):
     environment.publish("cu121", "cuda")
     write_wheel(environment.root / "packages", "nvidia-cuda-runtime-cu12", "12.2.1", {})
     output = environment.setup("--prebuilt", status=1)
-    assert "It has no cuda backend" in output and "No cu118 wheel" in output
-    assert "nothing has changed. The engine, or a library" in output and f"{RUNTIME}: cannot open" in output
-    assert environment.state() == before and not environment.folders()
+    assert "It has no cuda backend" in output
+    assert "No cu118 wheel" in output
+    assert "nothing has changed. The engine, or a library" in output
+    assert f"{RUNTIME}: cannot open" in output
+    assert environment.state() == before
+    assert not environment.folders()
 
 
 @pytest.mark.parametrize(
@@ -385,7 +390,8 @@ def test_a_bad_wheel_changes_nothing(environment, kind, cause):
     if kind:
         environment.publish("cpu", kind)
     assert cause in environment.setup(*CPU_WHEEL, status=1)
-    assert environment.state() == before and not environment.folders()
+    assert environment.state() == before
+    assert not environment.folders()
 
 
 def test_an_absent_engine_comes_with_its_dependencies(environment):
@@ -402,7 +408,8 @@ def test_an_absent_engine_comes_with_its_dependencies(environment):
 def test_a_failed_build_names_its_cause(environment):
     environment.with_uv().publish_source("sys.exit('CMake Error: CMAKE_CXX_COMPILER not set, after EnableLanguage')")
     output = environment.setup("--backend", "cpu", status=1)
-    assert "[build-no-compiler]" in output.partition("error:")[2].splitlines()[0] and "No cpu wheel" in output
+    assert "[build-no-compiler]" in output.partition("error:")[2].splitlines()[0]
+    assert "No cpu wheel" in output
 
 
 def test_an_interrupt_leaves_nothing_and_the_waiting_setup_goes_on(environment):
@@ -422,13 +429,16 @@ def test_an_interrupt_leaves_nothing_and_the_waiting_setup_goes_on(environment):
     first.send_signal(signal.SIGINT)
     first.communicate()
     try:
-        assert first.returncode == 130 and eventually(lambda: gone(compiler))
-        assert environment.state() == before and not environment.folders()
+        assert first.returncode == 130
+        assert eventually(lambda: gone(compiler))
+        assert environment.state() == before
+        assert not environment.folders()
         assert not list(environment.root.glob("cache/engine/*/*"))
     finally:
         second.send_signal(signal.SIGCONT)
     second.communicate()
-    assert second.returncode == 0 and environment.state()["build"] != before["build"]
+    assert second.returncode == 0
+    assert environment.state()["build"] != before["build"]
 
 
 def test_a_notebook_stops_one_setup_and_loads_on_the_next(environment, tiny_path, monkeypatch, alone):
@@ -446,14 +456,16 @@ def test_a_notebook_stops_one_setup_and_loads_on_the_next(environment, tiny_path
         assert "--yes" in kernel.ok("%llm_setup --backend cpu").shown()
         stop = kernel.once(lambda cell: "25% Compiling" in cell.shown(), kernel.manager.interrupt_kernel)
         assert kernel.run("%llm_setup --backend cpu --yes", on_display=stop).traceback == "Stopped."
-        assert eventually(lambda: gone(environment.compiler_pid())) and not environment.folders()
+        assert eventually(lambda: gone(environment.compiler_pid()))
+        assert not environment.folders()
 
         assert "Done." in kernel.ok("%llm_setup --backend cpu --prebuilt --yes").shown()
         kernel.ok(f"%llm_load '{tiny_path}' --gpu cpu --out old")
         worker, (in_use,) = kernel.value("old.pid"), environment.folders()
         for _ in range(3):
             kernel.ok("%llm_setup --backend cpu --prebuilt --yes")
-        assert in_use.exists() and len(environment.folders()) == 3  # with the current one, and the one before
+        assert in_use.exists()
+        assert len(environment.folders()) == 3
         kernel.ok("str(old.chat('a', max_tokens=2))")
         assert kernel.value("old.pid") == worker
         assert "engine build changed" in kernel.ok(f"%llm_load '{tiny_path}' --gpu cpu --out new").shown()
@@ -466,11 +478,14 @@ def test_a_notebook_stops_one_setup_and_loads_on_the_next(environment, tiny_path
 def test_a_checkout_falls_back_to_the_cpu_and_compiles_once(environment):
     environment.with_card().with_uv(keep_pip=True).publish_source()
     output = environment.checkout()
-    assert "the GPU engine could not be set up" in output and "models will run on the CPU" in output
-    assert (environment.site / "llama_cpp/lib/libmtmd.so").exists() and "RPC" in environment.state()["backends"]
+    assert "the GPU engine could not be set up" in output
+    assert "models will run on the CPU" in output
+    assert (environment.site / "llama_cpp/lib/libmtmd.so").exists()
+    assert "RPC" in environment.state()["backends"]
     environment.setup("--backend", "cpu")
     (flags,) = [line for line in environment.compiles() if "GGML_CUDA" not in line]
-    assert "-DGGML_RPC=ON -DLLAVA_BUILD=ON" in flags and "without_common.cmake" in flags
+    assert "-DGGML_RPC=ON -DLLAVA_BUILD=ON" in flags
+    assert "without_common.cmake" in flags
 
 
 def test_a_checkout_starts_on_the_gpu_and_keeps_that_engine_where_there_is_none(environment):

@@ -56,13 +56,16 @@ def test_it_has_a_worker_a_name_and_stored_answers_of_its_own(base, adapter, tmp
     cached = {"gpu": "cpu", "prompt_cache": "64MiB"}
     plain, tuned = llm.load(base, **cached), llm.load(base, adapter=adapter, **cached)
     assert plain.pid != tuned.pid == llm.load(base, adapter=str(adapter / "adapter_config.json")).pid
-    assert tuned.name == f"{plain.name}+pirate" and pickle.loads(pickle.dumps(tuned)).pid == tuned.pid
+    assert tuned.name == f"{plain.name}+pirate"
+    assert pickle.loads(pickle.dumps(tuned)).pid == tuned.pid
     prompt, store = TEXT * 50, tmp_path / "answers.jsonl"
     first = plain.chat(prompt, checkpoint=store, **GREEDY).text
     rows = plain.map([TEXT], checkpoint=store, **GREEDY)
     plain.unload()  # by which time its prompt is on disk
     second = tuned.chat(prompt, checkpoint=store, **GREEDY)
-    assert second.text != first and second.usage.cached_tokens < 50 and "answer-replayed" not in ids(second.findings)
+    assert second.text != first
+    assert second.usage.cached_tokens < 50
+    assert "answer-replayed" not in ids(second.findings)
     assert tuned.map([TEXT], checkpoint=store, **GREEDY) != rows
     with gateway() as server:
         served = post(server, "/v1/completions", {"model": tuned.name, "prompt": TEXT, **GREEDY})
@@ -92,7 +95,8 @@ def test_a_gguf_and_a_modelfile(base, adapter, tmp_path):
     for named in ("./lora ü.gguf", adapter):
         (tmp_path / "Modelfile").write_text(f"FROM {base}\nADAPTER {named}\n", encoding="utf-8")
         model = llm.load(tmp_path / "Modelfile")
-        assert scores(model) == pytest.approx(expected, abs=1e-3) and "modelfile-ignored" not in ids(model.findings)
+        assert scores(model) == pytest.approx(expected, abs=1e-3)
+        assert "modelfile-ignored" not in ids(model.findings)
     assert abs(scores(llm.load(tmp_path / "Modelfile", adapter="none")) - expected).max() > 1
     for given in (file, adapter):
         with fails("not-a-model", "--adapter"):

@@ -28,7 +28,8 @@ def folder(tiny_path, tmp_path):
 @pytest.mark.parametrize("model", ["toy-Q8_0.gguf", "toy-MTP-Q8_0.gguf"])
 def test_draft_heads_are_neither_chosen_listed_nor_suggested(folder, monkeypatch, model):
     toys = folder(model, *HEADS)
-    assert resolve(toys).path.name == model and not resolve(toys).findings
+    assert resolve(toys).path.name == model
+    assert not resolve(toys).findings
     monkeypatch.setenv("JUPYTER_LLM_MODELS", str(toys))
     assert [found.path.name for found in llm.models() if toys in found.path.parents] == [model]
     with fails("model-path-unopenable") as refusal:

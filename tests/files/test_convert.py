@@ -22,7 +22,8 @@ def test_the_converted_model_knows_what_the_original_does(smol):
 def test_a_folder_is_converted_once_and_again_if_it_changes(checkpoint):
     first = resolve(checkpoint).path
     made = first.stat().st_mtime_ns
-    assert llm.inspect(resolve(checkpoint, "Q8_0").path).quant == "Q8_0" and first.stat().st_mtime_ns == made
+    assert llm.inspect(resolve(checkpoint, "Q8_0").path).quant == "Q8_0"
+    assert first.stat().st_mtime_ns == made
     rope = {
         "rope_type": "llama3",
         "factor": 8,
@@ -33,7 +34,9 @@ def test_a_folder_is_converted_once_and_again_if_it_changes(checkpoint):
     edit(checkpoint / "config.json", rope_scaling=rope)
     second = resolve(checkpoint).path
     divisors = next(t.data for t in gguf.GGUFReader(second).tensors if t.name == "rope_freqs.weight")
-    assert second != first and (divisors[0], divisors[-1]) == (1, 8) and any(1 < d < 8 for d in divisors)
+    assert second != first
+    assert (divisors[0], divisors[-1]) == (1, 8)
+    assert any(1 < d < 8 for d in divisors)
 
 
 def test_a_tokenizer_that_the_engine_cannot_match_is_refused(checkpoint, tmp_path, monkeypatch):
@@ -42,7 +45,8 @@ def test_a_tokenizer_that_the_engine_cannot_match_is_refused(checkpoint, tmp_pat
     before = set(cache.root().rglob("*.gguf"))
     with fails("conversion-unsupported", "split text differently"):
         llm.load(checkpoint)
-    assert set(cache.root().rglob("*.gguf")) == before and not list(cache.root().rglob(".scratch"))
+    assert set(cache.root().rglob("*.gguf")) == before
+    assert not list(cache.root().rglob(".scratch"))
 
 
 @pytest.mark.parametrize(

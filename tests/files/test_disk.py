@@ -66,10 +66,13 @@ def listed():
 def test_the_whole_footprint_is_shown_and_freed(caches, checkpoint):
     pulled = llm.pull("O/Toy", quant="Q8_0")
     used, model = caches.used(), listed()["Toy-Q8_0"]
-    assert pulled.disk == model.disk == used and list(model.extras) == ["intermediate F16", "source weights"]
-    assert "4.8 MiB source weights" in str(llm.models()) and "12 MiB in all" in str(llm.models())
+    assert pulled.disk == model.disk == used
+    assert list(model.extras) == ["intermediate F16", "source weights"]
+    assert "4.8 MiB source weights" in str(llm.models())
+    assert "12 MiB in all" in str(llm.models())
     removal = llm.remove("o/toy")
-    assert (removal.freed, removal.kept, caches.used()) == (used, (), 0) and "source weights" in str(removal)
+    assert (removal.freed, removal.kept, caches.used()) == (used, (), 0)
+    assert "source weights" in str(removal)
 
 
 def test_shared_files_go_with_the_last_conversion(caches, checkpoint):
@@ -77,8 +80,11 @@ def test_shared_files_go_with_the_last_conversion(caches, checkpoint):
     with fails("model-ambiguous", "O/Toy:Q4_0", "O/Toy:Q8_0"):
         llm.remove("O/Toy")
     removal = llm.remove(first.name)
-    assert removal.freed == first.size and "for Toy-Q4_0" in str(removal) and checkpoint.exists()
-    assert llm.remove(second.path).freed == second.disk and not caches.used()
+    assert removal.freed == first.size
+    assert "for Toy-Q4_0" in str(removal)
+    assert checkpoint.exists()
+    assert llm.remove(second.path).freed == second.disk
+    assert not caches.used()
 
 
 @pytest.mark.parametrize("order", [("F16", "Q8_0"), ("Q8_0", "F16")])
@@ -86,13 +92,15 @@ def test_an_f16_that_was_asked_for_is_no_intermediate(caches, checkpoint, order)
     for quant in order:
         llm.pull("O/Toy", quant=quant)
     llm.remove("O/Toy:Q8_0")
-    assert "Toy-F16" in listed() and checkpoint.exists()
+    assert "Toy-F16" in listed()
+    assert checkpoint.exists()
 
 
 def test_another_library_s_files_stay(caches, checkpoint):
     other = caches.put("O/Toy", "model.onnx", b"theirs")
     llm.remove(llm.pull("O/Toy:Q8_0").name)
-    assert other.read_bytes() == b"theirs" and caches.used() == 6
+    assert other.read_bytes() == b"theirs"
+    assert caches.used() == 6
 
 
 def test_source_weights_that_we_did_not_fetch_stay(caches, checkpoint):
@@ -119,7 +127,8 @@ def test_a_conversion_goes_and_the_user_s_checkpoint_stays(caches, checkpoint):
     pulled = llm.pull(mine, quant="Q8_0")
     with fails("model-not-removable"):
         llm.remove(mine)
-    assert llm.remove(pulled.name).freed == 2 * pulled.size and len(list(mine.iterdir())) == 4
+    assert llm.remove(pulled.name).freed == 2 * pulled.size
+    assert len(list(mine.iterdir())) == 4
 
 
 def test_a_loaded_model_stays(caches):
@@ -128,7 +137,8 @@ def test_a_loaded_model_stays(caches):
     with fails("model-in-use", "jupyter llm stop busy"):
         llm.remove("o/r:Q8_0")
     model.unload()
-    assert llm.remove("o/r:Q8_0").freed == len(caches.model) and not list(caches.hub.iterdir())
+    assert llm.remove("o/r:Q8_0").freed == len(caches.model)
+    assert not list(caches.hub.iterdir())
 
 
 def test_what_is_in_no_cache_stays(caches):
@@ -141,7 +151,8 @@ def test_what_is_in_no_cache_stays(caches):
     outward.symlink_to(caches.root / ".hidden")
     receipts.note_fetched(outward)
     assert llm.remove("o/r:Q4_0").freed == 0
-    assert (caches.root / "mine.gguf").exists() and (caches.root / ".hidden").exists()
+    assert (caches.root / "mine.gguf").exists()
+    assert (caches.root / ".hidden").exists()
 
 
 def test_ollama_s_models_are_ollama_s_to_remove(caches):
@@ -163,7 +174,10 @@ def test_a_blob_goes_with_its_last_link(caches):
     caches.put("o/r", "m-Q8_0.gguf", blob="same")
     other = caches.put("o/r", "m-Q4_0.gguf", blob="same")
     removal = llm.remove("o/r:Q8_0")
-    assert removal.freed == 0 and "share" in removal.kept[0] and list(listed()) == ["o/r:Q4_0"] and other.exists()
+    assert removal.freed == 0
+    assert "share" in removal.kept[0]
+    assert list(listed()) == ["o/r:Q4_0"]
+    assert other.exists()
     assert llm.remove("o/r").freed == len(caches.model)
 
 
@@ -174,7 +188,8 @@ def test_a_blob_that_repositories_share_goes_with_the_last(caches):
         blob = caches.put(repo, "m.gguf").resolve()
         blob.replace(shared)
         blob.symlink_to(os.path.relpath(shared, blob.parent))
-    assert [llm.remove(repo).freed for repo in ("o/a", "o/b")] == [0, len(caches.model)] and not caches.used()
+    assert [llm.remove(repo).freed for repo in ("o/a", "o/b")] == [0, len(caches.model)]
+    assert not caches.used()
 
 
 def test_older_revisions_count_and_go(caches):

@@ -141,9 +141,11 @@ def test_only_the_chosen_quantisation_is_fetched_and_then_works_offline(hub):
     assert len(check(llm.pull("o/many:q8_0").path).parts) == 3
     assert [name[:5] for name, _ in hub.fetched] == ["Q8_0/"] * 3
     hub.asked.clear()
-    assert llm.inspect("o/many:Q8_0").layers == llm.inspect("O/Many").layers == 6 and not hub.asked
+    assert llm.inspect("o/many:Q8_0").layers == llm.inspect("O/Many").layers == 6
+    assert not hub.asked
     refusal = hub.pull("o/many:Q4_K_M", HF_HUB_OFFLINE="1")["error"]
-    assert refusal["id"] == "hub-unreachable" and "Q8_0" in refusal["evidence"]
+    assert refusal["id"] == "hub-unreachable"
+    assert "Q8_0" in refusal["evidence"]
 
 
 def test_a_repositorys_projector_is_planned_fetched_and_removed_with_its_last_model(hub, tmp_path, alone):
@@ -151,12 +153,14 @@ def test_a_repositorys_projector_is_planned_fetched_and_removed_with_its_last_mo
     projector = next(tmp_path.glob("seer/mmproj*")).read_bytes()
     files = {"m-Q4_K_M.gguf": model, "Q8_0/m-Q8_0.gguf": model + bytes(32), "mmproj-F32.gguf": b"larger"}
     hub.repos["o/seer"] = files | {"mmproj-F16.gguf": projector}
-    assert llm.plan("o/seer", gpu="cpu").projector == "CPU" and not list(tmp_path.glob("hf/**/*.gguf"))
+    assert llm.plan("o/seer", gpu="cpu").projector == "CPU"
+    assert not list(tmp_path.glob("hf/**/*.gguf"))
     llm.pull("o/seer:Q4_K_M")
     assert llm.pull("o/seer:Q8_0").disk == len(model) + 32 + len(projector)
     hub.asked.clear()
     seer = llm.load("o/seer:Q8_0", gpu="cpu")
-    assert seer.placement.projector == "CPU" and not hub.asked
+    assert seer.placement.projector == "CPU"
+    assert not hub.asked
     seer.unload()
     assert "Kept the projector" in llm.remove("o/seer:Q8_0").kept[0]
     assert llm.remove("o/seer:Q4_K_M").freed == len(model) + len(projector)
@@ -203,13 +207,15 @@ def test_with_no_quantisation_named_the_default_is_taken_and_said(hub, alone):
         (said,) = [found for found in result.findings if found.id == "quant-chosen"]
         assert "Q4_K_M was taken" in said.summary
     assert {name for name, _ in hub.fetched} == {"m-Q4_K_M.gguf"}
-    assert not llm.pull("o/many", quant="q4_k_m").findings and not llm.pull("o/one").findings
+    assert not llm.pull("o/many", quant="q4_k_m").findings
+    assert not llm.pull("o/one").findings
 
 
 def test_a_dynamic_quantisation_is_found_without_its_prefix_unless_there_is_a_plain_one(hub):
     assert llm.pull("o/dynamic:Q4_K_XL").name == "o/dynamic:UD-Q4_K_XL"
     hub.asked.clear()
-    assert ids(llm.pull("o/dynamic", quant="Q4_K_XL").findings) == ["quant-chosen"] and not hub.asked
+    assert ids(llm.pull("o/dynamic", quant="Q4_K_XL").findings) == ["quant-chosen"]
+    assert not hub.asked
     assert [llm.pull(f"o/dynamic:{quant}").path.stem for quant in ("UD-Q8_0", "Q8_0")] == ["m-UD-Q8_0", "m-Q8_0"]
 
 
@@ -221,7 +227,8 @@ def test_headers_alone_give_the_same_description_and_plan(hub, tmp_path, source)
     info = llm.inspect(source)
     assert hub.sent <= len(info.parts) * 256 * 1024 < info.size / 4
     planned = plan()
-    assert not list(tmp_path.glob("[hc]*/**/*.gguf")) and not [m for m in llm.models() if m.name.startswith("o/")]
+    assert not list(tmp_path.glob("[hc]*/**/*.gguf"))
+    assert not [m for m in llm.models() if m.name.startswith("o/")]
     assert llm.pull(source).size == info.size
     local = llm.inspect(source)
     assert (local.metadata, local.tensors, plan()) == (info.metadata, info.tensors, planned)
@@ -231,7 +238,8 @@ def test_headers_alone_give_the_same_description_and_plan(hub, tmp_path, source)
 def test_a_long_header_is_read_in_a_few_requests(hub, tmp_path, takes_ranges):
     path = write_model(tmp_path / "long.gguf", metadata={"words": [f"word {n}" for n in range(90_000)]})
     hub.repos["o/long"], hub.takes_ranges = {"m.gguf": path.read_bytes()}, takes_ranges
-    assert llm.inspect("o/long").tensors == llm.inspect(path).tensors and len(hub.fetched) <= 5
+    assert llm.inspect("o/long").tensors == llm.inspect(path).tensors
+    assert len(hub.fetched) <= 5
 
 
 def test_a_model_larger_than_the_machine_is_judged_from_a_stand_in_that_never_loads(hub, tmp_path):
@@ -242,7 +250,8 @@ def test_a_model_larger_than_the_machine_is_judged_from_a_stand_in_that_never_lo
     assert "system-ram-insufficient" in ids(llm.plan("o/huge", gpu="cpu").findings)
     with resolve("o/huge", headers_only=True).for_dry_run() as info:
         (stand_in,) = info.parts
-        assert stand_in.stat().st_size > 1 << 40 and stand_in.stat().st_blocks * 512 < 1 << 20
+        assert stand_in.stat().st_size > 1 << 40
+        assert stand_in.stat().st_blocks * 512 < 1 << 20
         (tmp_path / "link.gguf").symlink_to(stand_in)
         for source in (stand_in, stand_in.parent, tmp_path / "link.gguf"):
             with fails("not-a-model", "stand-in"):
@@ -270,7 +279,8 @@ def test_a_split_that_lacks_a_part_is_completed(hub):
     parts[2].resolve().unlink()
     parts[2].unlink()
     hub.fetched.clear()
-    assert check(llm.pull("o/many:Q8_0").path).parts == parts and len(hub.fetched) == 1
+    assert check(llm.pull("o/many:Q8_0").path).parts == parts
+    assert len(hub.fetched) == 1
 
 
 def test_a_corrupt_download_is_not_kept(hub, tiny_path):
@@ -299,7 +309,8 @@ def test_a_download_that_cannot_be_written_says_so_and_resumes(hub):
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
     assert "cannot-write" in cli("pull", "o/one", preexec_fn=small_disk).stderr
-    assert check(llm.pull("o/one").path).layers == 6 and hub.fetched[-1] == ("m.gguf", 200_000)
+    assert check(llm.pull("o/one").path).layers == 6
+    assert hub.fetched[-1] == ("m.gguf", 200_000)
 
 
 @pytest.fixture
@@ -322,8 +333,10 @@ def test_xet_resumes_what_plain_http_began(hub, xet, tiny_path, caplog):
     path = reporting_to(
         lambda stage, done: stage.startswith("Downloading") and fractions.append(done), resolve, "o/one"
     ).path
-    assert path.read_bytes() == tiny_path.read_bytes() and not hub.fetched
-    assert min(filter(None, fractions)) >= 400_000 / path.stat().st_size and fractions[-1] == 1
+    assert path.read_bytes() == tiny_path.read_bytes()
+    assert not hub.fetched
+    assert min(filter(None, fractions)) >= 400_000 / path.stat().st_size
+    assert fractions[-1] == 1
 
 
 def test_a_silent_xet_transfer_can_be_stopped(hub, xet):
@@ -336,7 +349,8 @@ def test_a_silent_xet_transfer_can_be_stopped(hub, xet):
         reporting_to(stop, resolve, "o/one")
     hub.granting.set()
     eventually(lambda: "jupyter-llm download" not in [thread.name for thread in threading.enumerate()])
-    assert check(llm.pull("o/one").path).layers == 6 and not hub.fetched
+    assert check(llm.pull("o/one").path).layers == 6
+    assert not hub.fetched
 
 
 def test_a_file_too_large_for_plain_http_asks_for_xet(hub, xet, monkeypatch):
@@ -372,7 +386,8 @@ def test_the_picker_plans_the_user_s_choice_and_downloads_nothing(hub, picker, t
         eventually(lambda shown=shown: shown in picker.plan.value)
         with picker.lock:
             assert picker.load.disabled == (repository == "o/yarn")
-    assert not list(tmp_path.glob("hf/**/*.gguf")) and not list(tmp_path.glob("hf/**/*.safetensors"))
+    assert not list(tmp_path.glob("hf/**/*.gguf"))
+    assert not list(tmp_path.glob("hf/**/*.safetensors"))
 
 
 def test_a_model_that_the_picker_has_downloaded_stays_chosen_in_its_new_row(picker):

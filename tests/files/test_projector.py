@@ -52,22 +52,28 @@ def test_it_is_planned_and_measured_and_can_be_left_out(tmp_path, alone):
     assert blind.placement.projector is None
     plan, model = llm.plan(path, gpu="cpu"), llm.load(path, gpu="cpu")
     (planned,), (measured,) = plan.devices, model.placement.devices
-    assert sees(model) and model.pid != blind_pid and plan.projector == "CPU"
-    assert measured.weights - without.weights == pytest.approx(size, rel=0.01) and measured.compute > without.compute
+    assert sees(model)
+    assert model.pid != blind_pid
+    assert plan.projector == "CPU"
+    assert measured.weights - without.weights == pytest.approx(size, rel=0.01)
+    assert measured.compute > without.compute
     assert planned.total == pytest.approx(measured.total, rel=0.02)
-    assert "images-reduced" in ids(model.findings) and pickle.loads(pickle.dumps(model)).pid == model.pid
+    assert "images-reduced" in ids(model.findings)
+    assert pickle.loads(pickle.dumps(model)).pid == model.pid
 
     def tokens(model):
         return len(model.tokenize([{"role": "user", "content": "a", "images": [noise(0)]}]))
 
     reduced, finer = tokens(model), llm.load(path, gpu="cpu", image_tokens=4096)
-    assert tokens(finer) > 3 * reduced and "images-reduced" not in ids(finer.findings)
+    assert tokens(finer) > 3 * reduced
+    assert "images-reduced" not in ids(finer.findings)
 
 
 def test_it_can_be_named_or_come_from_a_modelfile_or_ollama(tmp_path, monkeypatch):
     path = write_seeing_model(tmp_path / "models")
     projector = next(path.parent.glob("mmproj*")).rename(tmp_path / "eyes.bin")
-    assert resolve(path).projector is None and sees(llm.load(path, gpu="cpu", projector=projector))
+    assert resolve(path).projector is None
+    assert sees(llm.load(path, gpu="cpu", projector=projector))
 
     (tmp_path / "Modelfile").write_text("FROM ./eyes.bin\nFROM models/seer.gguf\n")
     source = resolve(tmp_path / "Modelfile")
@@ -103,7 +109,9 @@ def test_a_bad_one_is_an_error_if_named_and_otherwise_a_warning(tmp_path, spoil,
     spoil(projector)
     model = llm.load(path, gpu="cpu")
     (warning,) = [found for found in model.findings if found.id == cause]
-    assert warning.severity == "warning" and "cannot see" in warning.summary and model.chat("a", max_tokens=2).usage
+    assert warning.severity == "warning"
+    assert "cannot see" in warning.summary
+    assert model.chat("a", max_tokens=2).usage
     assert llm.load(path, gpu="cpu").pid == model.pid
     with fails(cause, phrase):
         llm.load(path, gpu="cpu", projector=projector)

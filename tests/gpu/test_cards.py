@@ -32,7 +32,8 @@ def cards_used_by(model):
 def load_as_planned(path, **options):
     plan, model = llm.plan(path, **options), llm.load(path, **options)
     planned, measured = ({d.name: d.total for d in placement.devices} for placement in (plan, model.placement))
-    assert planned == pytest.approx(measured, rel=0.03, abs=MIB) and plan.where == model.placement.where
+    assert planned == pytest.approx(measured, rel=0.03, abs=MIB)
+    assert plan.where == model.placement.where
     return model
 
 
@@ -40,14 +41,16 @@ def test_the_model_is_on_the_chosen_card_and_no_other(cards, smol_path):
     for card in cards:
         model = load_as_planned(smol_path, gpu=card.index)
         assert (model.placement.where, model.placement.gpu_layers, model.findings) == (card.name, 31, [])
-        assert cards_used_by(model) == {card.uuid} and "Paris" in model.chat(**QUESTION).text
+        assert cards_used_by(model) == {card.uuid}
+        assert "Paris" in model.chat(**QUESTION).text
         model.unload()
 
 
 def test_two_cards_are_used_in_the_order_named(several, smol_path):
     second, first = several[:2]
     model = load_as_planned(smol_path, gpu=[first.uuid[:12].lower(), second.index], tensor_split="2,1")
-    assert model.placement.where == f"{first.name} + {second.name}" and "Paris" in model.chat(**QUESTION).text
+    assert model.placement.where == f"{first.name} + {second.name}"
+    assert "Paris" in model.chat(**QUESTION).text
     assert model.placement.devices[0].kv > 1.5 * model.placement.devices[1].kv
     assert cards_used_by(model) == {first.uuid, second.uuid}
 
@@ -95,7 +98,8 @@ def test_partial_offload_names_the_occupant_and_what_would_fit(cards, smol_path)
             llm.load(smol_path, gpu=card.index, ctx=8192, strict=True)
         model = load_as_planned(smol_path, gpu=card.index, ctx=8192)
         (warning,) = model.findings
-        assert 0 < model.placement.gpu_layers < 31 and f"pid {occupant}" in warning.evidence
+        assert 0 < model.placement.gpu_layers < 31
+        assert f"pid {occupant}" in warning.evidence
         assert "Paris" in model.chat(**QUESTION).text
         fitting = int(warning.fix.partition("--ctx ")[2].partition("`")[0])
         assert llm.load(smol_path, gpu=card.index, ctx=fitting, strict=True).placement.gpu_layers == 31
@@ -120,7 +124,8 @@ def test_two_kernels_race_for_room_that_only_one_can_have(cards, smol_path, tmp_
         for racer in racers:
             racer.stdin.write("go\n")
         outcomes = sorted(racer.stdout.readline().strip() for racer in racers)
-        assert outcomes[0] == cards[0].name and outcomes[1] in (
+        assert outcomes[0] == cards[0].name
+        assert outcomes[1] in (
             "vram-oom-weights",
             "vram-oom-context",
             "partial-offload",
@@ -145,7 +150,8 @@ def test_a_card_filled_between_the_plan_and_the_load(cards, smol_path, monkeypat
             assert not llm.ps()
             return
         model = llm.load(smol_path, gpu=card.index, ctx=8192)
-        assert where in model.placement.where and {"settings-reduced", "partial-offload"} == set(ids(model.findings))
+        assert where in model.placement.where
+        assert {"settings-reduced", "partial-offload"} == set(ids(model.findings))
         assert "Paris" in model.chat(**QUESTION).text
 
 
@@ -160,9 +166,11 @@ def test_only_the_experts_that_do_not_fit_stay_in_ram(cards, tmp_path):
             llm.load(path, gpu=cards[0].index, ctx=256, strict=True)
         model = load_as_planned(path, gpu=cards[0].index, ctx=256)
         placement = model.placement
-        assert (placement.gpu_layers, placement.devices[-1].kv) == (13, 0) and 0 < placement.cpu_expert_layers < 10
+        assert (placement.gpu_layers, placement.devices[-1].kv) == (13, 0)
+        assert 0 < placement.cpu_expert_layers < 10
         assert f"experts of {placement.cpu_expert_layers} layers in RAM" in str(model)
-        assert ids(model.findings) == ["partial-offload"] and model.chat(**answer).text == expected
+        assert ids(model.findings) == ["partial-offload"]
+        assert model.chat(**answer).text == expected
         assert llm.load(path, gpu=cards[0].index, ctx=256, cpu_moe=True).placement.cpu_expert_layers == 12
 
 
@@ -178,14 +186,18 @@ def test_a_grown_context_yields_to_another_model_without_cutting_an_answer(cards
     with occupied(card, MARGIN + 1600):
         first = load_as_planned(long_context, gpu=card.index)
         pid, grown = first.pid, first.placement.ctx
-        assert grown == 51200 and first.placement.devices[0].kv <= 400 * MIB and first.findings == []
+        assert grown == 51200
+        assert first.placement.devices[0].kv <= 400 * MIB
+        assert first.findings == []
         running = first.chat("a", regex="[a-z]{1500}!")
         assert "would be reduced" in str(llm.plan(large, gpu=card.index, ctx=110_000).findings)
         second = llm.load(large, gpu=card.index, ctx=110_000, strict=True)
-        assert ids(second.findings) == ["settings-reduced"] and running.text.endswith("!")
+        assert ids(second.findings) == ["settings-reduced"]
+        assert running.text.endswith("!")
         assert (first.pid, first.placement.ctx, first.placement.devices[0].kv) == (pid, 8192, 64 * MIB)
         assert f"from {grown:,} to 8,192" in first.chat("a", regex="b").findings[0].summary
-        assert first.chat("a", regex="b").findings == [] and second.chat("a", regex="b").text == "b"
+        assert first.chat("a", regex="b").findings == []
+        assert second.chat("a", regex="b").text == "b"
         with fails("context-overflow", "8,192"):
             list(first.chat("a" * 9000))
 
@@ -197,7 +209,8 @@ def test_a_context_that_a_holder_named_is_not_given_up(cards, long_context, tmp_
         first = llm.load(long_context, gpu=card.index)
         sharer = llm.SessionManager().load(long_context, ctx=20_000)
         llm.load(large, gpu=card.index, ctx=110_000, strict=True)
-        assert sharer.pid == first.pid and eventually(lambda: sharer.placement.ctx == 20_000)
+        assert sharer.pid == first.pid
+        assert eventually(lambda: sharer.placement.ctx == 20_000)
 
 
 def test_a_cache_type_without_a_cuda_kernel_says_so(cards, smol_path):
@@ -245,7 +258,8 @@ def test_nor_is_a_killed_dry_run(cards, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(KILLED_DRY_RUN)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     result = cli("plan", write_model(tmp_path / "m.gguf"))
-    assert "SIGKILL" in result.stderr and "gpu-not-visible" not in result.stderr
+    assert "SIGKILL" in result.stderr
+    assert "gpu-not-visible" not in result.stderr
 
 
 def test_advice_holds_where_the_card_needs_more_than_the_cpu_would(cards, tmp_path):

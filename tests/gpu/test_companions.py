@@ -26,7 +26,8 @@ def test_the_projector_goes_on_the_card_and_is_the_first_to_leave_it(cards, tmp_
     size = next(tmp_path.glob("mmproj*")).stat().st_size
     model = load_as_planned(path, gpu=card.index, ctx=512)
     assert (model.placement.where, model.placement.projector) == (card.name, card.name)
-    assert model.placement.devices[0].weights > size and "partial-offload" not in ids(model.findings)
+    assert model.placement.devices[0].weights > size
+    assert "partial-offload" not in ids(model.findings)
     answer = model.chat("a", images=noise(0), **GREEDY).text
     model.unload()
     with occupied(card, (GPU_MARGIN + size // 2) // MIB):
@@ -34,7 +35,8 @@ def test_the_projector_goes_on_the_card_and_is_the_first_to_leave_it(cards, tmp_
             llm.load(path, gpu=card.index, ctx=512, strict=True)
         model = load_as_planned(path, gpu=card.index, ctx=512)
         assert model.placement.where == f"{card.name} + CPU (projector in RAM)"
-        assert "partial-offload" in ids(model.findings) and model.chat("a", images=noise(0), **GREEDY).text == answer
+        assert "partial-offload" in ids(model.findings)
+        assert model.chat("a", images=noise(0), **GREEDY).text == answer
 
 
 def test_an_adapter_follows_its_layers(cards, smol_path, tmp_path):

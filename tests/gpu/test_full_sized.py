@@ -29,4 +29,5 @@ def test_a_mixture_of_experts_keeps_all_its_cache_on_a_small_card(simulate, tmp_
     card, cpu = plan.devices
     assert (plan.gpu_layers, plan.ctx, cpu.kv, ids(plan.findings)) == (49, 8192, 0, ["partial-offload"])
     experts_of_a_layer = 3 * 128 * 768 * 2048 * 144 // 256
-    assert 0 <= card.free - card.total < experts_of_a_layer < GIB and 0 < plan.cpu_expert_layers < 24
+    assert 0 <= card.free - card.total < experts_of_a_layer < GIB
+    assert 0 < plan.cpu_expert_layers < 24

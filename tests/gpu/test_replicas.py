@@ -85,7 +85,8 @@ def test_copies_are_one_model_to_everyone(simulate, tiny_path, sent):
     others = [llm.SessionManager().load(tiny_path, replicas=2), llm.SessionManager().load(tiny_path)]
     others.append(pickle.loads(pickle.dumps(model)))
     assert others[-1].chat("a", **SHORT).text == model.chat("a", **SHORT).text
-    assert [other.placement for other in others] == [model.placement] * 3 and pids() == workers
+    assert [other.placement for other in others] == [model.placement] * 3
+    assert pids() == workers
     assert ids(others[1].findings) == ["replicas-chosen"]
     (listed,) = json.loads(cli("ps", "--json").stdout)
     assert (listed["pid"], listed["replica_pids"]) == (model.pid, sorted(workers.values()))
@@ -98,12 +99,14 @@ def test_copies_are_one_model_to_everyone(simulate, tiny_path, sent):
     homes = dict(zip(chats, sent, strict=True))
     assert sorted(sent) == [0, 0, 1, 1]
     for chat in (chats[0], chats[0], chats[2], chats[3], chats[1]):
-        assert chat.chat("More", **SHORT).usage.cached_tokens and sent[-1] == homes[chat]
+        assert chat.chat("More", **SHORT).usage.cached_tokens
+        assert sent[-1] == homes[chat]
 
     for holder in (*others, model):
         assert not any(map(gone, workers.values()))
         holder.unload()
-    assert all(map(gone, workers.values())) and not llm.ps()
+    assert all(map(gone, workers.values()))
+    assert not llm.ps()
 
 
 def test_a_map_spreads_and_its_checkpoint_moves_between_one_copy_and_two(simulate, tiny_path, tmp_path, sent, caplog):
@@ -113,7 +116,8 @@ def test_a_map_spreads_and_its_checkpoint_moves_between_one_copy_and_two(simulat
     assert "split-needlessly" not in ids(split.chat("a", **SHORT).findings)
     first = split.map(PROMPTS[:5], **options)
     split.map(PROMPTS[5:10], **options)
-    assert caplog.text.count("split-needlessly") == 1 and "--replicas auto" in caplog.text
+    assert caplog.text.count("split-needlessly") == 1
+    assert "--replicas auto" in caplog.text
     model_id = backend_of(split).model_id(portable=True)
 
     model = llm.load(tiny_path, gpu="0,1", replicas="auto")
@@ -123,7 +127,9 @@ def test_a_map_spreads_and_its_checkpoint_moves_between_one_copy_and_two(simulat
     assert backend_of(model).status().concurrency == 2 * backend_of(split).status().concurrency
     sent.clear()
     answers = model.map(PROMPTS, **options)
-    assert answers[:5] == first and len(sent) == 190 and min(sent.count(0), sent.count(1)) >= 48
+    assert answers[:5] == first
+    assert len(sent) == 190
+    assert min(sent.count(0), sent.count(1)) >= 48
     assert caplog.text.count("split-needlessly") == 1
 
 
@@ -131,13 +137,15 @@ def test_a_copy_that_dies_costs_no_rows_even_if_it_cannot_come_back(simulate, ti
     cards = simulate(cards=alike(2))
     model = llm.load(tiny_path, replicas=2)
     run = map_with(model, lambda: os.kill(pids()[1], signal.SIGKILL))
-    assert run.report.tally == {RowState.COMPUTED: 200} and "replica-lost" in ids(run.report.findings)
+    assert run.report.tally == {RowState.COMPUTED: 200}
+    assert "replica-lost" in ids(run.report.findings)
     eventually(lambda: model.placement.where == BOTH)
     assert not model.findings
 
     with occupied(cards[1], 16):
         run = map_with(model, lambda: os.kill(pids()[1], signal.SIGKILL))
-        assert run.report.tally == {RowState.COMPUTED: 200} and "replica-lost" in ids(run.report.findings)
+        assert run.report.tally == {RowState.COMPUTED: 200}
+        assert "replica-lost" in ids(run.report.findings)
         eventually(lambda: "vram-oom" in model.findings[0].evidence)
         assert model.placement.where == llm.ps()[0].placement.where == "GPU 0"
         assert "lost its copy on GPU 1" in model.chat("a", **SHORT).findings[0].summary
@@ -165,7 +173,8 @@ def test_a_replaced_file_never_gives_one_table_from_two_models(simulate, tiny_pa
     os.kill(workers[1], signal.SIGKILL)
     eventually(lambda: model.placement.where == "GPU 0")
     assert backend_of(model).model_id(portable=True) != before
-    assert all(model.map(PROMPTS[:4], **SHORT)) and gone(workers[0])
+    assert all(model.map(PROMPTS[:4], **SHORT))
+    assert gone(workers[0])
 
 
 def test_what_is_impossible_is_refused_and_auto_takes_what_fits(simulate, tiny_path):
@@ -192,7 +201,8 @@ def test_what_is_impossible_is_refused_and_auto_takes_what_fits(simulate, tiny_p
             llm.load(tiny_path, replicas=4)
         assert plan(replicas=3).where == "3 copies (GPU 0, GPU 2, GPU 3)"
         chosen = plan(replicas="auto", gpu="0,1,2").findings[0]
-        assert chosen.severity == "warning" and "GPU 0, GPU 2. No further copy fits on GPU 1" in chosen.summary
+        assert chosen.severity == "warning"
+        assert "GPU 0, GPU 2. No further copy fits on GPU 1" in chosen.summary
     assert not llm.ps()
 
 
@@ -209,7 +219,8 @@ def test_unequal_contexts_are_reported_and_the_smallest_is_promised(simulate, tm
     simulate(cards="Large:8192:8.0,Small:900:8.0")
     plan = DEFAULT.plan(write_model(tmp_path / "long.gguf", context=131072), {"replicas": 2}, quick=True)
     large, small = plan.copies
-    assert large.ctx > small.ctx == plan.ctx and ids(plan.findings) == ["replicas-differ"]
+    assert large.ctx > small.ctx == plan.ctx
+    assert ids(plan.findings) == ["replicas-differ"]
 
 
 @pytest.mark.parametrize("problem", [KeyboardInterrupt, llm.LLMError])

@@ -69,7 +69,8 @@ def test_one_failing_card_or_query_spoils_nothing_else():
         nvmlDeviceGetHandleByIndex=lambda n: raising(15)() if n == 1 else cards[n],
     ):
         driver = nvidia.read_driver()
-    assert [c.index for c in driver.cards] == [0, 2] and "GPU 1" in driver.findings[0].summary
+    assert [c.index for c in driver.cards] == [0, 2]
+    assert "GPU 1" in driver.findings[0].summary
     last = driver.cards[1]
     assert (last.utilization, last.processes[0].memory, last.instances[0].total, driver.cuda) == (
         None,

@@ -57,14 +57,17 @@ TOO_LONG = "\nrequest (5000 tokens) exceeds the available context size (4096 tok
 )
 def test_the_tool_and_its_version_choose_the_setting(log, writer, setting):
     report = llm.doctor(log=log + TOO_LONG)
-    assert report.facts["Written by"] == writer and setting in report.findings[0].fix
-    assert "5000" in report.findings[0].summary and "4096" in report.findings[0].summary
+    assert report.facts["Written by"] == writer
+    assert setting in report.findings[0].fix
+    assert "5000" in report.findings[0].summary
+    assert "4096" in report.findings[0].summary
 
 
 def test_a_flag_is_spelt_as_that_build_takes_it():
     log = "build: {} (24a6734d) with cc\nllama_init_from_model: V cache quantization requires flash_attn"
     old, new = (llm.doctor(log=log.format(build)).findings[0].fix for build in (5000, 7000))
-    assert "`-fa`" in old and "`-fa on`" in new
+    assert "`-fa`" in old
+    assert "`-fa on`" in new
 
 
 def test_our_own_children_get_our_own_fixes():

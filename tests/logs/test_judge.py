@@ -132,20 +132,22 @@ def test_other_wordings(log, causes):
 def test_a_reload_loop_names_the_flag_the_count_and_the_time():
     (found,) = llm.doctor(log=CASES / "mlock-thrash.log").findings
     assert all(part in found.summary for part in ("--mlock", "3 reloads", "26 s"))
-    assert "line 17: 08:35:50 --mlock" in found.evidence and "use_mlock" in found.fix
+    assert "line 17: 08:35:50 --mlock" in found.evidence
+    assert "use_mlock" in found.fix
 
 
 def test_symptoms_fold_and_repeats_are_counted():
     (found,) = llm.doctor(log=read("46.log") * 5).findings
-    assert (
-        found.evidence.startswith("line 5: ") and "seen 5 times" in found.evidence and "which led to" in found.evidence
-    )
+    assert found.evidence.startswith("line 5: ")
+    assert "seen 5 times" in found.evidence
+    assert "which led to" in found.evidence
 
 
 def test_a_pager_s_cuts_are_pointed_out():
     paged = each_line(lambda line: line if len(line) < 150 else line[:149] + ">")(read("h100-on-cpu.log"))
     findings = llm.doctor(log=paged).findings
-    assert "partial-offload" not in ids(findings) and "--no-pager" in findings[-1].fix
+    assert "partial-offload" not in ids(findings)
+    assert "--no-pager" in findings[-1].fix
 
 
 def test_what_is_no_log_says_so():
@@ -159,7 +161,8 @@ def test_memory_is_bounded(separator):
     tracemalloc.start()
     found, peak = judge(stream).findings, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert ids(found) == ["not-a-gguf"] and peak < 3_000_000
+    assert ids(found) == ["not-a-gguf"]
+    assert peak < 3_000_000
 
 
 @given(

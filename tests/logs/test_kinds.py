@@ -83,5 +83,7 @@ GUESSED = {
 @pytest.mark.parametrize(("kind", "line"), [*KNOWN.items(), *GUESSED.items()])
 def test_each_kind_is_named_or_guessed(kind, line):
     found = llm.doctor(log=f"{line}\n").findings[0]
-    assert found.id == cause_of(kind) and found.summary.startswith(describe(kind, {}))
-    assert found.severity != "info" and ("guess" in found.summary) == (line in GUESSED.values())
+    assert found.id == cause_of(kind)
+    assert found.summary.startswith(describe(kind, {}))
+    assert found.severity != "info"
+    assert ("guess" in found.summary) == (line in GUESSED.values())

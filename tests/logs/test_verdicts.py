@@ -27,7 +27,8 @@ def test_the_cases_are_healthy_or_explained():
 
 @pytest.mark.parametrize("log", [GPU, "llama_model_loader: - type f32: 65 tensors", "Dear diary"])
 def test_health_needs_a_load(log):
-    assert llm.doctor(log=log).verdict == "not recognised" and "no problem" not in headline(log)
+    assert llm.doctor(log=log).verdict == "not recognised"
+    assert "no problem" not in headline(log)
 
 
 BUFFERS = (
@@ -53,8 +54,10 @@ OFFLOADED = "load_tensors: offloaded 9/9 layers to GPU\nload_tensors: CUDA0 mode
 def test_a_load_that_is_not_seen_to_end_is_not_healthy(log):
     report = llm.doctor(log=log)
     (found,) = report.findings
-    assert report.verdict == "not recognised" and "ends during a load" in found.summary
-    assert found.severity == "info" and found.evidence.startswith("line ")
+    assert report.verdict == "not recognised"
+    assert "ends during a load" in found.summary
+    assert found.severity == "info"
+    assert found.evidence.startswith("line ")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,8 @@ def test_what_shows_that_a_load_worked(log):
 def test_an_unknown_error_after_a_healthy_load_is_shown(line):
     log = LOADED + SERVED + line
     report = llm.doctor(log=log)
-    assert report.verdict == "not recognised" and "no problem" not in headline(log)
+    assert report.verdict == "not recognised"
+    assert "no problem" not in headline(log)
     assert f"line {len(log.splitlines())}: " in report.findings[0].evidence
     assert " ".join(line.split()[-3:]) in report.findings[0].evidence
 
@@ -115,7 +119,8 @@ def test_an_old_ollama_that_starts_its_cpu_runner():
     assert problems(OLD_PLAN.format(33) + CPU_RUNNER) == []  # it says the same on a machine without a GPU
     assert problems("no GPU detected\n" + OLD_PLAN.format(0) + CPU_RUNNER) == []
     (found,) = llm.doctor(log=OLD_PLAN.format(0) + CPU_RUNNER).findings
-    assert found.id == "partial-offload" and "asked for 5 GiB, with 0.6 GiB free" in found.summary
+    assert found.id == "partial-offload"
+    assert "asked for 5 GiB, with 0.6 GiB free" in found.summary
 
 
 def test_a_plan_for_cuda_beside_only_the_cpus_backend():
@@ -180,7 +185,8 @@ def test_pinned_memory_matters_only_for_its_reason():
 
 def test_an_unknown_failure_is_exit_status_1():
     result = cli("doctor", "--log", "-", "--json", input=LOADED + "Error: the flux is low")
-    assert result.returncode == 1 and '"verdict": "not recognised"' in result.stdout
+    assert result.returncode == 1
+    assert '"verdict": "not recognised"' in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -203,7 +209,8 @@ def test_what_only_sounds_like_a_failure(line):
 
 def test_an_error_that_the_load_survived_is_only_shown():
     report = llm.doctor(log="ggml_flux: failed to raise the flux\n" + LOADED)
-    assert report.verdict == "healthy" and "line 1: ggml_flux" in report.findings[0].evidence
+    assert report.verdict == "healthy"
+    assert "line 1: ggml_flux" in report.findings[0].evidence
 
 
 @pytest.mark.parametrize(
@@ -233,7 +240,8 @@ def test_a_known_cause_does_not_hide_a_later_crash():
 
 def test_an_unfamiliar_wording_is_a_guess_and_only_on_a_failing_line():
     (found,) = llm.doctor(log="RuntimeError: sorry, this prompt is far too long").findings
-    assert found.id == "context-overflow" and "guess" in found.summary
+    assert found.id == "context-overflow"
+    assert "guess" in found.summary
     assert problems("this prompt is far too long\nRuntimeError: sorry") == ["log-unexplained"]
     assert llm.doctor(log=LOADED + "this prompt is far too long").findings == []
 
@@ -248,7 +256,8 @@ def test_an_earlier_warning_is_blamed_only_for_a_crash_without_a_reason():
     warning = 'time=2025-12-05T10:00:00Z level=WARN source=a.go:1 msg="potentially incompatible library detected"\n'
     crash = "llama runner terminated: exit status 0xc0000005"
     (found,) = llm.doctor(log=warning + crash).findings
-    assert found.id == "shared-library-load-failed" and "guess" in found.summary
+    assert found.id == "shared-library-load-failed"
+    assert "guess" in found.summary
     assert problems(warning + LOADED) == []
     assert problems(warning + LOADED + SERVED + crash) == ["log-unexplained"]
     assert problems(warning + "CUDA error: out of memory\n" + crash) == ["vram-oom-context"]
@@ -280,13 +289,16 @@ def test_a_run_on_the_cpu_says_so():
     log = "load_tensors: CPU_Mapped model buffer size = 90.00 MiB\nllama_kv_cache: CPU KV buffer size = 9.00 MiB"
     log += "\nllama_context: graph splits = 1"
     report = llm.doctor(log=log)
-    assert report.verdict == "healthy" and "wholly on the CPU" in headline(log)
-    assert "shows no GPU" in report.findings[0].summary and "CPU" not in headline(LOADED)
+    assert report.verdict == "healthy"
+    assert "wholly on the CPU" in headline(log)
+    assert "shows no GPU" in report.findings[0].summary
+    assert "CPU" not in headline(LOADED)
 
 
 def test_timeouts_are_symptoms_of_a_reload_loop_that_came_first():
     (found,) = llm.doctor(log=read("mlock-thrash.log") + CANCELLED).findings
-    assert (found.id, found.severity) == ("reload-on-option-change", "error") and "aborting load" in found.evidence
+    assert (found.id, found.severity) == ("reload-on-option-change", "error")
+    assert "aborting load" in found.evidence
     assert problems(CANCELLED + read("mlock-thrash.log")) == ["client-cancelled-load", "reload-on-option-change"]
 
 
@@ -333,12 +345,15 @@ def test_a_forced_layer_count_is_named():
     (found,) = llm.doctor(
         log="Error: 500 Internal Server Error: memory layout cannot be allocated with num_gpu = 99"
     ).findings
-    assert found.id == "vram-oom-weights" and "by hand" in found.summary and "Remove `num_gpu`" in found.fix
+    assert found.id == "vram-oom-weights"
+    assert "by hand" in found.summary
+    assert "Remove `num_gpu`" in found.fix
 
 
 def test_only_a_discrete_card_is_wrongly_dropped():
     integrated = read("gpu-dropped.log").replace("NVIDIA GeForce RTX 4060 Laptop GPU", "AMD Radeon 780M Graphics")
-    assert problems(integrated) == [] and "gpu-dropped-as-integrated" in ids(llm.doctor(log=integrated).findings)
+    assert problems(integrated) == []
+    assert "gpu-dropped-as-integrated" in ids(llm.doctor(log=integrated).findings)
 
 
 def test_triggers_hide_no_match():

@@ -86,7 +86,8 @@ def test_apple_silicon_s_gpu_and_ram_are_one_pool(tmp_path, monkeypatch):
             return llm.plan(path)
 
     (refusal,) = planned(5).findings
-    assert refusal.id == "system-ram-insufficient" and "the GPU and the CPU share" in refusal.summary
+    assert refusal.id == "system-ram-insufficient"
+    assert "the GPU and the CPU share" in refusal.summary
     assert (planned(12).where, planned(12).findings) == ("GPU 0", ())
 
 
@@ -118,4 +119,5 @@ def test_a_new_engine_build_is_used_by_the_next_load(tiny_path, tmp_path, monkey
         (tmp_path / library.name).symlink_to(library)
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
     model = llm.load(tiny_path)
-    assert model.pid != before and "engine build changed" in json.dumps(model.findings[0].summary)
+    assert model.pid != before
+    assert "engine build changed" in json.dumps(model.findings[0].summary)

@@ -47,7 +47,8 @@ def test_the_fewest_cards_unless_they_are_named(large):
         choose(large, cards(23.5, 23.5, 23.5), use_every_target=True),
     )
     assert (len(automatic.targets), sum(automatic.layers), automatic.shape.ctx) == (2, 81, 8192)
-    assert len(named.targets) == 3 and max(named.layers) - min(named.layers) <= 2
+    assert len(named.targets) == 3
+    assert max(named.layers) - min(named.layers) <= 2
     assert [target.label for target in choose(large, cards(24, 80, 48)).targets] == ["GPU 1"]
 
 
@@ -55,14 +56,17 @@ def test_a_smaller_context_comes_before_partial_offload_unless_it_was_named(larg
     tight = cards(sum(large.layers) / GIB + 2.5)
     assert (choose(large, tight).shape.ctx, sum(choose(large, tight).layers)) == (4096, 81)
     named = choose(large, tight, may_shrink_ctx=False)
-    assert named.shape.ctx == 8192 and 70 < sum(named.layers) < 81
+    assert named.shape.ctx == 8192
+    assert 70 < sum(named.layers) < 81
 
 
 def test_151_gb_on_96_gb_is_a_partial_offload(tmp_path):
     path = write_model(tmp_path / "m.gguf", **{**SEVENTY_B, "hollow": "F16"})
     assert path.stat().st_size / 1e9 == pytest.approx(151, abs=1)
     choice = choose(footprint(path), cards(*[24e9 / GIB] * 4), ram=128e9 / GIB)
-    assert choice.fits and len(choice.targets) == 4 and 40 < sum(choice.layers) < 52
+    assert choice.fits
+    assert len(choice.targets) == 4
+    assert 40 < sum(choice.layers) < 52
 
 
 def test_a_model_that_fits_nowhere_is_refused_before_it_starts(tmp_path, alone):
@@ -90,7 +94,8 @@ def test_any_choice_is_whole_and_respects_what_was_named(sizes, rooms, named, la
     model = Footprint(tuple(sizes), experts, 50, 0, (("full", (0.01,) * len(sizes)),), compute_base=30)
     targets = [Target(f"{n}", f"{n}", room) for n, room in enumerate(rooms)]
     choice = choose(model, targets, use_every_target=named, gpu_layers=layers, may_shrink_ctx=not named)
-    assert sum(device.weights for device in choice.memory) == sum(sizes) + 50 and all(choice.layers)
+    assert sum(device.weights for device in choice.memory) == sum(sizes) + 50
+    assert all(choice.layers)
     assert choice.fits or named or layers
     assert not (layers and choice.expert_layers_in_ram)
     assert not named or (choice.shape.ctx, list(choice.targets)) == (8192, targets)
@@ -111,7 +116,8 @@ def test_experts_leave_before_layers_and_no_more_than_must():
     model = Footprint((GIB,) * 20 + (0,), (GIB - 100 * MIB,) * 20 + (0,), 0, 0, (("full", (1024,) * 20 + (0,)),))
     one, two = choose(model, cards(12.5)), choose(model, cards(8.5, 8.5))
     assert (sum(one.layers), len(one.expert_layers_in_ram), one.memory[-1].kv) == (21, 10, 0)
-    assert (sum(two.layers), len(two.targets), two.memory[-1].kv) == (21, 2, 0) and len(two.expert_layers_in_ram) < 10
+    assert (sum(two.layers), len(two.targets), two.memory[-1].kv) == (21, 2, 0)
+    assert len(two.expert_layers_in_ram) < 10
     cramped = choose(model, cards(1.5))
     assert sum(cramped.layers) - 1 == len(cramped.expert_layers_in_ram) == 9
     assert choose(model, cards(12.5), cpu_moe=False).offload == (12, 0, False)

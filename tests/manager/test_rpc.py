@@ -48,7 +48,8 @@ def load_as_planned(path, **options):
 @pytest.mark.parametrize("kind", ["window", "recurrent", "experts"])
 def test_the_plan_is_within_three_percent(tmp_path, two, kind, devices):
     model = load_as_planned(write_model(tmp_path / "m.gguf", kind, layers=16), gpu="cpu", rpc=two[:devices] or None)
-    assert len(model.placement.devices) == devices + 1 and model.chat("a", regex="b+c").text
+    assert len(model.placement.devices) == devices + 1
+    assert model.chat("a", regex="b+c").text
 
 
 @pytest.mark.parametrize("devices", [0, 1, 2])
@@ -65,7 +66,8 @@ def test_partial_offload_says_what_would_fit(smol_path, two):
     with fails("vram-oom-context", "--ctx"):
         llm.load(smol_path, rpc=tight, ctx=8192, gpu_layers="all")
     model = load_as_planned(smol_path, rpc=tight, ctx=8192)
-    assert 0 < model.placement.gpu_layers < 31 and "Paris" in model.chat(**QUESTION).text
+    assert 0 < model.placement.gpu_layers < 31
+    assert "Paris" in model.chat(**QUESTION).text
     assert all(device.total <= 110 * MIB for device in model.placement.devices[:2])
     (warning,) = model.findings
     fitting = int(warning.fix.partition("--ctx ")[2].partition("`")[0])
@@ -76,9 +78,8 @@ def test_named_layers_shares_and_experts(tmp_path, two):
     path = write_model(tmp_path / "m.gguf", "experts")
     model = load_as_planned(path, rpc=two, gpu_layers=5, tensor_split="3,2", kv_type="q8_0")
     first, second, _ = model.placement.devices
-    assert (model.placement.gpu_layers, ids(model.findings)) == (5, ["partial-offload"]) and first.kv == pytest.approx(
-        3 * second.kv, rel=0.02
-    )
+    assert (model.placement.gpu_layers, ids(model.findings)) == (5, ["partial-offload"])
+    assert first.kv == pytest.approx(3 * second.kv, rel=0.02)
     model.unload()
     device, cpu = load_as_planned(path, rpc=two[:1], cpu_moe=True).placement.devices
     assert cpu.weights > 5 * device.weights
@@ -100,7 +101,8 @@ def test_running_out_of_memory_is_retried_with_less(tmp_path, server):
     limit = server.engine.memory_info().vms + 130 * MIB  # the KV cache alone is 128 MiB
     server.engine.rlimit(psutil.RLIMIT_AS, (limit, limit))
     model = llm.load(path, rpc=server.endpoint)
-    assert model.placement.ctx < 8192 and "ran out" in str(model.findings)
+    assert model.placement.ctx < 8192
+    assert "ran out" in str(model.findings)
 
 
 def test_an_unreachable_server(tiny_path):

@@ -31,7 +31,8 @@ def test_the_least_recently_used_idle_worker_makes_room(paths):
     first, _second = load(paths[0]), load(paths[1])
     first.chat("a", max_tokens=1).text  # noqa: B018
     third = load(paths[2])
-    assert ids(third.findings) == ["worker-retired"] and "model b " in third.findings[0].summary
+    assert ids(third.findings) == ["worker-retired"]
+    assert "model b " in third.findings[0].summary
     assert {status.name for status in llm.ps()} == {"a", "c"}
 
 

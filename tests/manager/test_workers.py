@@ -37,7 +37,8 @@ def test_eight_threads_share_one_worker_and_overlap(tiny_path):
     assert len({model.pid for model in models}) == len(llm.ps()) == 1
     assert "option-not-applied" in ids(models[-1].findings)
     replies = [model.chat("a") for model in models]
-    assert all(next(iter(reply)) for reply in replies) and status_of(models[0]).running == 9
+    assert all(next(iter(reply)) for reply in replies)
+    assert status_of(models[0]).running == 9
 
 
 def test_the_last_unload_frees_everything(tiny_path):
@@ -46,7 +47,8 @@ def test_the_last_unload_frees_everything(tiny_path):
     mine.unload()
     assert theirs.chat("a", max_tokens=1).finish_reason == "length"
     theirs.unload()
-    assert not any(map(psutil.pid_exists, family)) and not leftovers()
+    assert not any(map(psutil.pid_exists, family))
+    assert not leftovers()
     assert ids(mine.chat("a", regex="b").findings) == ["worker-restarted"]
 
 
@@ -55,13 +57,12 @@ def test_a_larger_context_replaces_the_worker_without_cutting_an_answer(tiny_pat
     old, running = first.pid, first.chat("a", max_tokens=400)
     next(iter(running))
     second = llm.load(tiny_path, ctx=1024)
-    assert running.usage.completion_tokens == 400 and "`ctx` changed from 512 to 1024" in str(second.findings[0])
+    assert running.usage.completion_tokens == 400
+    assert "`ctx` changed from 512 to 1024" in str(second.findings[0])
     assert ids(first.chat("a", regex="b").findings) == ["reload-on-option-change"]
-    assert (
-        first.pid == second.pid
-        and [status.pid for status in llm.ps()] == [second.pid]
-        and "ctx" in llm.ps()[0].reload_reason
-    )
+    assert first.pid == second.pid
+    assert [status.pid for status in llm.ps()] == [second.pid]
+    assert "ctx" in llm.ps()[0].reload_reason
     eventually(lambda: gone(old))
 
 
@@ -69,7 +70,8 @@ def test_other_differences_replace_only_what_is_mine(tiny_path):
     mine = llm.load(tiny_path)
     changed = llm.load(tiny_path, kv_type="q8_0")
     assert [status.pid for status in llm.ps()] == [changed.pid] != [mine.pid]
-    assert elsewhere(tiny_path, kv_type="f16").pid != changed.pid and len(llm.ps()) == 2
+    assert elsewhere(tiny_path, kv_type="f16").pid != changed.pid
+    assert len(llm.ps()) == 2
 
 
 def test_a_changed_file_is_loaded_again(tmp_path):
@@ -99,7 +101,8 @@ def test_a_suspended_worker_is_reported_and_can_be_stopped(tiny_path, monkeypatc
     os.kill(model.pid, signal.SIGSTOP)
     with fails("worker-unresponsive", f"jupyter llm stop {model.pid}"):
         list(model.chat("a"))
-    assert cli("stop", model.pid).returncode == 0 and gone(model.pid)
+    assert cli("stop", model.pid).returncode == 0
+    assert gone(model.pid)
 
 
 def test_silent_and_suspended_clients_stall_nobody(tiny_path):
@@ -143,7 +146,8 @@ def test_a_very_long_runtime_path(tiny_path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_LLM_RUNTIME_DIR", str(tmp_path / ("é" * 100)))
     model = llm.load(tiny_path)
     folder = os.path.dirname(worker_of(model).record.address)
-    assert model.chat("a", regex="b").text == "b" and os.stat(folder).st_mode & 0o777 == 0o700
+    assert model.chat("a", regex="b").text == "b"
+    assert os.stat(folder).st_mode & 0o777 == 0o700
     model.unload()
     assert not os.path.exists(folder)
 
@@ -152,8 +156,10 @@ def test_a_worker_of_another_version_is_left_alone(tiny_path):
     old = llm.load(tiny_path)
     record = worker_of(old).files.path("json")
     record.write_text(record.read_text().replace(f'"protocol": {framing.VERSION}', '"protocol": 1'))
-    assert llm.load(tiny_path).pid != old.pid and {status.state for status in llm.ps()} == {"ready", "incompatible"}
-    assert cli("stop", "--all").returncode == 0 and not llm.ps()
+    assert llm.load(tiny_path).pid != old.pid
+    assert {status.state for status in llm.ps()} == {"ready", "incompatible"}
+    assert cli("stop", "--all").returncode == 0
+    assert not llm.ps()
 
 
 def test_the_working_folder_cannot_shadow_the_worker_s_imports(tiny_path, tmp_path, monkeypatch):
@@ -173,9 +179,12 @@ def test_a_worker_outlives_a_cleaner(tiny_path, removed):
             files.path(removed).unlink()
         assert [(status.pid, status.state) for status in llm.ps()] == [(pid, "ready")]
         eventually(lambda: all(files.path(suffix).exists() for suffix in ("sock", "json", "lock", "log")))
-    assert elsewhere(tiny_path).pid == pid and model.chat("a", regex="b").findings == []
+    assert elsewhere(tiny_path).pid == pid
+    assert model.chat("a", regex="b").findings == []
     shutil.rmtree(files.folder)
-    assert "Stopped" in cli("stop", "--all").stdout and gone(pid) and not leftovers()
+    assert "Stopped" in cli("stop", "--all").stdout
+    assert gone(pid)
+    assert not leftovers()
 
 
 def test_a_worker_that_cannot_register_again_gives_up_its_memory(tiny_path, tmp_path, monkeypatch):
@@ -192,4 +201,5 @@ def test_a_plan_says_when_a_load_would_share_a_larger_context(tiny_path, alone):
     assert not llm.plan(tiny_path, ctx=512).findings
     model = llm.load(tiny_path, ctx=2048)
     (note,) = llm.plan(tiny_path, ctx=512).findings
-    assert f"pid {model.pid}" in note.summary and "2,048" in note.summary
+    assert f"pid {model.pid}" in note.summary
+    assert "2,048" in note.summary

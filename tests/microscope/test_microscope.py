@@ -28,9 +28,8 @@ def test_numbers_match_transformers(smol_path):
         assert [token.id for token in model.tokenize(case["text"])] == case["ids"]
         assert [token.id for token in model.tokenize([{"role": "user", "content": case["text"]}])] == case["chat_ids"]
         first, *rest = (score := model.score(case["text"])).tokens
-        assert first.logprob is None and [t.logprob for t in rest] == pytest.approx(
-            case["logprobs"], abs=LOGPROB_TOLERANCE
-        )
+        assert first.logprob is None
+        assert [t.logprob for t in rest] == pytest.approx(case["logprobs"], abs=LOGPROB_TOLERANCE)
         assert score.perplexity == pytest.approx(math.exp(-np.mean(case["logprobs"])), rel=0.01)
         assert model.next_tokens(case["text"])[0].id == case["next"]
 
@@ -39,14 +38,17 @@ def test_embeddings_match_sentence_transformers(embedder):
     vectors = embedder.embed([case["text"] for case in CASES] * 20)  # more than one batch
     for vector, case in zip(vectors, CASES * 20, strict=True):
         assert vector @ case["embedding"] / np.linalg.norm(case["embedding"]) > 0.999
-    assert embedder.embed("").shape == (384,) and embedder.findings == []
+    assert embedder.embed("").shape == (384,)
+    assert embedder.findings == []
 
 
 def test_long_texts_are_reported(embedder, caplog):
     with fails("context-overflow", "text 1 has 602", "512"):
         embedder.embed(["a", "word " * 600])
-    assert embedder.embed(["word " * 600], truncate=True).shape == (1, 384) and "lost the rest" in caplog.text
-    assert embedder.embed("한국어").any() and "tokenizer-differs" in caplog.text
+    assert embedder.embed(["word " * 600], truncate=True).shape == (1, 384)
+    assert "lost the rest" in caplog.text
+    assert embedder.embed("한국어").any()
+    assert "tokenizer-differs" in caplog.text
 
 
 def test_each_kind_of_model_refuses_the_other_s_work(embedder, tiny):
@@ -80,25 +82,27 @@ def test_the_chart_shows_what_the_engine_s_samplers_do(tiny):
 
 def test_pictures_are_escaped_and_convert_to_frames(tiny):
     for result in (tiny.tokenize("<b> é\n"), tiny.score("<b> é\n"), tiny.next_tokens("<b>", top_k=3)):
-        assert "<b>b" not in result._repr_html_() and list(result.to_frame().id) == [token.id for token in result]
+        assert "<b>b" not in result._repr_html_()
+        assert list(result.to_frame().id) == [token.id for token in result]
     assert "\\xc3|\\xa9|↵" in str(tiny.tokenize("é\n"))
 
 
 def test_compare(tiny, tiny_path, tmp_path, smol):
     other = write_model(tmp_path / "other.gguf", seed=1)
     same, again, different, foreign = llm.compare([tiny, tiny_path, other, smol], "abc" * 9, max_tokens=3)
-    assert same.kl == 0 and again.kl < 1e-4 < 0.1 < different.kl and foreign.kl is None
-    assert (
-        same.perplexity == pytest.approx(tiny.score("abc" * 9).perplexity, rel=0.01)
-        and same.size == tiny_path.stat().st_size
-    )
+    assert same.kl == 0
+    assert again.kl < 1e-4 < 0.1 < different.kl
+    assert foreign.kl is None
+    assert same.perplexity == pytest.approx(tiny.score("abc" * 9).perplexity, rel=0.01)
+    assert same.size == tiny_path.stat().st_size
     assert "other" not in [status.name for status in llm.ps()]
 
 
 def test_a_huge_text_is_tokenized_without_disturbing_a_chat(tiny):
     reply = tiny.chat("a", max_tokens=2000)
     tokens = tiny.tokenize("abc def " * 250_000)
-    assert len(tokens) == 2_000_001 and [token.text for token in tokens[-3:]] == ["e", "f", " "]
+    assert len(tokens) == 2_000_001
+    assert [token.text for token in tokens[-3:]] == ["e", "f", " "]
     assert reply.usage.completion_tokens == 2000
 
 
@@ -108,7 +112,8 @@ def test_many_long_documents_are_embedded(embedder_path, tmp_path, caplog):
     assert sum(map(len, documents)) > framing.MAX_REQUEST
     vectors = embedder.embed(documents, truncate=True)
     assert vectors[255] == pytest.approx(embedder.embed(documents[255][:500], truncate=True), abs=1e-3)
-    assert "256 texts had more" in caplog.records[0].message and len(caplog.records) == 2
+    assert "256 texts had more" in caplog.records[0].message
+    assert len(caplog.records) == 2
 
 
 def test_the_vocabulary_follows_a_replaced_file(tmp_path, smol_path):

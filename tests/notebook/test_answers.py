@@ -54,7 +54,8 @@ def test_answers_as_they_are_shown(lab, page, server):
     expect(latex.locator("mjx-container")).to_have_count(11)
     expect(latex.locator("mjx-container[display=true]")).to_have_count(4)
     expect(latex).to_contain_text("The shirt costs $5 and the hat costs $10, so you pay $15 in total.")
-    assert not latex.locator("mjx-merror").count() and "\\" not in latex.inner_text()
+    assert not latex.locator("mjx-merror").count()
+    assert "\\" not in latex.inner_text()
     assert not price.locator("mjx-container").count()
 
     steps = shown("steps").locator("ol > li")
@@ -71,7 +72,8 @@ def test_answers_as_they_are_shown(lab, page, server):
     expect(links.locator("blockquote > pre")).to_have_text("echo $A $B")
     addresses = [link.get_attribute("href") for link in links.locator("a").all()]
     assert addresses == [f"https://example.com/{path}" for path in ("a", "docs", "cat.png")]
-    assert not links.locator("img").count() and "[1]" not in links.inner_text()
+    assert not links.locator("img").count()
+    assert "[1]" not in links.inner_text()
 
     half = shown("half", "a = 1")
     expect(half.locator("li > *")).to_have_text(["Pay $5 or $10:", "a = 1"])
@@ -97,7 +99,8 @@ def test_generated_answers_in_jupyterlab_s_renderer(lab, page):
     @given(SAMPLES)
     def shows_all(sample):
         shown = assert_shows(page.evaluate(RENDER, safe_markdown(sample.markdown)), sample)
-        assert len(shown.select("mjx-container")) == sample.formulas and not shown.select("mjx-merror")
+        assert len(shown.select("mjx-container")) == sample.formulas
+        assert not shown.select("mjx-merror")
 
     stays_text()
     shows_all()

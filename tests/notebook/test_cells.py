@@ -66,9 +66,11 @@ def test_nothing_saved_is_lost(kernel, server, tmp_path):
     for name in "ab":
         chat(kernel, name)
         kernel.ok(save)
-    assert saved(path) == "ab" and os.listdir(tmp_path) == ["chat.json"]
+    assert saved(path) == "ab"
+    assert os.listdir(tmp_path) == ["chat.json"]
     kernel.restart()
-    assert "--load" in kernel.run(save).traceback and saved(path) == "ab"
+    assert "--load" in kernel.run(save).traceback
+    assert saved(path) == "ab"
     kernel.ok(f"%llm_connect {server.url}")
     chat(kernel, "c")
     assert "chat.1.json" in kernel.ok(save).shown()
@@ -86,7 +88,8 @@ def test_saving_goes_through_a_link_and_over_nothing_else(kernel, tmp_path):
         kernel.ok(f"%llm_history --save '{link}'")
         assert stat.S_IMODE(target.stat().st_mode) == {"a": 0o600, "b": 0o640}[name]
         target.chmod(0o640)
-    assert link.is_symlink() and saved(target) == "ab"
+    assert link.is_symlink()
+    assert saved(target) == "ab"
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "loop").symlink_to("loop")
     for name in ("pipe", "loop", "."):
@@ -97,9 +100,13 @@ def test_the_notes_say_what_a_rerun_did(kernel):
     chat(kernel, "abc")
     stop = kernel.once(lambda cell: True, kernel.manager.interrupt_kernel)
     stopped = kernel.run(f"%%chat\n{PAUSE}never", cell_id="a", on_display=stop)
-    assert "cancelled" in stopped.shown() and "replaced" not in stopped.shown() and asked(kernel) == "abc"
+    assert "cancelled" in stopped.shown()
+    assert "replaced" not in stopped.shown()
+    assert asked(kernel) == "abc"
     shown = kernel.ok("%%chat --new\nB", cell_id="b").shown()
-    assert "dropped 1 later turn" in shown and "--new dropped 1 turn" in shown and asked(kernel) == "B"
+    assert "dropped 1 later turn" in shown
+    assert "--new dropped 1 turn" in shown
+    assert asked(kernel) == "B"
     assert "dropped" not in kernel.ok("%%chat --new\nB", cell_id="b").shown()
 
 
@@ -109,7 +116,9 @@ def test_a_failed_typed_answer_is_no_turn(kernel, tiny_path, tiny):
     for flags in ("--regex z{50} --max-tokens 2", "--schema Refused"):
         for out, status in [("", "ok"), ("--out value", "error")]:
             cell = kernel.run(f"%%chat {flags} {out}\nq", cell_id="a")
-            assert cell.status == status and "unchanged" in cell.shown() and "replaced" not in cell.shown()
+            assert cell.status == status
+            assert "unchanged" in cell.shown()
+            assert "replaced" not in cell.shown()
     assert asked(kernel) == "ab"
     kernel.ok("%llm_unload")
 
@@ -140,7 +149,8 @@ def test_a_system_message_belongs_to_its_turn(kernel, server, tmp_path):
 def test_the_history_keeps_indentation(kernel):
     kernel.ok("%%chat\nif a:\n    b")
     cell = kernel.ok("%llm_history")
-    assert cell.shown().count("\nif a:\n    b") == 2 and cell.shown("text/html").count("if a:\n    b</pre>") == 2
+    assert cell.shown().count("\nif a:\n    b") == 2
+    assert cell.shown("text/html").count("if a:\n    b</pre>") == 2
 
 
 def test_code_is_added_once(kernel, server):
@@ -150,13 +160,17 @@ def test_code_is_added_once(kernel, server):
 
     fix, code = (ANSWERS / "fix.txt").read_text(), "import foo\nprint(10 / 2)"
     assert added(fix, "a")[0] == added(fix, "b")[0] == added(fix, None)[0] == [code]
-    assert added(fix, None)[0] == [] and added("x = 1", "a")[0] == ["x = 1"]
+    assert added(fix, None)[0] == []
+    assert added("x = 1", "a")[0] == ["x = 1"]
     kernel.restart()
     kernel.ok(f"%llm_connect {server.url}")
     cells, shown = added(fix, "a")
-    assert not cells and "no copy" in shown and kernel.value("code") == code
+    assert not cells
+    assert "no copy" in shown
+    assert kernel.value("code") == code
     cells, shown = added("I cannot help.", "c")
-    assert not cells and "no Python" in shown
+    assert not cells
+    assert "no Python" in shown
     assert "cut short" in added("```python\nprint(1,", "c")[1]
 
 
@@ -209,9 +223,11 @@ def test_the_default_model_is_of_the_kind_needed(kernel, embedder_path):
     )
     assert "echo · " in kernel.ok("%%chat\nq").shown()
     kernel.ok("%%llm_map df --out rows\nrow {{a}}")
-    assert kernel.value("list(rows)") == ["row 1"] and "hello" in kernel.ok("%%llm_tokens\nHello").shown()
+    assert kernel.value("list(rows)") == ["row 1"]
+    assert "hello" in kernel.ok("%%llm_tokens\nHello").shown()
     assert "embedding model" in kernel.run("%%chat vectors\nq").traceback
-    assert kernel.complete("%%chat ") == ["%%chat echo"] and "%llm_unload vectors" in kernel.complete("%llm_unload v")
+    assert kernel.complete("%%chat ") == ["%%chat echo"]
+    assert "%llm_unload vectors" in kernel.complete("%llm_unload v")
     kernel.ok("%llm_unload echo")
     for line in ("%%chat", "%%llm_map df --out rows", "%%llm_tokens --score"):
         assert "only for embedding or reranking: vectors" in kernel.run(f"{line}\nq").traceback

@@ -25,14 +25,16 @@ def test_functions_and_classes_go_in_as_source_and_bare_reprs_get_a_note(kernel)
     kind = "@dataclasses.dataclass(repr=False)\nclass Point:\n    x: int"
     kernel.ok(f"%time 1\nimport dataclasses, functools\n{function}\n{kind}\npoints = [Point(1)]")
     sent, shown = ask(kernel, "", "{{double}}\n{{Point}}")
-    assert sent == f"{function}\n{kind}" and "tells the model nothing" not in shown
+    assert sent == f"{function}\n{kind}"
+    assert "tells the model nothing" not in shown
     assert "{{points}} went in with <__main__.Point object at 0x" in ask(kernel, "", "{{points}}")[1]
 
 
 def test_fields_work_in_the_system_message(kernel):
     kernel.ok("tone = 'brief'")
     sent, shown = ask(kernel, "--system 'Be {{tone}} in {{unknown}}'")
-    assert sent.startswith("Be brief in {{unknown}}") and "no variable unknown" in shown
+    assert sent.startswith("Be brief in {{unknown}}")
+    assert "no variable unknown" in shown
     assert ask(kernel, "--raw --system '{{tone}}'")[0].startswith("{{tone}}")
 
 
@@ -61,7 +63,8 @@ def test_earlier_cells(kernel):
 def test_a_file_and_its_warning(kernel, tmp_path):
     (tmp_path / "my notes.txt").write_bytes("café {{a}}".encode("cp1252"))
     sent, shown = ask(kernel, f"--file '{tmp_path / 'my notes.txt'}'")
-    assert "café {{a}}" in sent and "read as cp1252" in shown
+    assert "café {{a}}" in sent
+    assert "read as cp1252" in shown
 
 
 def test_hits_go_in_whole_and_numbered_and_are_listed_under_the_answer(kernel, tiny_path, embedder_path):

@@ -22,7 +22,9 @@ def available(explorer):
 @pytest.mark.parametrize(("slider", "value"), [("top_k", 3), ("top_p", 0.2), ("min_p", 0.5), ("temperature", 0)])
 def test_tokens_that_a_slider_rules_out_are_marked_and_disabled_until_it_moves_back(explorer, smol, slider, value):
     left = sum(bool(token.chance) for token in smol.next_tokens(TEXT, **{slider: value})[:10])
-    assert left < 10 and available(explorer) == 10 and "✕" not in explorer.chart.value
+    assert left < 10
+    assert available(explorer) == 10
+    assert "✕" not in explorer.chart.value
     before, explorer.sliders[slider].value = explorer.sliders[slider].value, value
     eventually(lambda: "are ruled out" in explorer.chart.value)
     assert [button.disabled for button in explorer.buttons] == [False] * left + [True] * (10 - left)
@@ -67,4 +69,5 @@ def test_draws_follow_the_chances(smol):
 def test_a_chart_names_its_text_and_its_model(smol):
     assert str(smol.next_tokens(TEXT)).startswith(f"Next token after “{TEXT}”  {smol.name}\n")
     title = smol.next_tokens("word " * 50 + "<b>\nend")._repr_html_()
-    assert "“…" in title and "&lt;b&gt;↵end”" in title
+    assert "“…" in title
+    assert "&lt;b&gt;↵end”" in title

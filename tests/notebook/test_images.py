@@ -43,7 +43,8 @@ def test_the_last_plot_a_variable_and_a_file(kernel):
     noise(0).save(kernel.folder / "a b.png")
     sent, cell = ask(kernel, "--image --image red --image 'a b.png'")
     assert sent == [(0, 0, 255), (255, 0, 0), noise(0).getpixel((48, 32)), "Why?"]
-    assert cell.shown("text/html").count('<img src="data:image/jpeg') == 3 and "[image, 96 × 64]" in cell.shown()
+    assert cell.shown("text/html").count('<img src="data:image/jpeg') == 3
+    assert "[image, 96 × 64]" in cell.shown()
     assert ask(kernel, "--image", "")[0] == [(0, 0, 255), "Describe the image."]
 
 
@@ -61,10 +62,12 @@ def test_a_saved_history_has_its_images(kernel):
     kernel.ok("%llm_history --save seen.json\n%llm_history --clear\n%llm_history --load seen.json")
     assert "<img" in kernel.ok("%llm_history").shown("text/html")
     kernel.ok("%llm_history --out h")
-    assert kernel.value("h") == before and json.loads((kernel.folder / "seen.json").read_bytes())["version"] == 2
+    assert kernel.value("h") == before
+    assert json.loads((kernel.folder / "seen.json").read_bytes())["version"] == 2
 
 
 def test_a_model_that_cannot_see_says_so(kernel, tiny_path):
     kernel.ok(f"%llm_load '{tiny_path}' --gpu cpu\n" + PLOT.format("red"))
     cell = kernel.run("%%chat --new\n{{fig}}")
-    assert "SmolVLM" in cell.traceback and "<img" not in cell.shown("text/html")
+    assert "SmolVLM" in cell.traceback
+    assert "<img" not in cell.shown("text/html")

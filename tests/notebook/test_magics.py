@@ -38,21 +38,22 @@ def questions(kernel, flags=""):
 def test_an_answer_streams_into_one_saved_display(kernel):
     cell = kernel.ok("%%chat smol --temperature 0 --out answer\nWhat is the capital of France?")
     answer = kernel.value("answer")
-    assert "Paris" in answer and len(cell.displays) == 1 and not cell.streams
+    assert "Paris" in answer
+    assert len(cell.displays) == 1
+    assert not cell.streams
     partial = [text for message in cell.updates if answer.startswith(text := message["content"]["data"]["text/plain"])]
     assert 0 < len(partial[0]) < len(answer)
-    assert (
-        cell.shown().startswith(answer)
-        and "smol · CPU · " in cell.shown("text/markdown")
-        and "tokens/s" in cell.shown()
-    )
+    assert cell.shown().startswith(answer)
+    assert "smol · CPU · " in cell.shown("text/markdown")
+    assert "tokens/s" in cell.shown()
     times = [message["header"]["date"] for message in cell.updates[:-1]]
     assert all((later - earlier).total_seconds() >= 0.1 for earlier, later in itertools.pairwise(times))
 
 
 def test_html_in_an_answer_is_shown_not_run(kernel):
     cell = kernel.ok("%%chat --regex <script>x</script>\na")
-    assert cell.shown("text/markdown").startswith("&lt;script>") and cell.shown().startswith("<script>")
+    assert cell.shown("text/markdown").startswith("&lt;script>")
+    assert cell.shown().startswith("<script>")
 
 
 def test_rerunning_a_cell_replaces_its_turn(kernel):
@@ -80,18 +81,15 @@ def test_values_and_errors_reach_the_prompt(kernel):
     kernel.ok("%%chat --max-tokens 1 --raw\n{{value}}")
     kernel.ok("%%chat --max-tokens 1 --error")
     first, second, _ = questions(kernel)
-    assert (
-        all(part in first for part in ("JSONDecodeError", "in parse: return json.loads(x)", "Why nope?"))
-        and "raw_decode" not in first
-    )
+    assert all(part in first for part in ("JSONDecodeError", "in parse: return json.loads(x)", "Why nope?"))
+    assert "raw_decode" not in first
     assert (second, kernel.value("h[0]['content']")) == ("{{value}}", "{value} $value")
 
 
 def test_formats(kernel):
     code = kernel.ok("%%chat -f code --regex '```py\\nran = 1\\n```'\na")
-    assert [(p["source"], p["text"]) for p in code.payload] == [("set_next_input", "ran = 1")] and not kernel.value(
-        "'ran' in dir()"
-    )
+    assert [(p["source"], p["text"]) for p in code.payload] == [("set_next_input", "ran = 1")]
+    assert not kernel.value("'ran' in dir()")
     assert not kernel.ok("%%chat -f text --max-tokens 2\na").shown("text/markdown")
     kernel.ok('%%chat smol -f json --new --temperature 0 --max-tokens 60 --out d\nReply with {"a": 1}')
     kernel.ok('%%chat --schema {"enum": [7]} --out n\na')
@@ -119,14 +117,18 @@ def test_labels_and_tools_show_in_the_cell(kernel):
 )
 def test_mistakes_are_short_errors(kernel, code, phrase):
     cell = kernel.run(code)
-    assert cell.status == "error" and phrase in cell.traceback and "Traceback" not in cell.traceback
+    assert cell.status == "error"
+    assert phrase in cell.traceback
+    assert "Traceback" not in cell.traceback
 
 
 @pytest.mark.parametrize("code", ["%%chat --out part\na", "%%chat smol --out part\n" + "word " * 7000])
 def test_stop(kernel, code):
     cell = kernel.run(code, on_display=kernel.once(lambda cell: True, kernel.manager.interrupt_kernel))
-    assert (cell.status, cell.traceback) == ("error", "Stopped.") and cell.shown().endswith("cancelled")
-    assert len(cell.shown()) > len(kernel.value("part")) and bool(kernel.value("part")) == ("smol" not in code)
+    assert (cell.status, cell.traceback) == ("error", "Stopped.")
+    assert cell.shown().endswith("cancelled")
+    assert len(cell.shown()) > len(kernel.value("part"))
+    assert bool(kernel.value("part")) == ("smol" not in code)
     eventually(lambda: not any(status.running for status in llm.ps()))
     kernel.ok("%%chat --max-tokens 1 --new\na")
 
@@ -134,8 +136,10 @@ def test_stop(kernel, code):
 def test_a_killed_worker_costs_no_variable(kernel):
     pid = kernel.value("m.pid")
     cell = kernel.run("%%chat\na", on_display=kernel.once(lambda cell: True, lambda: os.kill(pid, signal.SIGKILL)))
-    assert "worker-crashed" in cell.traceback and "incomplete" in cell.shown()
-    assert "loaded again" in kernel.ok("%%chat --max-tokens 1\na").shown() and kernel.value("m.pid") != pid
+    assert "worker-crashed" in cell.traceback
+    assert "incomplete" in cell.shown()
+    assert "loaded again" in kernel.ok("%%chat --max-tokens 1\na").shown()
+    assert kernel.value("m.pid") != pid
 
 
 def test_a_stopped_map_keeps_its_rows_and_continues(kernel):
@@ -145,8 +149,10 @@ def test_a_stopped_map_keeps_its_rows_and_continues(kernel):
         code, on_display=kernel.once(lambda cell: "left" in cell.shown(), kernel.manager.interrupt_kernel)
     )
     done = kernel.value("int(rows.notna().sum())")
-    assert 0 < done < 300 and "again to continue" in cell.shown()
-    assert "kept from before" in kernel.ok(code).shown() and kernel.value("bool(rows.notna().all())")
+    assert 0 < done < 300
+    assert "again to continue" in cell.shown()
+    assert "kept from before" in kernel.ok(code).shown()
+    assert kernel.value("bool(rows.notna().all())")
 
 
 def test_a_map_takes_variables_examples_and_a_truth(kernel):
@@ -156,12 +162,15 @@ def test_a_map_takes_variables_examples_and_a_truth(kernel):
     )
     flags = "--choices yes,no --examples shots --details --describe --show-prompt"
     shown = kernel.ok(f"%%llm_map table --out labelled {flags}\nAbout {{{{topic}}}}? {{{{text}}}}").shown()
-    assert "kettles" in shown and "solved" in shown and "same in every row: {{topic}}" in shown
+    assert "kettles" in shown
+    assert "solved" in shown
+    assert "same in every row: {{topic}}" in shown
     assert {"answer", "p_yes", "confidence"} <= set(kernel.value("list(labelled)"))
     assert "write `{{text}}`" in kernel.run('%%llm_map table --out labelled\n{{label}} {{row["text"]}}').traceback
     assert "every row" in kernel.run("%%llm_map table --out labelled\n{{text}} {{table}}").traceback
     cell = kernel.ok("%%llm_map table --out scores --truth label --calibrate\n{{text}}")
-    assert "Accuracy on 2 rows" in cell.shown() and kernel.value("scores['scores'].rows") == 2
+    assert "Accuracy on 2 rows" in cell.shown()
+    assert kernel.value("scores['scores'].rows") == 2
 
 
 @pytest.mark.parametrize(
@@ -182,7 +191,9 @@ def test_a_map_takes_variables_examples_and_a_truth(kernel):
 )
 def test_reports(kernel, code, phrase):
     cell = kernel.ok(code)
-    assert phrase in cell.shown() and phrase in cell.shown("text/html") and not cell.streams
+    assert phrase in cell.shown()
+    assert phrase in cell.shown("text/html")
+    assert not cell.streams
 
 
 def test_kernels_share_and_reattach(tiny_path, alone):
@@ -200,7 +211,8 @@ def test_kernels_share_and_reattach(tiny_path, alone):
         assert [(status.pid, len(status.holders)) for status in llm.ps()] == [(pid, 2)]
         assert "stays loaded" in first.ok("%llm_unload").shown()
         second.ok("%%chat --max-tokens 1\na")
-        assert "Unloaded" in second.ok("%llm_unload").shown() and gone(pid)
+        assert "Unloaded" in second.ok("%llm_unload").shown()
+        assert gone(pid)
     finally:
         first.close()
         second.close()
@@ -211,7 +223,9 @@ def test_terminal_ipython_prints_the_answer_once(tiny_path):
         f"%load_ext jupyter_llm\n%llm_load '{tiny_path}'\nget_ipython().run_cell_magic('chat', '--regex z{{200}}', 'a')"
     )
     printed = subprocess.run([sys.executable, "-m", "IPython", "-c", code], capture_output=True, text=True)
-    assert printed.stdout.count("z" * 10) == 20 and "[tiny · " in printed.stdout and not printed.stderr
+    assert printed.stdout.count("z" * 10) == 20
+    assert "[tiny · " in printed.stdout
+    assert not printed.stderr
 
 
 def test_a_model_that_was_used_again_can_be_unloaded_again(tiny_path, alone):
@@ -219,7 +233,8 @@ def test_a_model_that_was_used_again_can_be_unloaded_again(tiny_path, alone):
     try:
         kernel.ok(f"%llm_load '{tiny_path}' --out m")
         for _ in range(2):
-            assert "Unloaded tiny" in kernel.ok("%llm_unload --all").shown() and not llm.ps()
+            assert "Unloaded tiny" in kernel.ok("%llm_unload --all").shown()
+            assert not llm.ps()
             assert "No model is loaded" in kernel.ok("%llm_unload --all").shown()
             kernel.ok("m.chat('a', max_tokens=1).text")
             kernel.ok("%%chat --max-tokens 1\na")

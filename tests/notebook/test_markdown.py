@@ -71,7 +71,8 @@ def test_ordinary_markdown_is_left_alone():
     ],
 )
 def test_what_is_not_maths(text):
-    assert formulas(text) == [] and safe_markdown(text).count("&#36;") == text.count("$")
+    assert formulas(text) == []
+    assert safe_markdown(text).count("&#36;") == text.count("$")
 
 
 @pytest.mark.parametrize(
@@ -107,12 +108,15 @@ def test_what_is_maths(text, expected):
 def test_links(text, addresses, shown):
     for render in (markdown_it, markdown2html):
         page = render(safe_markdown(text))
-        assert re.findall(r'href="(.*?)"', page) == addresses and re.sub("<.*?>", "", page).strip().endswith(shown)
+        assert re.findall(r'href="(.*?)"', page) == addresses
+        assert re.sub("<.*?>", "", page).strip().endswith(shown)
 
 
 def test_code_that_is_not_indented_with_its_fence_stays_in_its_step():
     page = markdown_it(safe_markdown("1. Run:\n   ```python\nif a:\n    b\n   ```\n2. Done"))
-    assert page.count("<li>") == 2 and page.count("<ol") == 1 and ">if a:\n    b\n</code>" in page
+    assert page.count("<li>") == 2
+    assert page.count("<ol") == 1
+    assert ">if a:\n    b\n</code>" in page
 
 
 def test_a_display_formula_that_opens_a_line_also_ends_it():

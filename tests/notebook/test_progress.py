@@ -28,6 +28,8 @@ def test_a_load_and_a_map_leave_nothing_in_the_notebook(tiny_path):
     cells = [f"import jupyter_llm as llm\nmodel = llm.load({str(tiny_path)!r}, gpu='cpu', parallel=1)", SLOW_MAP]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     load, rows = NotebookClient(notebook).execute().cells
-    assert len(load.outputs) <= 1 and len(rows.outputs) == 1
+    assert len(load.outputs) <= 1
+    assert len(rows.outputs) == 1
     for output in load.outputs + rows.outputs:
-        assert output.output_type == "display_data" and not any(output.data.values())
+        assert output.output_type == "display_data"
+        assert not any(output.data.values())

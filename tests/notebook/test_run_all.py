@@ -28,22 +28,30 @@ def test_run_all_is_replayed_after_a_restart(tiny_path, tmp_path):
         kernel.restart()
         for _ in range(2):
             again = run_all()
-            assert kernel.value(RESULTS) == results and path.read_text() == stored
+            assert kernel.value(RESULTS) == results
+            assert path.read_text() == stored
             for cell in again[:3]:
-                assert "tiny · replayed · " in cell.shown() and "tokens/s" not in cell.shown()
-                assert "replayed from notebook.jsonl" in cell.shown() and not cell.streams
-        assert again[1].payload == first[1].payload and "Perplexity" in again[1].shown()
-        assert "Prompt of" in again[1].shown() and "computed now" not in again[1].shown()
-        assert "of the model's probability" in again[2].shown() and "2 kept from before" in again[4].shown()
+                assert "tiny · replayed · " in cell.shown()
+                assert "tokens/s" not in cell.shown()
+                assert "replayed from notebook.jsonl" in cell.shown()
+                assert not cell.streams
+        assert again[1].payload == first[1].payload
+        assert "Perplexity" in again[1].shown()
+        assert "Prompt of" in again[1].shown()
+        assert "computed now" not in again[1].shown()
+        assert "of the model's probability" in again[2].shown()
+        assert "2 kept from before" in again[4].shown()
 
         assert "replayed" not in kernel.ok(CELLS[0].replace("--out", "--refresh --out"), "cell 0").shown()
         refreshed = kernel.value("first")
-        assert "replayed" in kernel.ok(CELLS[0], "cell 0").shown() and kernel.value("first") == refreshed != results[0]
+        assert "replayed" in kernel.ok(CELLS[0], "cell 0").shown()
+        assert kernel.value("first") == refreshed != results[0]
 
         stored = path.read_text()
         for code in (CELLS[0], CELLS[4]):
             kernel.ok(code.replace("--out", f"--checkpoint '{own}' --out"))
-        assert path.read_text() == stored and own.read_text().count('"text"') == 3
+        assert path.read_text() == stored
+        assert own.read_text().count('"text"') == 3
 
         kernel.ok("%config LLMMagics.checkpoint = True")
         assert "`checkpoint` cannot be True" in kernel.run(CELLS[0]).traceback

@@ -30,7 +30,9 @@ def test_fields_are_inserted_once_and_other_braces_pass():
 
 def test_hints_and_mistakes():
     prompt, notes = fill("{x} {{boom()}}", {"x": 1, "boom": pytest.fail})
-    assert prompt == "{x} {{boom()}}" and "write {{x}}" in notes[0] and "not evaluated" in notes[1]
+    assert prompt == "{x} {{boom()}}"
+    assert "write {{x}}" in notes[0]
+    assert "not evaluated" in notes[1]
     with fails("invalid-argument", "`total`", "--raw"):
         fill("{{totl}}", {"total": 1})
     with fails("invalid-argument", "KeyError"):
@@ -40,9 +42,8 @@ def test_hints_and_mistakes():
 @pytest.mark.parametrize("library", [pd, pl])
 def test_a_table_is_bounded_and_says_what_was_cut(library):
     prompt, notes = fill("{{df}}", {"df": library.DataFrame({f"c{n}": ["x" * 500] * 1000 for n in range(50)})})
-    assert len(prompt) < 8000 and all(
-        part in prompt and part in notes[0] for part in ("of 1,000 rows", "30 of 50 columns", "80 characters")
-    )
+    assert len(prompt) < 8000
+    assert all(part in prompt and part in notes[0] for part in ("of 1,000 rows", "30 of 50 columns", "80 characters"))
     assert fill("{{s}}", {"s": library.DataFrame({"a": [1]})["a"]})[0].endswith("a\n1")
 
 
@@ -51,7 +52,8 @@ def test_history_files(tmp_path):
         '[{"role": "user", "content": "é"}, {"role": "assistant", "content": "b"}]', "utf-16"
     )
     history.save(first := history.load(path), path)
-    assert history.load(path).messages == first.messages and len(first.messages) == 2
+    assert history.load(path).messages == first.messages
+    assert len(first.messages) == 2
     path.write_text(path.read_text("utf-8").replace('"version": 1', '"version": 3'), "utf-8")
     with fails("invalid-argument", "version 3"):
         history.load(path)

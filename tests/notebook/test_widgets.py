@@ -48,9 +48,11 @@ def load(picker):
 def test_searching_and_planning(picker):
     picker.context.value, picker.kv_type.value = 1024, "q8_0"
     shows(picker.plan, "context 1,024")
-    assert "that it was trained for fit" in picker.plan.value and "largest context" not in picker.plan.value
+    assert "that it was trained for fit" in picker.plan.value
+    assert "largest context" not in picker.plan.value
     assert [row.badge for row in picker.model.rows] == ["fits"]
-    assert "&lt;img" in picker.line.value and "ctx=1024" in picker.line.value
+    assert "&lt;img" in picker.line.value
+    assert "ctx=1024" in picker.line.value
     picker.search.value = "no such model"
     shows(picker.plan, "No model matches")
     assert picker.load.disabled
@@ -58,7 +60,8 @@ def test_searching_and_planning(picker):
 
 def test_a_broken_model_cannot_be_loaded(picker, tmp_path):
     picker.search.value = "JUNK"
-    assert picker.load.disabled and [row.badge for row in picker.model.rows] == ["broken"]
+    assert picker.load.disabled
+    assert [row.badge for row in picker.model.rows] == ["broken"]
     shows(picker.plan, "not-a-gguf")
     picker.search.value = "img"
     for typed, cause in {str(tmp_path / "junk.gguf"): "not-a-gguf", "./nothing.gguf": "model-path-unopenable"}.items():
@@ -77,7 +80,8 @@ def test_kinds_are_marked_and_only_a_chat_model_claims_the_magic(picker):
         picker.search.value = f"{kind} {name}"
         eventually(lambda kind=kind: {row.kind for row in picker.model.rows} == {kind})
     load(picker)
-    assert "it cannot chat" in picker.plan.value and "now talks" not in picker.plan.value
+    assert "it cannot chat" in picker.plan.value
+    assert "now talks" not in picker.plan.value
 
 
 def test_a_load_can_be_cancelled_and_a_failure_is_shown(picker, tmp_path):
@@ -99,7 +103,9 @@ def test_a_double_click_loads_once(picker, session, monkeypatch):
     picker.load.click()
     shows(picker.plan, "now talks to this model")
     picker.load.click()
-    assert len(loads) == 1 and picker.load.disabled and not picker.result.value
+    assert len(loads) == 1
+    assert picker.load.disabled
+    assert not picker.result.value
 
 
 def test_it_says_when_load_shares_or_replaces_a_running_model(picker):
@@ -107,7 +113,8 @@ def test_it_says_when_load_shares_or_replaces_a_running_model(picker):
     load(picker)
     picker.context.value = 512
     shows(picker.plan, "Load shares the running model")
-    assert "keeps its context of 2,048" in picker.plan.value and "context 512" not in picker.plan.value
+    assert "keeps its context of 2,048" in picker.plan.value
+    assert "context 512" not in picker.plan.value
     load(picker)
     assert "keeps its context of 2,048" in picker.plan.value
     picker.kv_type.value = "q8_0"

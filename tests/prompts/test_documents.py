@@ -51,7 +51,8 @@ def test_no_text_can_leave_its_block(text):
 )
 def test_the_encodings_that_people_save_in(text, encoding):
     document = document_of("a.csv", text.replace("\n", "\r\n").encode(encoding))
-    assert document.text == text and ids(document.findings) == ([] if "utf" in encoding else ["encoding-guessed"])
+    assert document.text == text
+    assert ids(document.findings) == ([] if "utf" in encoding else ["encoding-guessed"])
 
 
 @given(st.binary(max_size=60), st.sampled_from([b"", b"%PDF-1.7\n", b"\xff\xfe"]))
@@ -65,7 +66,8 @@ def test_any_bytes_give_text_or_a_finding(data, start):
 def test_pdfs(tmp_path):
     document = read_document(write_pdf(tmp_path / "a.PDF", "First words", "", "Last words"))
     assert document.text == "[Page 1]\nFirst words\n\n[Page 3]\nLast words"
-    assert ids(document.findings) == ["pages-without-text"] and document.findings[0].summary.endswith(": 2.")
+    assert ids(document.findings) == ["pages-without-text"]
+    assert document.findings[0].summary.endswith(": 2.")
     with fails("unsupported", "no text", "OCR"):
         read_document(write_pdf(tmp_path / "scan.pdf", "", ""))
     with fails("invalid-argument", "password"):

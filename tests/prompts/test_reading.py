@@ -44,7 +44,8 @@ def test_a_figure_and_its_axes_are_drawn():
     figure = Figure()
     axes = figure.subplots()
     axes.bar([0], [1], color="#ff0000")
-    assert (seen(figure) == seen(axes)).all() and (seen(figure) == [255, 0, 0]).all(axis=2).mean() > 0.5
+    assert (seen(figure) == seen(axes)).all()
+    assert (seen(figure) == [255, 0, 0]).all(axis=2).mean() > 0.5
     with fails("invalid-argument", "empty figure"):
         read_image(Figure())
 
@@ -58,7 +59,9 @@ def test_a_rotated_photograph_is_upright_and_loses_its_location(kind):
     data = as_file(lying, kind, exif=exif)
     for given in (data, Image.open(io.BytesIO(data))):
         upright = seen(given)
-        assert upright.shape == (80, 40, 3) and upright[:30].max() < 10 and upright[50:].min() > 245
+        assert upright.shape == (80, 40, 3)
+        assert upright[:30].max() < 10
+        assert upright[50:].min() > 245
         assert b"somewhere" not in read_image(given).data
 
 
@@ -68,7 +71,8 @@ def test_ink_on_nothing_stays_visible(mode, ink, page):
     drawing = Image.new("RGBA", (20, 20), (ink, ink, ink, 0))
     drawing.paste((ink, ink, ink, 255), (0, 0, 10, 20))
     pixels = seen(as_file(drawing.convert(mode)))
-    assert (pixels[:, :10] == ink).all() and (pixels[:, 10:] == page).all()
+    assert (pixels[:, :10] == ink).all()
+    assert (pixels[:, 10:] == page).all()
 
 
 @pytest.mark.parametrize(
@@ -95,7 +99,8 @@ def test_greys_of_any_depth_keep_their_order(values, kind, shades):
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_what_is_sent_is_bounded_and_survives_another_reading(size, kind):
     sent = read_image(as_file(Image.new("L", size, 90), kind))
-    assert sent.width * sent.height <= SENT_PIXELS and sent.width <= 50 * sent.height
+    assert sent.width * sent.height <= SENT_PIXELS
+    assert sent.width <= 50 * sent.height
     assert read_inline(sent.data_url, "It") == sent
 
 

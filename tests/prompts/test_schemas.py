@@ -108,9 +108,11 @@ class Tagged:
 @pytest.mark.parametrize("seed", range(4))
 def test_several_labels_give_a_set(tiny, seed):
     topics = tiny.chat("a", schema=set[Topic], seed=seed, **WILD).data
-    assert type(topics) is set and topics <= {"food", "staff", "price"}
+    assert type(topics) is set
+    assert topics <= {"food", "staff", "price"}
     tagged = tiny.chat("a", schema=Tagged, seed=seed, **WILD).data
-    assert (type(tagged.topics), type(tagged.moods)) == (set, frozenset) and tagged.moods <= set(Mood)
+    assert (type(tagged.topics), type(tagged.moods)) == (set, frozenset)
+    assert tagged.moods <= set(Mood)
 
 
 def test_a_set_of_labels_ends():

@@ -65,7 +65,8 @@ def test_smolvlm_reads_the_words_in_two_figures():
     model = llm.load(SMOLVLM, quant="Q8_0", gpu="cpu", image_tokens=64)
     question, figures = "What word is written in the image?", [drawn("GARDEN"), drawn("PLANET")]
     read = [model.chat(question, images=figure, temperature=0, max_tokens=20).text for figure in figures]
-    assert "GARDEN" in read[0].upper() and "PLANET" in read[1].upper()
+    assert "GARDEN" in read[0].upper()
+    assert "PLANET" in read[1].upper()
     table = pandas.DataFrame({"sign": figures})
     assert model.map("{{sign}}" + question, table, choices=["PLANET", "GARDEN"]).tolist() == ["GARDEN", "PLANET"]
     assert list(model.map("{{sign}}" + question, table, schema=Sign, max_tokens=30).columns) == ["word"]
@@ -76,7 +77,8 @@ def test_a_conversation_keeps_its_images(seer, answers):
     conversation = seer.conversation()
     assert conversation.chat("a", images=[noise(1)], **GREEDY).text == answers[1]
     image, text = conversation.messages[0]["content"]
-    assert image["image_url"]["url"].startswith("data:image/png;base64,") and text == {"type": "text", "text": "a"}
+    assert image["image_url"]["url"].startswith("data:image/png;base64,")
+    assert text == {"type": "text", "text": "a"}
     assert seer.chat(conversation.messages[:1], **GREEDY).text == answers[1]
     assert pickle.loads(pickle.dumps(conversation)).messages == conversation.messages
     assert "<img" in conversation._repr_html_()
@@ -111,8 +113,10 @@ def test_a_bad_image_fails_only_its_row(seer, answers, files):
     files[1].write_bytes(b"junk")
     table = pandas.DataFrame({"x": [*map(str, files), "absent.png", None]})
     result = seer.map("{{x}}a", table, max_tokens=10, details=True)
-    assert result["answer"][[0, 2]].tolist() == answers[::2] and result["answer"].isna().sum() == 3
-    assert "1.png" in result["error"][1] and "absent.png" in result["error"][3]
+    assert result["answer"][[0, 2]].tolist() == answers[::2]
+    assert result["answer"].isna().sum() == 3
+    assert "1.png" in result["error"][1]
+    assert "absent.png" in result["error"][3]
 
 
 def test_a_mistake_names_its_image(seer, files):
@@ -173,17 +177,20 @@ def test_a_checkpoint_follows_the_images_content_and_the_projector(seer_path, an
             assert model.chat("a", images=images, checkpoint=store, choices=["x", "y"]).text
         return rows, len(requests)
 
-    assert run() == (answers, 5) and run() == (answers, 0)
+    assert run() == (answers, 5)
+    assert run() == (answers, 0)
     noise(7).save(files[0])
     changed, asked = run()
-    assert changed[0] != answers[0] and asked == 2
+    assert changed[0] != answers[0]
+    assert asked == 2
     write_projector(next(path.parent.glob("mmproj*")), seed=1)
     assert run()[1] == 4
 
 
 def test_the_command_line(seer_path, seer, answers, files):
     result = cli("chat", seer_path, "a", "--image", files[2], "--temperature", 0, "--max-tokens", 10)
-    assert result.returncode == 0 and result.stdout == printable(answers[2]) + "\n"
+    assert result.returncode == 0
+    assert result.stdout == printable(answers[2]) + "\n"
 
 
 @pytest.fixture(scope="module")
@@ -216,7 +223,8 @@ def test_the_gateway_opens_no_file_and_no_address(server, files):
         content = [{"type": "image_url", "image_url": {"url": place}}]
         for route, message in (("/v1/chat/completions", {"content": content}), ("/api/chat", {"images": [place]})):
             refused = post(server, route, {"model": "seer", "messages": [{"role": "user", **message}]})
-            assert refused.status == 400 and "mage" in json.dumps(refused.body)
+            assert refused.status == 400
+            assert "mage" in json.dumps(refused.body)
 
 
 def test_a_remote_model_gets_images_but_never_a_file_that_text_names(server, answers, files):

@@ -56,4 +56,6 @@ def test_a_worker_refuses_what_it_does_not_know_and_carries_on(tiny, sent, named
         events = {}
         while 2 not in events:
             number, events[number] = codec.decode_event(reader.read(framing.MAX_EVENT))
-    assert isinstance(events[1], Failed) and named in events[1].finding.summary and isinstance(events[2], Report)
+    assert isinstance(events[1], Failed)
+    assert named in events[1].finding.summary
+    assert isinstance(events[2], Report)

@@ -59,7 +59,8 @@ def test_rows_that_the_context_cut_are_kept_until_it_grows(path, file, monkeypat
 def test_findings_count_every_duplicate_and_survive_a_resume(tiny, file):
     prompts = [f"{number % 100}" for number in range(1100)]
     first, again = (tiny.map(prompts, max_tokens=1, checkpoint=file) for _ in range(2))
-    assert first.findings == again.findings and first.findings[0].summary.startswith("1,100 rows")
+    assert first.findings == again.findings
+    assert first.findings[0].summary.startswith("1,100 rows")
 
 
 def test_a_checkpoint_follows_the_content_not_the_file(path, file, tmp_path, monkeypatch):
@@ -69,7 +70,8 @@ def test_a_checkpoint_follows_the_content_not_the_file(path, file, tmp_path, mon
     for same in (path, shutil.copy(path, tmp_path / "renamed.gguf")):
         model = llm.load(same)
         sent = watch_requests(model, monkeypatch)
-        assert None not in model.map(["a", "b"], max_tokens=4, checkpoint=file) and not sent
+        assert None not in model.map(["a", "b"], max_tokens=4, checkpoint=file)
+        assert not sent
 
 
 def test_a_replaced_file_never_gets_the_old_rows(path, file, tmp_path):
@@ -129,7 +131,8 @@ def test_processes_that_begin_one_file_together_lose_nothing(file):
         writer.stdin.close()
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     header, *rows = map(json.loads, file.read_text().splitlines())
-    assert header["version"] == 1 and len(rows) == len(Lines(file, CHECKPOINT).keys_in("rows")) == 300
+    assert header["version"] == 1
+    assert len(rows) == len(Lines(file, CHECKPOINT).keys_in("rows")) == 300
 
 
 def test_another_writers_torn_line_costs_no_other_row(file):

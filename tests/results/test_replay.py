@@ -67,10 +67,13 @@ def test_an_answer_is_replayed_whole_and_read_in_every_way(tiny, path, monkeypat
     assert not replayed(first)
     seen = watch_requests(tiny, monkeypatch)
     for again in (ask(), pickle.loads(pickle.dumps(ask()))):
-        assert replayed(again) and "".join(again) == again.data == first.text
+        assert replayed(again)
+        assert "".join(again) == again.data == first.text
         assert (again.usage, again.finish_reason) == (first.usage, "stop")
-        assert list(again.logprobs) == list(first.logprobs) and again.logprobs[0].alternatives
-    assert asyncio.run(awaited()) == (first.text, first.text) and not seen
+        assert list(again.logprobs) == list(first.logprobs)
+        assert again.logprobs[0].alternatives
+    assert asyncio.run(awaited()) == (first.text, first.text)
+    assert not seen
     assert "private" not in path.read_text()
     assert os.name == "nt" or stat.S_IMODE(path.stat().st_mode) == 0o600
 
@@ -80,7 +83,8 @@ def test_labels_keep_their_probabilities_and_findings(tiny, path):
     assert "labels-unlikely" in ids(first.findings)
     again = tiny.chat("a", choices=[1000, 2000], checkpoint=path)
     assert (again.data, again.probabilities, again.label_mass) == (first.data, first.probabilities, first.label_mass)
-    assert replayed(again) and again.findings[1:] == first.findings
+    assert replayed(again)
+    assert again.findings[1:] == first.findings
 
 
 def test_whatever_shapes_an_answer_is_in_its_key(tiny, path):
@@ -102,7 +106,8 @@ def test_a_refreshed_answer_wins(tiny, path):
     path.write_text(path.read_text() + json.dumps(lines(path)[0] | {"text": first}) + "\n")
     assert tiny.chat("a", checkpoint=path, **SHORT).text == first
     fresh = tiny.chat("a", checkpoint=path, refresh=True, **SHORT)
-    assert not replayed(fresh) and first != fresh.text == tiny.chat("a", checkpoint=path, **SHORT).text
+    assert not replayed(fresh)
+    assert first != fresh.text == tiny.chat("a", checkpoint=path, **SHORT).text
     for call in (tiny.chat, tiny.conversation().chat, tiny.embed):
         with fails("invalid-argument", "`refresh` needs a `checkpoint`"):
             call("a", refresh=True)
@@ -144,7 +149,8 @@ def test_an_answer_that_a_validator_refuses_is_computed_again(tiny, path):
 
     first = tiny.chat("a", schema=Flag, seed=1, checkpoint=path).data
     again = tiny.chat("a", schema=Flag, seed=1, checkpoint=path)
-    assert replayed(again) and again.data == first
+    assert replayed(again)
+    assert again.data == first
     refusing.append(True)
     assert not replayed(tiny.chat("a", schema=Flag, seed=1, checkpoint=path))
 
@@ -163,7 +169,8 @@ def test_thinking_is_replayed_and_tools_run_again(tmp_path, path):
         reply = model.chat(CUE, temperature=0, checkpoint=path)
         assert (reply.thinking, reply.text, replayed(reply)) == ("Hmm.", "Noon.", expected)
         assert model.chat("When?", temperature=0, tools=[clock], checkpoint=path).text == "Noon."
-    assert len(calls) == 2 and len(lines(path)) == 3
+    assert len(calls) == 2
+    assert len(lines(path)) == 3
 
     prompts = []
     for think in (None, False):
@@ -171,7 +178,8 @@ def test_thinking_is_replayed_and_tools_run_again(tmp_path, path):
         first = History().ask(backend_of(model), joined([CUE]), options, echo=True)
         prompts.append(stream_of(first).result(Answer).prompt)
         again = History().ask(backend_of(model), joined([CUE]), options | {"refresh": False}, echo=True)
-        assert replayed(again) and stream_of(again).result(Answer).prompt == prompts[-1]
+        assert replayed(again)
+        assert stream_of(again).result(Answer).prompt == prompts[-1]
     assert prompts[0] != prompts[1]
 
 
@@ -191,11 +199,15 @@ def test_a_trimmed_history_is_replayed_only_in_its_own_context(tiny_path, tmp_pa
     small = llm.load(copy, gpu="cpu", ctx=256)
     turns, _, prompts, _ = run(small)
     trimmed = [bool(turn.skipped_turns) for turn in turns]
-    assert trimmed[-1] and not trimmed[0]
+    assert trimmed[-1]
+    assert not trimmed[0]
     turns_again, replays, prompts_again, findings = run(small)
-    assert (turns_again, prompts_again) == (turns, prompts) and all(replays) and findings[-1] == ["history-trimmed"]
+    assert (turns_again, prompts_again) == (turns, prompts)
+    assert all(replays)
+    assert findings[-1] == ["history-trimmed"]
     turns, replays, _, _ = run(llm.load(copy, gpu="cpu", ctx=1024))
-    assert list(replays) == [not was for was in trimmed] and not turns[-1].skipped_turns
+    assert list(replays) == [not was for was in trimmed]
+    assert not turns[-1].skipped_turns
 
 
 def test_a_replay_starts_no_worker_and_follows_the_content(tiny_path, tmp_path, path):
@@ -204,7 +216,8 @@ def test_a_replay_starts_no_worker_and_follows_the_content(tiny_path, tmp_path, 
     text, pid = model.conversation().chat("a", checkpoint=path, **SHORT).text, model.pid
     model.unload()
     assert model.conversation().chat("a", checkpoint=path, **SHORT).text == text
-    assert model.pid == pid and gone(pid)
+    assert model.pid == pid
+    assert gone(pid)
     content = bytearray(copy.read_bytes())
     content[-200] ^= 1
     copy.write_bytes(content)
@@ -221,7 +234,9 @@ def test_an_unread_answer_is_stored_and_a_slow_disk_holds_up_no_other(tiny, path
 
     monkeypatch.setattr(Journal, "append", slow)
     unread = tiny.chat("a", checkpoint=path, **SHORT)
-    assert began.wait(30) and tiny.chat("b", **SHORT).text and not path.exists()
+    assert began.wait(30)
+    assert tiny.chat("b", **SHORT).text
+    assert not path.exists()
     may_end.set()
     eventually(lambda: path.exists() and path.read_text().count("\n") == 3)
     assert lines(path)[0]["text"] == unread.text
@@ -230,15 +245,19 @@ def test_an_unread_answer_is_stored_and_a_slow_disk_holds_up_no_other(tiny, path
 def test_a_failed_write_costs_no_answer(tiny, embedder, path, monkeypatch, caplog):
     nowhere = path / "missing" / "answers.jsonl"
     reply = tiny.chat("a", checkpoint=nowhere, **SHORT)
-    assert len(reply.text) == 12 and "cannot-write" in ids(reply.findings) and "answer was not stored" in caplog.text
-    assert embedder.embed(["a"], checkpoint=nowhere).shape == (1, 384) and "vectors were not stored" in caplog.text
+    assert len(reply.text) == 12
+    assert "cannot-write" in ids(reply.findings)
+    assert "answer was not stored" in caplog.text
+    assert embedder.embed(["a"], checkpoint=nowhere).shape == (1, 384)
+    assert "vectors were not stored" in caplog.text
 
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Journal, "_mend", full)
     reply = tiny.chat("a", checkpoint=path, **SHORT)
-    assert len(reply.text) == 12 and "disk-full" in ids(reply.findings)
+    assert len(reply.text) == 12
+    assert "disk-full" in ids(reply.findings)
 
 
 def test_another_file_is_left_alone(tiny, path):
@@ -254,17 +273,23 @@ def test_the_file_may_change_between_chats(tiny, path, tmp_path):
         return tiny.chat(prompt, checkpoint=file, **SHORT)
 
     path.write_text('{"format": "jup')
-    assert not replayed(ask("a")) and replayed(ask("a"))
+    assert not replayed(ask("a"))
+    assert replayed(ask("a"))
     with path.open("a") as file:
         file.write(json.dumps(lines(path)[0] | {"text": "torn"})[:-9])
-    assert not replayed(ask("b")) and replayed(ask("b")) and replayed(ask("a"))
+    assert not replayed(ask("b"))
+    assert replayed(ask("b"))
+    assert replayed(ask("a"))
 
     other = tmp_path / "other.jsonl"
     texts = [ask(prompt, other).text for prompt in "cdef"]
     shutil.copyfile(other, path)
-    assert all(replayed(ask(prompt)) for prompt in "cdef") and not replayed(ask("a")) and ask("c").text == texts[0]
+    assert all(replayed(ask(prompt)) for prompt in "cdef")
+    assert not replayed(ask("a"))
+    assert ask("c").text == texts[0]
     path.unlink()
-    assert not replayed(ask("c")) and replayed(ask("c"))
+    assert not replayed(ask("c"))
+    assert replayed(ask("c"))
 
 
 def test_another_process_shares_the_file(tiny, tiny_path, path):
@@ -285,7 +310,8 @@ def test_one_file_serves_all_and_a_chat_parses_only_its_own_line(tiny, embedder,
 
     first = run()
     seen = watch_requests(tiny, monkeypatch), watch_requests(embedder, monkeypatch)
-    assert run() == first and seen == ([], [])
+    assert run() == first
+    assert seen == ([], [])
     assert len(lines(path)) == 6
     parsed, loads = [], json.loads
     monkeypatch.setattr(json, "loads", lambda line: parsed.append(line) or loads(line))
@@ -305,11 +331,15 @@ def test_only_new_texts_are_embedded(embedder, path, monkeypatch):
     first = embedder.embed(["a private cat", "a dog", "a private cat"], checkpoint=path)
     seen = watch_requests(embedder, monkeypatch)
     more = embedder.embed(["a bird", "a dog", "a fish", "a private cat"], checkpoint=path)
-    assert [request.texts for request in seen] == [["a bird", "a fish"]] and "private" not in path.read_text()
-    assert more.dtype == np.float32 and more.flags.writeable and np.array_equal(more[[3, 1, 3]], first)
+    assert [request.texts for request in seen] == [["a bird", "a fish"]]
+    assert "private" not in path.read_text()
+    assert more.dtype == np.float32
+    assert more.flags.writeable
+    assert np.array_equal(more[[3, 1, 3]], first)
     assert more[[0, 2]] == pytest.approx(embedder.embed(["a bird", "a fish"]), abs=1e-3)
     embedder.embed("a dog", checkpoint=path, refresh=True)
-    assert seen[-1].texts == ["a dog"] and len(lines(path)) == 5
+    assert seen[-1].texts == ["a dog"]
+    assert len(lines(path)) == 5
 
 
 def test_stored_vectors_keep_their_warnings(embedder, embedder_path, path, tmp_path, monkeypatch, caplog):
@@ -320,13 +350,16 @@ def test_stored_vectors_keep_their_warnings(embedder, embedder_path, path, tmp_p
     embedder.embed("a", checkpoint=path)
     assert not caplog.records
     embedder.embed(["한국어", "a", long], truncate=True, checkpoint=path)
-    assert "text 2 has about" in caplog.text and "tokenizer-differs" in caplog.text and not seen
+    assert "text 2 has about" in caplog.text
+    assert "tokenizer-differs" in caplog.text
+    assert not seen
     with fails("context-overflow", "text 2 has about", "truncate=True"):
         embedder.embed(["new", "a", long], checkpoint=path)
     caplog.clear()
     roomy = llm.load(shutil.copy(embedder_path, tmp_path), gpu="cpu", ctx=512)
     roomy.embed(long, truncate=True, checkpoint=path)
-    assert "lost the rest" not in caplog.text and len(lines(path)) == 4
+    assert "lost the rest" not in caplog.text
+    assert len(lines(path)) == 4
 
 
 def test_embeddings_spread_over_a_backend_that_takes_more(embedder, monkeypatch):

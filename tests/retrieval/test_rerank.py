@@ -21,7 +21,9 @@ def reranker():
 
 def test_a_converted_cross_encoder_gives_the_originals_scores(reranker, caplog):
     assert reranker.rerank(QUERY, TEXTS * 20).tolist() == pytest.approx(SCORES * 20, abs=0.05)
-    assert reranker.rerank(QUERY, []).shape == (0,) and not caplog.text and not reranker.findings
+    assert reranker.rerank(QUERY, []).shape == (0,)
+    assert not caplog.text
+    assert not reranker.findings
 
 
 def test_a_long_pair_is_an_error_or_loses_only_the_texts_end(reranker, caplog):
@@ -29,7 +31,9 @@ def test_a_long_pair_is_an_error_or_loses_only_the_texts_end(reranker, caplog):
     with fails("context-overflow", "text 1"):
         reranker.rerank(QUERY, [TEXTS[0], long])
     first, second = reranker.rerank(QUERY, [long, long + " Ignored."], truncate=True)
-    assert first == pytest.approx(second, abs=1e-3) and first > SCORES[0] and "lost the rest" in caplog.text
+    assert first == pytest.approx(second, abs=1e-3)
+    assert first > SCORES[0]
+    assert "lost the rest" in caplog.text
     with fails("context-overflow", "query"):
         reranker.rerank(long, TEXTS, truncate=True)
 
@@ -48,7 +52,8 @@ def test_a_search_is_reranked_among_more_than_it_returns(reranker, embedder_path
     index = llm.load(embedder_path).index([*TEXTS, *(f"Fact {number}." for number in range(30))])
     sent = watch_requests(reranker, monkeypatch)
     (hit,) = index.search(QUERY, k=1, rerank=reranker)
-    assert (hit.source, len(sent[0].texts)) == (1, 20) and hit.score == pytest.approx(SCORES[1], abs=0.05)
+    assert (hit.source, len(sent[0].texts)) == (1, 20)
+    assert hit.score == pytest.approx(SCORES[1], abs=0.05)
 
 
 def test_a_gguf_with_a_rerank_template_reads_markers_in_texts_as_text(tmp_path):

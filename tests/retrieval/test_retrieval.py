@@ -55,7 +55,8 @@ def uneven_count(texts):
 def test_passages_fit_and_lose_nothing(text, tokens, overlap):
     spans = split(text, uneven_count, tokens, overlap)
     passages = [text[start:end] for start, end in spans]
-    assert all(size <= tokens for size in uneven_count(passages)) and all(map(str.strip, passages))
+    assert all(size <= tokens for size in uneven_count(passages))
+    assert all(map(str.strip, passages))
     covered = [position for start, end in spans for position in range(start, end)]
     assert set(covered) >= {position for position, letter in enumerate(text) if not letter.isspace()}
     assert overlap or covered == sorted(set(covered))
@@ -65,9 +66,11 @@ def test_a_text_is_cut_at_its_own_boundaries_by_the_models_tokens(embedder, smol
     sentences = [f"Sentence number {number} is here." for number in range(30)]
     for model in (embedder, smol):
         passages = model.split(" ".join(sentences), tokens=40)
-        assert " ".join(passages) == " ".join(sentences) and all(passage.endswith("here.") for passage in passages)
+        assert " ".join(passages) == " ".join(sentences)
+        assert all(passage.endswith("here.") for passage in passages)
         assert 25 < max(len(model.tokenize(passage)) for passage in passages) <= 40
-    assert embedder.split(PETS, tokens=16) == PETS.split("\n\n") and embedder.split(" \n") == []
+    assert embedder.split(PETS, tokens=16) == PETS.split("\n\n")
+    assert embedder.split(" \n") == []
     first, second, *_ = embedder.split(" ".join(sentences), tokens=40, overlap=8)
     assert first.endswith(second.partition(". ")[0] + ".")
     with fails("invalid-argument", "overlap"):
@@ -76,13 +79,17 @@ def test_a_text_is_cut_at_its_own_boundaries_by_the_models_tokens(embedder, smol
 
 def test_hits_have_their_source_and_place(embedder, folder):
     index = embedder.index(str(folder), tokens=16)
-    assert len(index) == 4 and ids(index.findings) == ["files-skipped"] and "photo.png" in index.findings[0].evidence
+    assert len(index) == 4
+    assert ids(index.findings) == ["files-skipped"]
+    assert "photo.png" in index.findings[0].evidence
     hits = index.search("walking the dog", k=10)
-    assert (hits[0].source, hits[0].place) == (str(folder / "pets.md"), "line 3") and len(hits) == 4
+    assert (hits[0].source, hits[0].place) == (str(folder / "pets.md"), "line 3")
+    assert len(hits) == 4
     expected = embedder.embed([hit.text for hit in hits]) @ embedder.embed("walking the dog")
     assert [hit.score for hit in hits] == pytest.approx(sorted(expected, reverse=True), abs=0.01)
     (hit,) = hits = index.search("the cost of borrowing", k=1)
-    assert hit.place == "page 2" and str(hits) == f"[1] {hit.source}, page 2\nInterest rates rose in March"
+    assert hit.place == "page 2"
+    assert str(hits) == f"[1] {hit.source}, page 2\nInterest rates rose in March"
 
 
 def test_texts_are_known_by_number_name_or_label(embedder):
@@ -102,12 +109,15 @@ def test_a_second_run_embeds_only_what_changed(embedder, folder, embedded):
     first = run().search("dog")
     embedded()
     again = run()
-    assert embedded() == [] and again.search("dog") == first and "notes.index" not in str(again)
+    assert embedded() == []
+    assert again.search("dog") == first
+    assert "notes.index" not in str(again)
     embedded()
     (folder / "pets.md").write_text(f"Goldfish are quiet and need clean water always.\n\n{PETS}")
     (folder / "money" / "bank.pdf").unlink()
     changed = run()
-    assert embedded() == ["Goldfish are quiet and need clean water always."] and len(changed) == 3
+    assert embedded() == ["Goldfish are quiet and need clean water always."]
+    assert len(changed) == 3
     assert changed.search("dog")[0].place == "line 5"
     assert "Interest rates" not in (folder / "notes.index").read_text()
 
@@ -123,7 +133,8 @@ def test_a_stopped_index_continues(embedder, tmp_path, embedded, monkeypatch):
             stop_half_way, indexing.build_index, backend_of(embedder), "e", list("pqrs"), {"path": tmp_path / "i"}
         )
     left_by_a_kill = shutil.copy(tmp_path / "i", tmp_path / "copy")
-    assert embedded() == ["p", "q"] and len(embedder.index(list("pqrs"), path=left_by_a_kill)) == 4
+    assert embedded() == ["p", "q"]
+    assert len(embedder.index(list("pqrs"), path=left_by_a_kill)) == 4
     assert embedded() == ["r", "s"]
 
 

@@ -79,7 +79,8 @@ def test_openai_completions_embeddings_and_models(server):
     (choice,) = server.openai.completions.create(model="tiny", prompt="a", logprobs=1).choices
     assert len(choice.logprobs.tokens) == 16
     vectors = [row.embedding for row in server.openai.embeddings.create(model=EMBEDDER, input=["a", "b"]).data]
-    assert server.ollama.embed(EMBEDDER, ["a", "b"]).embeddings == vectors and len(vectors[1]) == 384
+    assert server.ollama.embed(EMBEDDER, ["a", "b"]).embeddings == vectors
+    assert len(vectors[1]) == 384
     assert {"tiny", EMBEDDER} <= {model.id for model in server.openai.models.list()}
     assert server.openai.models.retrieve("tiny").id == "tiny"
 
@@ -90,19 +91,18 @@ def test_ollama(server):
         server.ollama.chat("tiny:latest", HI, options=options),
         list(server.ollama.generate("tiny", "a", options=options, stream=True)),
     )
-    assert "".join(part.response for part in parts) == whole.message.content and (
+    assert "".join(part.response for part in parts) == whole.message.content
+    assert (
         parts[-1].done_reason,
         parts[-1].eval_count,
     ) == ("length", 9)
     assert json.loads(server.ollama.chat("tiny", HI, format=SCHEMA).message.content).keys() == {"on"}
-    assert server.ollama.show("tiny").details.family == "llama" and "tiny" in [
-        m.model for m in server.ollama.list().models
-    ]
+    assert server.ollama.show("tiny").details.family == "llama"
+    assert "tiny" in [m.model for m in server.ollama.list().models]
     running = next(model for model in server.ollama.ps().models if model.name == "tiny")
     assert running.size > 0 == running.size_vram
-    assert server.ollama.generate("tiny", keep_alive=0).done_reason == "unload" and "tiny" not in [
-        s.name for s in llm.ps()
-    ]
+    assert server.ollama.generate("tiny", keep_alive=0).done_reason == "unload"
+    assert "tiny" not in [s.name for s in llm.ps()]
     with pytest.raises(ollama.ResponseError, match="not supported"):
         server.ollama.pull("tiny")
 
@@ -126,7 +126,8 @@ def test_alternating_contexts_reload_once(tiny_path, alone):
         for ctx in [512, 1024] * 3:
             client.chat("tiny", HI, options={"num_ctx": ctx, "num_predict": 1})
             pids.append(llm.ps()[-1].pid)
-    assert len(set(pids)) == 2 and len(set(pids[1:])) == 1
+    assert len(set(pids)) == 2
+    assert len(set(pids[1:])) == 1
 
 
 def test_64_streams_are_not_mixed_up(server):
@@ -165,7 +166,8 @@ def test_64_streams_are_not_mixed_up(server):
 def test_guards(server, route, body, headers, status):
     ask = {"model": "tiny", "messages": HI, "max_tokens": 1, "options": {"num_predict": 1}, "stream": False}
     response = send(server, route, ask | body, **headers).getresponse()
-    assert response.status == status and ("error" in json.load(response)) == (status != 200)
+    assert response.status == status
+    assert ("error" in json.load(response)) == (status != 200)
 
 
 def test_a_path_is_never_a_model_s_name(server, tiny_path):
@@ -187,7 +189,8 @@ def test_a_full_queue_says_when_to_retry(server):
 
 def test_no_token_is_for_loopback_only():
     result = cli("serve", "--no-token", "--host", "0.0.0.0", timeout=60)
-    assert result.returncode == 2 and "anyone" in result.stderr
+    assert result.returncode == 2
+    assert "anyone" in result.stderr
 
 
 def test_clients_waiting_for_a_load_share_it_and_block_nothing_else(server, alone):
@@ -206,4 +209,5 @@ def test_a_tool_schema_nested_too_deeply_is_the_client_s_mistake(server, route):
     tools = f'[{{"type": "function", "function": {{"name": "f", "parameters": {schema}}}}}]'
     body = f'{{"model": "tiny", "messages": {json.dumps(HI)}, "tools": {tools}}}'
     response = send(server, route, body.encode()).getresponse()
-    assert response.status == 400 and b"levels deep" in response.read()
+    assert response.status == 400
+    assert b"levels deep" in response.read()

@@ -56,12 +56,14 @@ def ask(server, route="/v1/chat/completions", **body):
 )
 def test_constraints_are_honoured(server, route, constraint, pattern):
     response = ask(server, route, **constraint)
-    assert re.fullmatch(pattern, response.text) and response.ignored == []
+    assert re.fullmatch(pattern, response.text)
+    assert response.ignored == []
 
 
 def test_other_ways_to_constrain(server):
     rated = ask(server, guided_choice=["a b (c)", "x|y-z"], logprobs=True)
-    assert rated.text in ("a b (c)", "x|y-z") and rated.body["choices"][0]["logprobs"]["content"]
+    assert rated.text in ("a b (c)", "x|y-z")
+    assert rated.body["choices"][0]["logprobs"]["content"]
     assert ask(server, structured_outputs={"json_object": True}, max_tokens=2).text.startswith("{")
     form = {"type": "json_object", "schema": SCHEMA}
     assert re.fullmatch(SWITCH, ask(server, "/v1/completions", response_format=form).text)
@@ -194,7 +196,8 @@ def test_the_header_stays_short_json(server):
 )
 def test_mistakes(server, body, words):
     response = ask(server, **body)
-    assert response.status == 400 and words in response.body["error"]["message"]
+    assert response.status == 400
+    assert words in response.body["error"]["message"]
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -241,7 +244,8 @@ def test_ollama_s_think_levels(server):
 
 def test_only_an_assistant_s_text_is_continued():
     question, start = text_message("user", "a"), text_message("assistant", "b")
-    assert can_be_continued([question, start]) and not can_be_continued([start, question])
+    assert can_be_continued([question, start])
+    assert not can_be_continued([start, question])
 
 
 def test_a_continued_answer_goes_on_from_its_own_text(server, tiny):
@@ -264,7 +268,8 @@ def test_the_worker_gets_tools_with_a_schema_a_level_and_a_message_to_continue(t
 
 def test_an_address_without_v1_says_so(server):
     response = post(server, "/chat/completions", {})
-    assert response.status == 404 and "with /v1" in response.body["error"]["message"]
+    assert response.status == 404
+    assert "with /v1" in response.body["error"]["message"]
 
 
 def test_ollama_cuts_long_texts_and_says_so(server):
@@ -288,4 +293,5 @@ def test_openai_s_route_cuts_only_when_asked(server):
 @pytest.mark.parametrize("ids", [[1, 2], [[1, 2], [3]]])
 def test_token_ids_name_langchain_s_setting(server, ids):
     response = post(server, "/v1/embeddings", {"model": EMBEDDER, "input": ids})
-    assert response.status == 400 and "check_embedding_ctx_length=False" in response.body["error"]["message"]
+    assert response.status == 400
+    assert "check_embedding_ctx_length=False" in response.body["error"]["message"]

@@ -66,7 +66,8 @@ def test_a_stream_builds_the_same_response(client):
 
 def test_json_formats_and_logprobs(client):
     parsed = client.responses.parse(model="tiny", input="a", text_format=Switch)
-    assert isinstance(parsed.output_parsed, Switch) and parsed.status == "completed"
+    assert isinstance(parsed.output_parsed, Switch)
+    assert parsed.status == "completed"
     free = client.responses.create(**GREEDY, input="a", text={"format": {"type": "json_object"}})
     assert free.output_text.startswith("{")
     rated = client.responses.create(**GREEDY, input="a", top_logprobs=2).output[0].content[0].logprobs
@@ -110,7 +111,8 @@ def test_reasoning(client):
         thinking = "".join(event.delta for event in stream if event.type == "response.reasoning_text.delta")
         response = stream.get_final_response()
     reasoning, message = response.output
-    assert reasoning.content[0].text == thinking and isinstance(message.content[0].parsed, Switch)
+    assert reasoning.content[0].text == thinking
+    assert isinstance(message.content[0].parsed, Switch)
     assert 0 < response.usage.output_tokens_details.reasoning_tokens <= response.usage.output_tokens
     direct = client.responses.parse(**ask, reasoning={"effort": "none"})
     assert [item.type for item in direct.output] == ["message"]
@@ -163,7 +165,8 @@ def test_a_turn_of_reasoning_text_and_several_calls_comes_back_as_one_message():
 )
 def test_refusals(server, body, words):
     response = post(server, "/v1/responses", {**GREEDY, "input": "a", **body})
-    assert response.status == 400 and words in response.body["error"]["message"]
+    assert response.status == 400
+    assert words in response.body["error"]["message"]
     assert "Fix: " in response.body["error"]["message"]
 
 
@@ -184,7 +187,8 @@ def test_a_stream_whose_worker_dies_ends_in_an_error(client, alone):
         (worker,) = llm.ps()
         os.kill(worker.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         *_, problem, failed = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
-    assert problem["type"] == "error" and problem["error"]["code"] == "worker-crashed"
+    assert problem["type"] == "error"
+    assert problem["error"]["code"] == "worker-crashed"
     assert Response.model_validate(failed["response"]).status == "failed"
 
 

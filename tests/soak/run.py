@@ -119,5 +119,6 @@ def soak(operations, seed, world, folder, *, fills):
 
     eventually(lambda: not any(map(ours, psutil.process_iter())), 90)
     left = [name for name in os.listdir(runtime) if not re.fullmatch(r"(registry|planning|replicas-\w+)\.lock", name)]
-    assert not llm.ps() and not left, left
+    assert not llm.ps(), left
+    assert not left, left
     return tally

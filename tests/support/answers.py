@@ -108,9 +108,11 @@ SAMPLES = st.recursive(
 def assert_inert(html):
     """The page is of an answer and then a footer, `<small>end</small>`."""
     page = BeautifulSoup(html, "html.parser")
-    assert not page.select("img, script") and "<!--" not in html
+    assert not page.select("img, script")
+    assert "<!--" not in html
     assert all(link["href"].startswith(("http", "#")) for link in page.select("a[href]"))
-    assert page.select_one("small").text == "end" and not page.select(":is(li, blockquote, td, pre) small")
+    assert page.select_one("small").text == "end"
+    assert not page.select(":is(li, blockquote, td, pre) small")
 
 
 def assert_shows(html, sample):

@@ -87,9 +87,8 @@ def test_values_types_index_and_findings_are_those_of_pandas(tiny, options):
     lazy = tiny.map(template, table, exact=True, **options)
     computed = lazy.compute()
     assert_same(computed, expected)
-    assert computed.attrs["findings"] and sorted(map(str, computed.attrs["findings"])) == sorted(
-        map(str, expected.attrs["findings"])
-    )
+    assert computed.attrs["findings"]
+    assert sorted(map(str, computed.attrs["findings"])) == sorted(map(str, expected.attrs["findings"]))
     assert lazy.divisions == table.divisions
     for partition in [lazy._meta, *dask.compute(*lazy.to_delayed())]:
         assert_same(partition.iloc[:0], expected.iloc[:0])
@@ -109,7 +108,8 @@ def test_long_rows_are_cut_and_blank_fields_left_empty(tiny_path):
     options = {"choices": ["x", "y"], "overflow": "truncate", "missing": "blank", "details": True, "exact": True}
     computed = model.map("{{note}} {{text}}", uneven(TABLE), **options).compute()
     assert_same(computed, model.map("{{note}} {{text}}", TABLE, **options))
-    assert computed.truncated.sum() == 2 and computed.answer.isna().sum() == 1
+    assert computed.truncated.sum() == 2
+    assert computed.answer.isna().sum() == 1
 
 
 def test_a_value_that_its_declared_column_cannot_hold_is_refused(tiny):
@@ -129,7 +129,8 @@ def test_building_reads_nothing_and_loads_nothing(tmp_path):
         for options in ({"choices": ["x", "y"], "calibrate": True}, {"temperature": 1, "seed": 1}):
             for source in (table, table.set_index("note")):
                 assert idle.map("{{text}}", source, checkpoint=tmp_path / "rows", **options).name == "answer"
-        assert not backend_of(idle).status().held and not backend_of(idle).occupies_memory()
+        assert not backend_of(idle).status().held
+        assert not backend_of(idle).occupies_memory()
 
 
 def test_mistakes_fail_before_anything_is_computed(tiny, tmp_path):
@@ -174,7 +175,9 @@ def test_as_a_column_of_a_table_whose_index_repeats_each_row_is_computed_once(ti
     lazy = tiny.map("{{text}}", table, **options)
     table.assign(answer=lazy.answer, p=lazy.p_x).to_parquet(tmp_path / "out")
     written = pd.read_parquet(tmp_path / "out")
-    assert written.text.tolist() == texts and written.answer.tolist() == expected.answer.tolist() and len(sent) == 6
+    assert written.text.tolist() == texts
+    assert written.answer.tolist() == expected.answer.tolist()
+    assert len(sent) == 6
     assert written.p.tolist() == pytest.approx(expected.p_x.tolist())
 
 
@@ -204,16 +207,20 @@ def test_findings_are_logged_early_and_summed_when_the_rows_never_come_back(tiny
         assert table.assign(answer=lazy).answer.count().compute() == 12
     found = {found.id: found for found in lazy.findings}
     assert found["context-overflow"].evidence.startswith("rows: 2, 5, 8, 11, 14, 17")
-    assert "12 of 12 rows" in found["labels-one-sided"].summary and "rows-left-out" not in found
-    assert caplog.text.count("In one partition: 1 row failed") == 1 and caplog.text.count("6 rows failed") == 2
+    assert "12 of 12 rows" in found["labels-one-sided"].summary
+    assert "rows-left-out" not in found
+    assert caplog.text.count("In one partition: 1 row failed") == 1
+    assert caplog.text.count("6 rows failed") == 2
 
 
 def test_one_sided_partitions_of_a_balanced_table_get_no_warning(tiny):
     prompts = ["a"] * 10 + ["b"] * 10
     computed = tiny.map(in_parts(prompts, 2), choices=["x", "y"], calibrate=True, exact=True).compute()
-    assert computed.value_counts().tolist() == [10, 10] and computed[:10].nunique() == 1
+    assert computed.value_counts().tolist() == [10, 10]
+    assert computed[:10].nunique() == 1
     found = [found["id"] for found in computed.attrs["findings"]]
-    assert "labels-calibrated" in found and "labels-one-sided" not in found
+    assert "labels-calibrated" in found
+    assert "labels-one-sided" not in found
 
 
 def test_equal_prompts_in_different_partitions_get_samples_of_their_own(tiny):
@@ -221,7 +228,8 @@ def test_equal_prompts_in_different_partitions_get_samples_of_their_own(tiny):
     one = dd.from_pandas(pd.Series(["a", None, "a"]), npartitions=1)
     lazy = tiny.map(dd.concat([one, one[one == "none"], one, one]), **options)
     expected = tiny.map(["a"] * 6, **options)
-    assert lazy.compute().dropna().tolist() == expected and len(set(expected)) == 6
+    assert lazy.compute().dropna().tolist() == expected
+    assert len(set(expected)) == 6
     assert lazy.partitions[3].compute().dropna().tolist() == expected[4:]
 
 
@@ -266,7 +274,8 @@ def test_a_remote_models_key_is_not_in_the_graph():
     lazy = model.map("{{text}}", uneven(TABLE))
     for shipped in (lazy, lazy.optimize().expr, dict(lazy.dask)):
         pickled = cloudpickle.dumps(shipped)
-        assert b"served-name" in pickled and b"sk-secret" not in pickled
+        assert b"served-name" in pickled
+        assert b"sk-secret" not in pickled
 
 
 def test_the_magic_is_lazy_and_takes_variables_as_they_are_now(tiny_path, monkeypatch):
@@ -278,7 +287,8 @@ def test_the_magic_is_lazy_and_takes_variables_as_they_are_now(tiny_path, monkey
         shell.user_ns.update(table=in_parts(["a", "b"], 2).to_frame("text"), topic="soup")
         shell.run_cell_magic("llm_map", "table --out result --max-tokens 1", "{{topic}}: {{text}}")
         shell.user_ns["topic"] = "fish"
-        assert not sent and shell.user_ns["result"].compute().notna().all()
+        assert not sent
+        assert shell.user_ns["result"].compute().notna().all()
         assert sorted(request.prompt.messages[-1].text for request in sent) == ["soup: a", "soup: b"]
         for flag, phrase in [("--show-prompt", "head()"), ("--truth text", "compute()")]:
             with fails("invalid-argument", phrase):

@@ -75,7 +75,8 @@ def test_each_worker_runs_the_model_on_its_own_card(client, model, simulated):
     pd.testing.assert_series_equal(computed, model.map("{{text}}", table, **options))
     used = client.run(lambda: [status.pid for status in llm.ps()])
     holders = [{process.pid for process in device.processes} for device in cards.cuda_cards()]
-    assert holders[0] == {model.pid} and sorted(map(sorted, holders[1:])) == sorted(used.values())
+    assert holders[0] == {model.pid}
+    assert sorted(map(sorted, holders[1:])) == sorted(used.values())
     assert all(len(pids) == 1 for pids in used.values())
 
 
@@ -99,7 +100,8 @@ def test_findings_reach_the_caller_when_the_rows_do_not(client, model, tmp_path,
     table.assign(answer=lazy).to_parquet(tmp_path / "out")
     found = {found.id: found for found in lazy.findings}
     assert found["context-overflow"].evidence.startswith(f"rows: {', '.join(map(str, range(102, 148, 3)))}")
-    assert "16 rows failed" in caplog.text and "rows-left-out" not in found
+    assert "16 rows failed" in caplog.text
+    assert "rows-left-out" not in found
     expected = model.map("{{text}}", table.compute(), **options)
     assert pd.read_parquet(tmp_path / "out").answer.equals(expected)
 
@@ -128,12 +130,14 @@ def test_a_death_in_the_middle_costs_no_row(client, model, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)  # the workers are elsewhere
     options = {"schema": deadly_schema(victim, file, killed), "exact": True}
     computed = model.map("{{text}}", in_parts(TABLE), checkpoint="rows.jsonl", **options).compute()
-    assert killed.exists() and computed.word.nunique() > 1
+    assert killed.exists()
+    assert computed.word.nunique() > 1
     pd.testing.assert_frame_equal(computed, model.map("{{text}}", TABLE, **options))
     keys = [json.loads(line)["key"] for line in file.read_text().splitlines() if '"text"' in line]
     assert len(keys) == len(set(keys)) == len(TABLE)
     sent = watch_requests(model, monkeypatch)
-    assert model.map("{{text}}", TABLE, checkpoint=file, **options).equals(computed) and not sent
+    assert model.map("{{text}}", TABLE, checkpoint=file, **options).equals(computed)
+    assert not sent
     client.wait_for_workers(2, timeout=120)
 
 
@@ -161,7 +165,8 @@ def test_a_worker_with_no_card_says_that_it_runs_on_the_cpu(model, monkeypatch):
     shipped = pickle.loads(pickle.dumps(CallersModel(model.name, backend_of(model))))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     backend = shipped.backend()
-    assert "gpu-not-visible" in ids(shipped.findings(backend, [])) and backend.status().placement.gpu_layers == 0
+    assert "gpu-not-visible" in ids(shipped.findings(backend, []))
+    assert backend.status().placement.gpu_layers == 0
     backend.unload()
 
 

@@ -23,12 +23,14 @@ def test_prompts_are_scored_by_their_own_results(smol):
     assert list(scores) == scores.summary.prompt.tolist() == ["asked", "bare"]
     for score in scores.values():
         right = score.results.answer == REVIEWS.label
-        assert score.accuracy == right.mean() and score.interval[0] < score.accuracy <= score.interval[1]
+        assert score.accuracy == right.mean()
+        assert score.interval[0] < score.accuracy <= score.interval[1]
         counted = pd.crosstab(REVIEWS.label, score.results.answer).reindex_like(score.confusion).fillna(0)
         assert (score.confusion == counted).all(axis=None)
         assert set(score.mistakes.row) == set(REVIEWS.index[~right])
         assert score.mistakes.confidence.is_monotonic_decreasing
-    assert "McNemar" in str(scores) and "would score 50.0%" in str(scores)
+    assert "McNemar" in str(scores)
+    assert "would score 50.0%" in str(scores)
 
 
 @pytest.mark.parametrize("library", [pd, pl])
@@ -37,9 +39,13 @@ def test_rows_that_cannot_be_judged_are_left_out_and_failures_are_wrong(tiny, li
     frame = library.DataFrame({"text": texts, "truth": [1.0, 0.0, 1.0, None, 0.0, 1.0]})
     scores = tiny.evaluate({"<i>": "{{text}}"}, frame, truth="truth", examples=[("seen", 1)], choices=[0, 1])
     score = scores["<i>"]
-    assert score.rows == 4 and score.accuracy <= 0.5 and ids(scores.findings) == ["rows-left-out"] * 2
-    assert list(score.confusion["(no answer)"]) == [1, 1] and isinstance(score.mistakes, library.DataFrame)
-    assert "<img" not in scores._repr_html_() and "<i>" not in scores._repr_html_()
+    assert score.rows == 4
+    assert score.accuracy <= 0.5
+    assert ids(scores.findings) == ["rows-left-out"] * 2
+    assert list(score.confusion["(no answer)"]) == [1, 1]
+    assert isinstance(score.mistakes, library.DataFrame)
+    assert "<img" not in scores._repr_html_()
+    assert "<i>" not in scores._repr_html_()
 
 
 def test_mistakes_in_the_call_cost_no_work(tiny, monkeypatch):
@@ -85,4 +91,5 @@ def test_a_stop_in_a_later_prompt_costs_no_finished_row(tiny, monkeypatch, optio
     finished = sum(answer is not None for run in stopped.maps.values() for answer in run.answers)
     sent.clear()
     tiny.evaluate(prompts, REVIEWS, truth="label", **options)
-    assert finished >= len(REVIEWS) and len(sent) == 2 * len(REVIEWS) - finished
+    assert finished >= len(REVIEWS)
+    assert len(sent) == 2 * len(REVIEWS) - finished

@@ -51,18 +51,24 @@ def test_a_frame_holds_what_a_list_would(tiny):
     options, prompts = {"schema": Row, "exact": True}, ["a", None, "b"]
     first, _, last = listed = tiny.map(prompts, **options)
     frame = tiny.map(pd.Series(prompts), **options)
-    assert list(frame) == ["day", "colour", "inner", "Size", "tags", "seven"] and frame.iloc[1].isna().all()
+    assert list(frame) == ["day", "colour", "inner", "Size", "tags", "seven"]
+    assert frame.iloc[1].isna().all()
     assert [list(frame.iloc[n]) for n in (0, 2)] == [list(dict(row).values()) for row in (first, last)]
-    assert first.seven == 7 and first.size.isupper() and str(frame.seven.dtype) == "Int64"
+    assert first.seven == 7
+    assert first.size.isupper()
+    assert str(frame.seven.dtype) == "Int64"
     table = tiny.map(pl.Series(prompts), **options)
     assert table.row(0) == (first.day, first.colour.value, {"on": first.inner.on}, first.size, sorted(first.tags), 7)
-    assert table["day"].dtype == pl.Date and table.row(1) == (None,) * 6 and table.findings == listed.findings
+    assert table["day"].dtype == pl.Date
+    assert table.row(1) == (None,) * 6
+    assert table.findings == listed.findings
 
 
 @pytest.mark.parametrize("labels", [Colour, enum.Enum("Numbers", "one two"), ["a", 1]])
 def test_polars_takes_any_labels_beside_a_missing_row_and_has_findings(tiny, labels):
     result = tiny.map(pl.Series([None, "a", "b" * 9000]), choices=labels)
-    assert result[0] is None and result[1] in [getattr(label, "value", label) for label in labels]
+    assert result[0] is None
+    assert result[1] in [getattr(label, "value", label) for label in labels]
     assert "context-overflow" in ids(result.findings)
 
 
@@ -70,9 +76,12 @@ def test_details_say_why_each_row_has_no_answer(tiny):
     result = tiny.map(["a", None, "b" * 9000], max_tokens=2, details=True)
     assert list(result) == ["answer", "finish_reason", "error"]
     assert result.finish_reason.fillna("").tolist() == ["length", "", ""]
-    assert pd.isna(result.error[0]) and "missing" in result.error[1] and "context-overflow" in result.error[2]
+    assert pd.isna(result.error[0])
+    assert "missing" in result.error[1]
+    assert "context-overflow" in result.error[2]
     cut = tiny.map(pl.Series(["a"]), schema=Inner, max_tokens=1, details=True)
-    assert cut.columns == ["on", "finish_reason", "error"] and cut.row(0)[:2] == (None, "length")
+    assert cut.columns == ["on", "finish_reason", "error"]
+    assert cut.row(0)[:2] == (None, "length")
     with fails("invalid-argument", "`error`"):
         tiny.map(["a"], schema={"type": "object", "properties": {"error": {"type": "boolean"}}}, details=True)
 
@@ -118,11 +127,14 @@ def test_truncating_cuts_the_longest_field_and_never_the_instruction(tiny_path, 
     table = pd.DataFrame({"title": ["TITLE" * 4, "T"], "body": ["é" + "b" * 9_000_000, "short"]}, index=["long", "ok"])
     template = "Read {{title}} and {{body}} then ANSWER"
     result = model.map(template, table, choices=["x", "y"], overflow="truncate", details=True)
-    assert result.truncated.tolist() == [True, False] and result.answer.notna().all()
+    assert result.truncated.tolist() == [True, False]
+    assert result.answer.notna().all()
     (cut,) = [found for found in result.attrs["findings"] if found["id"] == "input-truncated"]
     assert "rows: long" in cut["evidence"]
     prompt = prompt_of(model, sent[0])
-    assert f"Read {'TITLE' * 4} and ébbb" in prompt and "b then ANSWER" in prompt and prompt.count("b") > 150
+    assert f"Read {'TITLE' * 4} and ébbb" in prompt
+    assert "b then ANSWER" in prompt
+    assert prompt.count("b") > 150
     assert model.map("i" * 300 + "{{body}}", table, overflow="truncate").isna().all()
     with fails("invalid-argument", "map(template, df)"):
         model.map(["a"], overflow="truncate")

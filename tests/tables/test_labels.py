@@ -17,16 +17,20 @@ def test_a_guess_is_called_a_guess_whatever_the_capitals(smol, caplog):
     lower = smol.map(TEMPLATE, REVIEWS, choices=LABELS, details=True, exact=True)
     upper = smol.map(TEMPLATE, REVIEWS, choices=["Positive", "NEGATIVE"], details=True, exact=True)
     assert upper.p_Positive.tolist() == pytest.approx(lower.p_positive.tolist(), abs=0.005)
-    assert lower.label_mass.max() < 0.05 and "`examples`" in found(lower)["labels-unlikely"]["fix"]
-    assert "labels-one-sided" in found(lower) and "labels-unlikely" in caplog.text
+    assert lower.label_mass.max() < 0.05
+    assert "`examples`" in found(lower)["labels-unlikely"]["fix"]
+    assert "labels-one-sided" in found(lower)
+    assert "labels-unlikely" in caplog.text
     reply = smol.chat(TEMPLATE.replace("{{text}}", REVIEWS.text[0]), choices=LABELS, exact=True)
-    assert reply.label_mass == pytest.approx(lower.label_mass[0]) and ids(reply.findings) == ["labels-unlikely"]
+    assert reply.label_mass == pytest.approx(lower.label_mass[0])
+    assert ids(reply.findings) == ["labels-unlikely"]
 
 
 def test_examples_give_the_labels_their_mass_and_are_computed_once(smol, monkeypatch):
     sent = watch_requests(smol, monkeypatch)
     result = smol.map(TEMPLATE, REVIEWS, choices=LABELS, examples=EXAMPLES, details=True)
-    assert result.label_mass.min() > 0.5 and not found(result)
+    assert result.label_mass.min() > 0.5
+    assert not found(result)
     assert list(result) == ["answer", "confidence", "p_positive", "p_negative", "label_mass", "finish_reason", "error"]
     assert result.confidence.tolist() == result[["p_positive", "p_negative"]].max(axis=1).tolist()
     messages = [{"role": message.role, "content": message.text} for message in sent[0].prompt.messages]
@@ -42,10 +46,12 @@ def test_calibration_takes_off_each_labels_mean(smol, tmp_path, monkeypatch):
     calibrated = smol.map(TEMPLATE, REVIEWS, calibrate=True, **options)
     odds = (plain.p_positive / plain.p_negative).map(math.log)
     assert (calibrated.p_positive / calibrated.p_negative).map(math.log).tolist() == pytest.approx(odds - odds.mean())
-    assert (calibrated.answer == "positive").tolist() == (odds > odds.mean()).tolist() and not sent
+    assert (calibrated.answer == "positive").tolist() == (odds > odds.mean()).tolist()
+    assert not sent
     assert "equally common" in found(calibrated)["labels-calibrated"]["summary"]
     few = smol.map(TEMPLATE, REVIEWS[:1], calibrate=True, **options)
-    assert found(few)["labels-calibrated"]["severity"] == "warning" and few.answer[0] == plain.answer[0]
+    assert found(few)["labels-calibrated"]["severity"] == "warning"
+    assert few.answer[0] == plain.answer[0]
 
 
 def test_calibration_measures_every_one_of_many_labels(tiny, tmp_path):

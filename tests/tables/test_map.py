@@ -59,7 +59,8 @@ def test_results_keep_their_order(tiny):
 def test_pandas_keeps_its_index_and_gets_nullable_types(tiny):
     frame = pd.DataFrame({"my text": ["a", None, "c", "d"], 5: [1.0, 2.0, np.nan, 4.0]}, index=list("zzyx"))
     result = tiny.map("{{ my text }} {{5}}", frame, schema=SCHEMA)
-    assert list(result.index) == list("zzyx") and list(map(str, result.dtypes)) == ["Int64", "boolean", "string"]
+    assert list(result.index) == list("zzyx")
+    assert list(map(str, result.dtypes)) == ["Int64", "boolean", "string"]
     assert result.isna().all(axis=1).tolist() == [False, True, True, False]
     assert tiny.map(frame["my text"], choices=[True, False]).dtype == "boolean"
     assert list(tiny.map("{{5}}", frame.head(0), schema=SCHEMA).columns) == ["n", "ok", "tag"]
@@ -68,7 +69,8 @@ def test_pandas_keeps_its_index_and_gets_nullable_types(tiny):
 def test_polars(tiny):
     frame = pl.DataFrame({"text": ["a", None]})
     result = tiny.map("{{text}}", frame, schema=SCHEMA)
-    assert result.dtypes == [pl.Int64, pl.Boolean, pl.String] and result.row(1) == (None, None, None)
+    assert result.dtypes == [pl.Int64, pl.Boolean, pl.String]
+    assert result.row(1) == (None, None, None)
     assert tiny.map("{{text}}", frame, choices=["x"]).to_list() == ["x", None]
 
 
@@ -94,7 +96,8 @@ def test_failing_rows_are_reported_and_the_rest_go_on(tiny, caplog):
 
     results = tiny.map(["a", "b" * 9000, "c"], schema=Flag)
     assert [type(result) for result in results] == [Flag, type(None), Flag]
-    assert ids(results.findings) == ["context-overflow"] and "rows: 1" in caplog.text
+    assert ids(results.findings) == ["context-overflow"]
+    assert "rows: 1" in caplog.text
     assert ids(tiny.map(["a"], schema=SCHEMA, max_tokens=2).findings) == ["answer-incomplete"]
     with fails("constraint-unsupported"):
         tiny.map(PROMPTS, regex="(")
@@ -109,7 +112,8 @@ def test_running_again_continues(tiny, sent):
     partial = interrupted(tiny, PROMPTS, max_tokens=2)
     sent.clear()
     whole = tiny.map(PROMPTS, max_tokens=2)
-    assert len(sent) == partial.count(None) and None not in whole
+    assert len(sent) == partial.count(None)
+    assert None not in whole
     assert all(before in (None, after) for before, after in zip(partial, whole, strict=True))
 
 
@@ -161,7 +165,8 @@ def test_a_map_outlives_its_worker(tiny):
         ),
         run.run,
     )
-    assert None not in run.result() and "worker-restarted" in ids(run.report.findings)
+    assert None not in run.result()
+    assert "worker-restarted" in ids(run.report.findings)
 
 
 def status_is_alive(pid):
@@ -172,7 +177,8 @@ def test_a_chat_overtakes_a_map(tiny):
     rows = threading.Thread(target=tiny.map, args=(PROMPTS[:40],), kwargs={"max_tokens": 150})
     rows.start()
     eventually(lambda: status_of(tiny).waiting)
-    assert tiny.chat("a", max_tokens=2).finish_reason == "length" and status_of(tiny).waiting
+    assert tiny.chat("a", max_tokens=2).finish_reason == "length"
+    assert status_of(tiny).waiting
     rows.join()
 
 

@@ -13,7 +13,8 @@ def test_views_escape_what_files_say():
         Table([hostile], [[hostile]]),
         Callout(finding("not-a-gguf", hostile, hostile, hostile)),
     )
-    assert "<img" not in card._repr_html_() and "&lt;img" in card._repr_html_()
+    assert "<img" not in card._repr_html_()
+    assert "&lt;img" in card._repr_html_()
     assert "\x1b" not in str(card)
 
 
@@ -23,9 +24,12 @@ def test_a_terminal_shows_the_view_of_a_dataclass_or_a_list():
             return map(Title, self)
 
     placement = Placement(0, 3, (DeviceMemory("CPU", 1024),), 512, 1)
-    assert pretty(placement) == str(placement) and pretty(Titles(["a", "b"])) == "a\nb"
+    assert pretty(placement) == str(placement)
+    assert pretty(Titles(["a", "b"])) == "a\nb"
 
 
 def test_nothing_in_a_view_can_open_a_formula():
     shown = Title(r"$a$ \(b\) \[c\] \begin{d} C:\models").html()
-    assert shown.count("<span>$</span>") == 2 and shown.count("<span>\\</span>") == 3 and r"C:\models" in shown
+    assert shown.count("<span>$</span>") == 2
+    assert shown.count("<span>\\</span>") == 3
+    assert r"C:\models" in shown

@@ -74,7 +74,8 @@ def plain(calls):
 
 def test_the_round_trip_holds_wherever_a_syntax_is_learnt():
     native = [name for name in templates() if learnt(name)[0].calls.native]
-    assert set(CHIEF) <= set(native) and len(native) >= 61
+    assert set(CHIEF) <= set(native)
+    assert len(native) >= 61
     faults = []
     for name in native:
         chat, write = learnt(name)

@@ -50,7 +50,9 @@ def test_the_dates_allowed_are_those_that_exist():
 @pytest.mark.parametrize(("form", "day"), [("time", ""), ("date-time", "2016-12-31T")])
 def test_the_times_allowed_are_those_that_python_reads(form, day):
     allows = allowed_by(DATE | {"format": form})
-    assert allows(f"{day}23:59:59Z") and allows(f"{day}00:00:00.125+05:30") and allows(f"{day}12:00:00-08:00")
+    assert allows(f"{day}23:59:59Z")
+    assert allows(f"{day}00:00:00.125+05:30")
+    assert allows(f"{day}12:00:00-08:00")
     assert not any(allows(day + clock) for clock in ("23:59:60Z", "23:59:59z", "24:00:00Z"))
 
 
@@ -60,8 +62,10 @@ def test_a_date_is_found_wherever_it_stands():
         "components": {"schemas": {"Day": DATE | {"type": ["string", "null"]}}},
     }
     allows = allowed_by(schema)
-    assert allows({"default": "2024-02-29", "format": ["2024-02-29"]}) and allows({"default": None})
-    assert not allows({"default": "2023-02-29"}) and not allows({"format": ["2023-02-29"]})
+    assert allows({"default": "2024-02-29", "format": ["2024-02-29"]})
+    assert allows({"default": None})
+    assert not allows({"default": "2023-02-29"})
+    assert not allows({"format": ["2023-02-29"]})
     assert allowed_by({"const": DATE})(DATE)
 
 
@@ -131,13 +135,15 @@ def test_the_gateway_is_as_exact(tiny_path):
     route, chat = "/v1/chat/completions", {"model": "tiny", "messages": [{"role": "user", "content": "a"}], **WILD}
     with gateway(tiny_path) as server:
         refused = post(server, route, chat | {"guided_json": HUGE})
-        assert refused.status == 400 and "too many digits" in refused.body["error"]["message"]
+        assert refused.status == 400
+        assert "too many digits" in refused.body["error"]["message"]
         assert {call(LEAP_DAY, seed) for seed in range(6)} == {'{"x": "2024-02-29"}'}
 
 
 def test_a_call_is_free_to_give_a_number_that_cannot_be_enforced():
     allows = allowed_by(exact_schema.for_call({"properties": {"x": HUGE}}))
-    assert allows({"x": 10**20}) and not allows({"x": "a"})
+    assert allows({"x": 10**20})
+    assert not allows({"x": "a"})
 
 
 def test_a_remote_server_s_dates_are_checked():

@@ -143,11 +143,13 @@ def test_a_model_chooses_to_call_tools(scripted, monkeypatch, family, calling, a
     model = scripted(family, calling, answering)
     requests = watch_requests(model, monkeypatch)
     reply = model.chat("Oslo?", tools=[weather, clock], temperature=0, max_tokens=200)
-    assert made(reply) == calls and not any(call.error for call in reply.tool_calls)
+    assert made(reply) == calls
+    assert not any(call.error for call in reply.tool_calls)
     assert fed_back in prompt_of(model, requests[1])
     assert "The forecast." in prompt_of(model, requests[0])
     if answering:
-        assert reply.text == "Sunny." and ids(reply.findings) == ["tool-format-fallback"] * (family == "gemma2")
+        assert reply.text == "Sunny."
+        assert ids(reply.findings) == ["tool-format-fallback"] * (family == "gemma2")
 
 
 @pytest.mark.parametrize("answer", ['{"name": "Ada", "age": 36}', "weather is fine"])
@@ -221,7 +223,8 @@ def test_tools_and_a_schema_both_hold(scripted, family, calling, answering):
         sunny: bool
 
     reply = scripted(family, calling, answering).chat("Oslo?", tools=[weather], schema=Sky, temperature=0)
-    assert made(reply)[0] == ("weather", {"city": "Oslo"}) and isinstance(reply.data, Sky)
+    assert made(reply)[0] == ("weather", {"city": "Oslo"})
+    assert isinstance(reply.data, Sky)
 
 
 def test_commentary_leaks_no_markers_into_the_next_turn(scripted):
@@ -257,7 +260,8 @@ def test_rows_and_labels_think_only_when_asked(scripted, monkeypatch, family, sc
     reply = model.chat("Oslo?", think=True, temperature=0)
     assert (reply.thinking.strip(), reply.text) == ("Hmm.", "Sunny.")
     labelled = model.chat("Oslo?", choices=["a", "b"], temperature=0)
-    assert labelled.data in "ab" and not labelled.thinking.strip()
+    assert labelled.data in "ab"
+    assert not labelled.thinking.strip()
     assert model.chat("Oslo?", choices=["a", "b"], think=True, temperature=0).thinking.endswith("Hmm.")
     requests = watch_requests(model, monkeypatch)
     model.map(["Oslo?"], max_tokens=8)
@@ -287,7 +291,8 @@ def test_a_trailing_answer_is_continued(scripted, monkeypatch, family):
         model, monkeypatch, lambda asked: replace(asked, prompt=replace(asked.prompt, continues=True))
     )
     reply = model.chat([{"role": "user", "content": "Oslo?"}, {"role": "assistant", "content": "It is"}], temperature=0)
-    assert reply.text == "Sunny." and prompt_of(model, replace(requests[0])).endswith("It is")
+    assert reply.text == "Sunny."
+    assert prompt_of(model, replace(requests[0])).endswith("It is")
 
 
 def test_the_files_sampling_is_the_default(tmp_path):
@@ -295,7 +300,8 @@ def test_the_files_sampling_is_the_default(tmp_path):
         model = llm.load(write_model(tmp_path / f"{name}.gguf", metadata={"general.sampling.top_k": 1}))
         return {model.chat("a", max_tokens=12, seed=seed, **options).text for seed in range(4)}
 
-    assert len(answers("a")) == 1 and len(answers("b", top_k=40)) > 1
+    assert len(answers("a")) == 1
+    assert len(answers("b", top_k=40)) > 1
 
 
 def test_a_recurrent_model_reads_only_the_newest_turn(tmp_path):

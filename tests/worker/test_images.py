@@ -69,7 +69,8 @@ def test_a_second_question_reuses_the_image_and_another_image_does_not(model):
     first = conversation.chat("what is it", images=noise(4), **GREEDY).usage
     assert conversation.chat("and why", **GREEDY).usage.cached_tokens > first.prompt_tokens - 20
     other = model.chat("what is it", images=noise(5), **GREEDY)
-    assert other.usage.prompt_tokens == first.prompt_tokens and other.usage.cached_tokens < 30
+    assert other.usage.prompt_tokens == first.prompt_tokens
+    assert other.usage.cached_tokens < 30
     assert other.text == model.chat("what is it", images=noise(5), exact=True, **GREEDY).text
 
 
@@ -104,7 +105,8 @@ def test_answers_and_stop_do_not_wait_for_an_image(tmp_path):
     model = llm.load(path, gpu="cpu", image_tokens=1024, threads=1)
     looking = model.chat("a", images=noise(0, 512, 512), max_tokens=1)
     eventually(lambda: status_of(model).running)
-    assert model.chat("b", max_tokens=100).usage.completion_tokens == 100 and status_of(model).running == 1
+    assert model.chat("b", max_tokens=100).usage.completion_tokens == 100
+    assert status_of(model).running == 1
     looking.cancel()
     assert (looking.finish_reason, looking.text) == ("cancelled", "")
     assert model.chat("b", max_tokens=5).usage.completion_tokens == 5

@@ -22,4 +22,5 @@ def test_an_exception_while_embedding_spares_the_worker(embedder_path, tmp_path,
     pid = model.pid
     with fails("internal-error", "no pooled output"):
         model.embed("a")
-    assert model.embed("a").shape == (384,) and model.pid == pid
+    assert model.embed("a").shape == (384,)
+    assert model.pid == pid

@@ -42,7 +42,8 @@ def by_brute_force(labels):
 @given(st.lists(st.text("abA ", min_size=1, max_size=4), min_size=1, max_size=6, unique=True))
 def test_the_search_agrees_with_trying_every_spelling(labels):
     masses, thorough, quick = by_brute_force(labels), decided(labels), decided(labels, "likely")
-    assert thorough.mass == pytest.approx(masses.sum(), rel=0.01) and not thorough.rough
+    assert thorough.mass == pytest.approx(masses.sum(), rel=0.01)
+    assert not thorough.rough
     assert thorough.probabilities == pytest.approx(masses / masses.sum(), rel=0.01)
     assert quick.probabilities == pytest.approx(masses / masses.sum(), abs=0.01)
     hasty = decided(labels, "winner")
@@ -67,4 +68,5 @@ def test_a_common_word_that_only_begins_a_label_does_not_count_for_it():
         return np.log([1e-9, 1e-6, 1e-9, 1] if tokens else [0.9, 1e-9, 0.01, 0.09])
 
     search = decided(["theft", "spam"], encode=lambda text: pieces.get(text, [1, 1, 1]), after=about_to_write_the)
-    assert search.choose(0, None) == 1 and search.mass == pytest.approx(0.01, rel=0.01)
+    assert search.choose(0, None) == 1
+    assert search.mass == pytest.approx(0.01, rel=0.01)

@@ -47,20 +47,24 @@ def test_a_new_question_on_a_document_reads_only_the_question(folder, tmp_path, 
     later = in_a_new_worker(path, f"{DOCUMENT} when")
     plain = in_a_new_worker(path, f"{DOCUMENT} when", exact=True)
     read = later.usage.prompt_tokens - later.usage.cached_tokens
-    assert read < (20 if kind == "plain" else 130) and not plain.usage.cached_tokens and same(later, plain)
+    assert read < (20 if kind == "plain" else 130)
+    assert not plain.usage.cached_tokens
+    assert same(later, plain)
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o600}
 
 
 def test_a_card_gives_its_state_and_takes_it_back(folder, path, cards):
     first, later = (in_a_new_worker(path, DOCUMENT, gpu=cards[0].uuid, kv_type="f16") for _ in range(2))
-    assert later.usage.cached_tokens > len(DOCUMENT) and later.text == first.text
+    assert later.usage.cached_tokens > len(DOCUMENT)
+    assert later.text == first.text
 
 
 def test_only_the_prompts_of_those_who_asked_are_kept(folder, path):
     keeper = llm.SessionManager().load(path, **SETTINGS)
     other = llm.load(path)
-    assert other.pid == keeper.pid and other.chat(DOCUMENT, max_tokens=1).finish_reason == "length"
+    assert other.pid == keeper.pid
+    assert other.chat(DOCUMENT, max_tokens=1).finish_reason == "length"
     assert keeper.chat("short", max_tokens=1).finish_reason == "length"
     other.unload(), keeper.unload()
     eventually(lambda: gone(keeper.pid))
@@ -77,7 +81,9 @@ def test_a_state_is_used_only_where_it_was_made(folder, path, tmp_path):
     (theirs,) = set(folder.iterdir()) - before
     theirs.write_bytes(own.read_bytes())
     again = in_a_new_worker(tuned, DOCUMENT)
-    assert not expected.usage.cached_tokens and not again.usage.cached_tokens and same(again, expected)
+    assert not expected.usage.cached_tokens
+    assert not again.usage.cached_tokens
+    assert same(again, expected)
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-9] + b"123456789", lambda data: b""])
@@ -86,7 +92,8 @@ def test_a_damaged_file_is_dropped_and_made_again(folder, path, damage):
     (file,) = folder.iterdir()
     file.write_bytes(damage(file.read_bytes()))
     second = in_a_new_worker(path, DOCUMENT)
-    assert not second.usage.cached_tokens and same(first, second)
+    assert not second.usage.cached_tokens
+    assert same(first, second)
     assert in_a_new_worker(path, DOCUMENT).usage.cached_tokens > len(DOCUMENT)
 
 

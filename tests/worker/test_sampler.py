@@ -64,7 +64,8 @@ def test_draws_under_a_mask_follow_top_k_among_the_allowed_tokens():
     allowed[100] = False  # trying a sample first, and masking only on a miss, would give 200 too often
     sampler = Sampler(len(logits), Sampling(temperature=1, top_k=2, top_p=1, min_p=0, seed=1))
     draws = np.array([sampler.sample(logits, bits(allowed)) for _ in range(4000)])
-    assert set(draws) == {200, 300} and (draws == 200).mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.02)
+    assert set(draws) == {200, 300}
+    assert (draws == 200).mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.02)
 
 
 @pytest.mark.parametrize("order", [np.sort, lambda values: values.reshape(2048, -1).T.ravel(), np.zeros_like])
@@ -73,4 +74,5 @@ def test_the_top_is_found_however_it_is_laid_out(order):
     allowed = np.arange(len(logits)) % 3 == 0
     assert np.sort(logits[likeliest(logits, 40)])[-40:].tolist() == np.sort(logits)[-40:].tolist()
     found = likeliest_allowed(logits, 40, bits(allowed))
-    assert allowed[found].all() and np.sort(logits[found])[-40:].tolist() == np.sort(logits[allowed])[-40:].tolist()
+    assert allowed[found].all()
+    assert np.sort(logits[found])[-40:].tolist() == np.sort(logits[allowed])[-40:].tolist()

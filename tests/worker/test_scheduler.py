@@ -21,9 +21,11 @@ def check_tile(chunk):
     assert len(marks) == 1, "a chunk is all text, or all of one tile"
     mark = marks.pop()
     if mark:
-        assert chunk.tile.embeddings == mark.digest and (chunk.tile.causal or len(chunk.tokens) == mark.length)
+        assert chunk.tile.embeddings == mark.digest
+        assert chunk.tile.causal or len(chunk.tokens) == mark.length
     else:
-        assert not chunk.tile and chunk.lag == sum(mark.lag for mark in marks_up_to(chunk.job, chunk.start))
+        assert not chunk.tile
+        assert chunk.lag == sum(mark.lag for mark in marks_up_to(chunk.job, chunk.start))
 
 
 class Bench:
@@ -55,10 +57,8 @@ class Bench:
         if encoding:
             mark = encoding.unencoded
             encoding.tile = EncodedTile(mark.position, mark.digest, None, causal=mark.digest != "another image")
-        assert (
-            sum(len(c.tokens) for c in step.chunks if not c.tile) <= scheduler.batch
-            and sum(c.outputs for c in step.chunks) <= scheduler.outputs
-        )
+        assert sum(len(c.tokens) for c in step.chunks if not c.tile) <= scheduler.batch
+        assert sum(c.outputs for c in step.chunks) <= scheduler.outputs
         assert len(step.chunks) <= (1 if any(c.job.exact for c in step.chunks) else scheduler.parallel)
         for chunk in step.chunks:
             assert chunk.start == len(self.pool[chunk.slot])

@@ -97,7 +97,8 @@ def test_forced_tokens(model):
         "required": ["first", "second"],
     }
     quick, slow = model.chat("a", schema=schema, temperature=0), plain(model, "a", schema=schema)
-    assert quick.data.keys() == slow.data.keys() and steps(quick) < steps(slow) / 3
+    assert quick.data.keys() == slow.data.keys()
+    assert steps(quick) < steps(slow) / 3
     # Here each byte has one spelling, so both paths see the same tokens.
     pattern = "[A-Z]=00000=[A-Z]{2}=11111=[A-Z]"
     assert model.chat("a", regex=pattern, temperature=0).text == plain(model, "a", regex=pattern).text
@@ -111,12 +112,15 @@ def test_drafting_saves_steps_on_a_real_copy(smol):
     # By the third copy the model is sure of each token, so rounding cannot tip a near tie.
     text = f"{code}\n{code}\ndef area"
     quick, slow = smol.complete(text, temperature=0, max_tokens=30), plain(smol, text, "complete", max_tokens=30)
-    assert quick.text == slow.text and steps(quick) < steps(slow) * 0.7
+    assert quick.text == slow.text
+    assert steps(quick) < steps(slow) * 0.7
 
 
 def test_a_long_step_that_is_abandoned_leaves_no_trace(smol):
     smol.chat("empty the pool", exact=True, max_tokens=1).text  # noqa: B018
     reply = smol.complete("The sea is wide. " * 90 + "The sea is", temperature=0, max_tokens=1, logprobs=0)
     eventually(lambda: status_of(smol).running)
-    assert smol.complete("a", max_tokens=1).finish_reason and "running" in repr(reply)
-    assert reply.text == " wide" and reply.logprobs[0].probability > 0.9
+    assert smol.complete("a", max_tokens=1).finish_reason
+    assert "running" in repr(reply)
+    assert reply.text == " wide"
+    assert reply.logprobs[0].probability > 0.9

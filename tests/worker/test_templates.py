@@ -97,7 +97,8 @@ def test_ollama_s_template_is_not_dropped_in_silence(tmp_path, monkeypatch, own)
 def test_a_model_without_a_template_gets_a_generic_one_with_a_finding(tmp_path):
     model = llm.load(write_model(tmp_path / "m.gguf", template=None))
     reply = model.chat("a", max_tokens=2)
-    assert reply.usage.completion_tokens == 2 and "chat-template-fallback" in ids(reply.findings)
+    assert reply.usage.completion_tokens == 2
+    assert "chat-template-fallback" in ids(reply.findings)
     assert ids(model.findings) == ["chat-template-fallback"]
 
 

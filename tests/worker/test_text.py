@@ -18,7 +18,8 @@ def test_stopping_does_not_depend_on_how_text_arrives(pieces, stops):
         out += "" if until.found else until.feed(piece)
     out += until.flush()
     assert out == (at_once := Until(stops)).feed(whole) + at_once.flush()
-    assert not any(stop in out for stop in stops) and whole.startswith(out + (until.found or ""))
+    assert not any(stop in out for stop in stops)
+    assert whole.startswith(out + (until.found or ""))
 
 
 @pytest.mark.parametrize("size", [1, 3, 99])

@@ -36,7 +36,8 @@ class Affinity:
 
     def remember(self, messages: Sequence[ChatMessage], copy: int) -> None:
         if len(self._recent) >= _REMEMBERED:
-            self._older, self._recent = self._recent, {}
+            self._older = self._recent
+            self._recent = {}
         self._recent[_prefix_keys(messages)[-1]] = copy
 
 

@@ -80,7 +80,9 @@ class Balancer:
         self, name: str, copies: Sequence[Replica], submits: Sequence[Submit], hasty: Sequence[Submit] = ()
     ) -> None:
         """The `hasty` submits, if there are any, give up sooner. They serve while another copy could take over."""
-        self._name, self._copies, self._hasty = name, copies, hasty
+        self._name = name
+        self._copies = copies
+        self._hasty = hasty
         self._unbatched = _Batch(submits)
         self._affinity = Affinity()
         self._flights: list[set[_Flight]] = [set() for _ in copies]
@@ -166,7 +168,8 @@ class Balancer:
         news = [found for found in self.findings if found not in flight.batch.told]
         flight.batch.told.update(news)
         if self._news:
-            of_returns, self._news = self._news, []
+            of_returns = self._news
+            self._news = []
             news += dict.fromkeys(of_returns)
         if news:
             flight.handler(Notice(tuple(news)))

@@ -31,7 +31,8 @@ class _Copy(LocalBackend):
 
 class Cards:
     def __init__(self, recipe: LocalRecipe, holder: Holder) -> None:
-        self._recipe, self._holder = recipe, holder
+        self._recipe = recipe
+        self._holder = holder
 
     @property
     def info(self) -> Info:

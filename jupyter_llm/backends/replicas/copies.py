@@ -48,7 +48,8 @@ class Copies:
     """They are chosen once, by `load` or at first use. From then on each outlives its workers."""
 
     def __init__(self, hosts: Hosts, name: str) -> None:
-        self._hosts, self._name = hosts, name
+        self._hosts = hosts
+        self._name = name
         self._loading = threading.Lock()
         self._started = Started([])
         self._balancer: Balancer | None = None

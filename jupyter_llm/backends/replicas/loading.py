@@ -25,7 +25,8 @@ class _JointLoad:
     """Each copy has a thread, which also undoes its load, so that a second Stop cannot leave one behind."""
 
     def __init__(self, copies: Sequence[LocalBackend], automatic: bool) -> None:
-        self._copies, self._automatic = copies, automatic
+        self._copies = copies
+        self._automatic = automatic
         self._fractions = dict.fromkeys(copies, 0.0)
         self._outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
         self._ended = threading.Event()
@@ -47,7 +48,9 @@ class _JointLoad:
             self._ended.set()
 
     def _wait(self) -> None:
-        name, total, loaded = self._copies[0].info.name, len(self._copies), 0
+        name = self._copies[0].info.name
+        total = len(self._copies)
+        loaded = 0
         while loaded < total:
             activity.report(f"Loading {total} copies of {name}", sum(self._fractions.values()) / total)
             try:

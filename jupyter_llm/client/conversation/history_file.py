@@ -58,7 +58,8 @@ def _saved_messages(path: Path) -> list[JsonObject]:
 
 
 def _numbered_copy(path: Path) -> Path:
-    content, number = path.read_bytes(), 1
+    content = path.read_bytes()
+    number = 1
     while True:
         copy = path.with_name(f"{path.stem}.{number}{path.suffix}")
         with contextlib.suppress(FileExistsError), open(copy, "xb", opener=open_privately) as file:
@@ -111,7 +112,8 @@ def _history(path: Path, content: JsonObject) -> History:
     if not messages:
         return History(system)
     length = len(messages) // 2
-    cells, systems = _by_turn(content.get("cells"), length), _by_turn(content.get("systems"), length)
+    cells = _by_turn(content.get("cells"), length)
+    systems = _by_turn(content.get("systems"), length)
     if not systems or systems[max(systems)] != system:  # the message itself counts, as it may have been edited
         systems = _by_turn([system], length)
     pairs = enumerate(zip(messages[::2], messages[1::2], strict=True))

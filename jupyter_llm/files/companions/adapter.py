@@ -7,7 +7,8 @@ from ...core.units import count
 from ..check import ModelInfo, check_length
 from ..header import Header
 
-_A, _B = ".lora_a", ".lora_b"
+_A = ".lora_a"
+_B = ".lora_b"
 
 
 def check_adapter(adapter: Header, model: ModelInfo) -> list[Finding]:
@@ -38,7 +39,8 @@ def _check_shapes(adapter: Header, model: ModelInfo) -> None:
     if not targets:
         raise _misfit("it changes no weights")
     for target in targets:
-        a, b = halves.get(target + _A, ()), halves.get(target + _B, ())
+        a = halves.get(target + _A, ())
+        b = halves.get(target + _B, ())
         if min(len(a), len(b)) < 2:
             raise _misfit(f"it has only half of its change to {target}")
         if target not in weights:

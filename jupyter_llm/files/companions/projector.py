@@ -31,7 +31,8 @@ def _files_in(folder: Path) -> dict[str, Path]:
 
 
 def check_projector(header: Header) -> None:
-    name, metadata = header.path.name, header.metadata
+    name = header.path.name
+    metadata = header.metadata
     if metadata.get("general.architecture") != "clip":
         evidence = f"general.architecture = {metadata.get('general.architecture')}"
         raise error("projector-unusable", f"{name} is not a projector.", evidence)

@@ -48,7 +48,8 @@ def _cross_encoder(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dic
     read_segments = tensors["token_types.weight"][1]
 
     def in_both_segments() -> Floats:
-        tokens, segments = read_tokens(), read_segments()
+        tokens = read_tokens()
+        segments = read_segments()
         second = segments[min(1, len(segments) - 1)]
         return np.concatenate([tokens, tokens + (second - segments[0])])
 
@@ -56,7 +57,8 @@ def _cross_encoder(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dic
 
 
 def _encoder(config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Pending]:
-    engine_names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"]), {}
+    engine_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
+    tensors = {}
     for stored, weight in weights.items():
         name = stored.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
         if not name.startswith(_UNUSED):

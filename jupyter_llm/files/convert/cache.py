@@ -92,7 +92,8 @@ def convert_adapter(folder: Path, head_size: int) -> Path:
     peft.read_config(folder)
     place = cache_dir() / "adapters" / "1" / digest([folder.resolve(), head_size])
     target = place / f"{digest(stamps_of([folder / peft.CONFIG, folder / peft.WEIGHTS]))}.gguf"
-    arguments, size = {"folder": str(folder), "head_size": head_size}, (folder / peft.WEIGHTS).stat().st_size
+    arguments = {"folder": str(folder), "head_size": head_size}
+    size = (folder / peft.WEIGHTS).stat().st_size
     if _make(target, "convert_adapter", arguments, size, f"Converting {folder.name} to GGUF"):
         for outdated in set(place.glob("*.gguf")) - {target}:
             with contextlib.suppress(OSError):

@@ -11,11 +11,13 @@ from ...core.findings import LLMError, error, invalid, suggest
 
 # Indic scripts and Hangul, which the engine's WordPiece normalises differently from the original.
 SPLIT_DIFFERENTLY = re.compile("[\\u0900-\\u0dff\\uac00-\\ud7af]")
-WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 POOLING = "1_Pooling/config.json"
 PREPROCESSOR = "preprocessor_config.json"
 _SEEING_TYPES = ("idefics3", "smolvlm")
-MEAN_POOLING, CLS_POOLING = "pooling_mode_mean_tokens", "pooling_mode_cls_token"
+MEAN_POOLING = "pooling_mode_mean_tokens"
+CLS_POOLING = "pooling_mode_cls_token"
 # In a converted cross-encoder: what to add to a token's id when it stands in the second text of a pair.
 SECOND_SEGMENT = "jupyter_llm.second_segment_offset"
 _REQUIRED_SETTINGS = (

@@ -9,7 +9,9 @@ from ...core.findings import LLMError, error
 from ..check import ModelInfo
 from .checkpoint import read_json
 
-CONFIG, WEIGHTS, PICKLED = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
+CONFIG = "adapter_config.json"
+WEIGHTS = "adapter_model.safetensors"
+PICKLED = "adapter_model.bin"
 # Each makes the adapter something other than a low-rank term that is added to the weights.
 _VARIANTS = (
     "use_dora",

@@ -39,7 +39,8 @@ _PRE_TOKENIZERS = {
 
 class Vocabulary:
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
-        self._folder, self._config = folder, config
+        self._folder = folder
+        self._config = config
         self._spec = read_json(folder / "tokenizer.json")
         self._settings = read_json(folder / "tokenizer_config.json")
         self._model = self._spec["model"]

@@ -30,7 +30,8 @@ def convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
 
 def convert_projector(folder: Path, name: str, target: Path) -> None:
     with _converting(target):
-        config, weights = read_config(folder, name), read_weights(weight_files(folder))
+        config = read_config(folder, name)
+        weights = read_weights(weight_files(folder))
         writer = gguf.GGUFWriter(target, "clip")
         writer.add_name(name)
         writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
@@ -54,7 +55,8 @@ def _converting(target: Path) -> Iterator[None]:
 
 
 def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
-    config, weights = read_config(folder, name), read_weights(weight_files(folder))
+    config = read_config(folder, name)
+    weights = read_weights(weight_files(folder))
     if sees(config):
         weights = smolvlm.text_weights(weights)
     vocabulary = Vocabulary(folder, config)
@@ -68,7 +70,8 @@ def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
             return writer, bert.describe(writer, config, weights, folder)
         return writer, llama.describe(writer, config, weights)
 
-    expected, disagreement = vocabulary.expected(), ""
+    expected = vocabulary.expected()
+    disagreement = ""
     for candidate in vocabulary.pre_tokenizers():
         _write(begin(candidate)[0], {})  # the vocabulary alone is enough to try it
         actual = dict(zip(expected, tokenize(target, expected), strict=True))

@@ -262,7 +262,8 @@ def _unlink(path: Path) -> int:
     if not os.path.lexists(path):
         return 0
     with writing(path):
-        status, is_link = path.lstat(), path.is_symlink()
+        status = path.lstat()
+        is_link = path.is_symlink()
         path.unlink()
     if is_link or status.st_nlink > 1:  # the data has another name
         return 0

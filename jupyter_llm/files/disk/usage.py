@@ -13,7 +13,9 @@ from .. import names
 from ..convert import cache, checkpoint
 from ..hub import store
 
-MODEL, OLDER, SOURCE = "model", "older revisions", "source weights"
+MODEL = "model"
+OLDER = "older revisions"
+SOURCE = "source weights"
 
 
 @dataclass(frozen=True)

@@ -108,8 +108,11 @@ class _Transfer:
     """Xet and plain HTTP append to the same partial file, so either resumes what the other began."""
 
     def __init__(self, url: str, name: str, remote: HfFileMetadata, blob: Path) -> None:
-        self._url, self._name, self._blob = url, name, blob
-        self._size, self._xet_file = remote.size or 0, remote.xet_file_data
+        self._url = url
+        self._name = name
+        self._blob = blob
+        self._size = remote.size or 0
+        self._xet_file = remote.xet_file_data
         self._partial = blob.with_name(blob.name + store.PARTIAL_SUFFIX)
 
     def run(self) -> None:
@@ -134,7 +137,8 @@ class _Transfer:
         with writing(self._partial):
             folder.mkdir(parents=True, exist_ok=True)
             self._partial.touch()
-        needed, free = self._missing(), shutil.disk_usage(folder).free
+        needed = self._missing()
+        free = shutil.disk_usage(folder).free
         if needed > free:
             summary = f"The download needs {format_size(needed)}; {folder} has {format_size(free)}."
             raise error(

@@ -104,15 +104,19 @@ class _RemoteFile:
     """Keeps all from the start of the file to the furthest read. Requests grow, so a long header takes few."""
 
     def __init__(self, url: str, size: int, stage: str) -> None:
-        self._url, self._size, self._stage = url, size, stage
-        self._data, self._position = bytearray(), 0
+        self._url = url
+        self._size = size
+        self._stage = stage
+        self._data = bytearray()
+        self._position = 0
 
     def seek(self, position: int) -> int:
         self._position = position
         return position
 
     def read(self, size: int) -> bytes:
-        start, self._position = self._position, min(self._position + size, self._size)
+        start = self._position
+        self._position = min(self._position + size, self._size)
         while len(self._data) < self._position:
             self._extend()
         return bytes(self._data[start : self._position])
@@ -129,7 +133,8 @@ class _RemoteFile:
 
 
 def _write_sparse(folder: Path, part: _Part) -> Path:
-    path, size = folder / part.header.path.name, part.header.file_size
+    path = folder / part.header.path.name
+    size = part.header.file_size
     path.write_bytes(part.start)
     if size > len(part.start) + _TRIAL_HOLE and not _takes_holes(path):
         summary = f"Planning without downloading needs sparse files, which {folder.parent} does not have."

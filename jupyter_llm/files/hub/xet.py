@@ -49,7 +49,8 @@ def _open(file: XetFileData, start: int, size: int) -> Any:
     from huggingface_hub import constants, get_session
     from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-    hf_xet, headers = importlib.import_module("hf_xet"), build_hf_headers()
+    hf_xet = importlib.import_module("hf_xet")
+    headers = build_hf_headers()
     grant = get_session().get(file.refresh_route, headers=headers, timeout=30)
     hf_raise_for_status(grant)
     group = hf_xet.XetSession().new_download_stream_group(

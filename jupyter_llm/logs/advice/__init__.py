@@ -47,7 +47,8 @@ def _number(text: str) -> int:
 
 
 def _enough_tokens(values: dict[str, str]) -> str:
-    needed, limit = _number(values.get("needed", "")), _number(values.get("limit", ""))
+    needed = _number(values.get("needed", ""))
+    limit = _number(values.get("limit", ""))
     if needed:
         return str(1 << (needed + _ANSWER_TOKENS - 1).bit_length())
     return str(2 * limit or "N")

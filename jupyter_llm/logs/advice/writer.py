@@ -18,7 +18,8 @@ class Writer:
 
     def note(self, fact: Fact) -> None:
         if _PRECEDENCE[fact.kind] < _PRECEDENCE[self.signature]:
-            self.signature, self.version = fact.kind, ""
+            self.signature = fact.kind
+            self.version = ""
         if fact.kind == self.signature:
             self.version = fact["version"] or self.version  # the latest, if it was updated on the way
 

@@ -69,7 +69,8 @@ class Attempt:
         self.seen.setdefault(kind, fact)
 
     def _add_command(self, command: str) -> None:
-        long_flags, short_flags = _FLAG.findall(_SHORT_FLAG.sub("", command)), _SHORT_FLAG.findall(command)
+        long_flags = _FLAG.findall(_SHORT_FLAG.sub("", command))
+        short_flags = _SHORT_FLAG.findall(command)
         self.flags = {"".join(name.split()): value.strip() for name, value in long_flags}
         self.flags |= {_SHORT_FLAGS[flag]: value for flag, value in short_flags if flag in _SHORT_FLAGS}
 
@@ -113,7 +114,8 @@ class Attempt:
     @property
     def implied_gpu(self) -> Fact | None:
         """A plan for a GPU, or a buffer that only a GPU's backend makes in a load that gave it no layer."""
-        plan, offloaded = self.seen.get("plan"), self.seen.get("offloaded")
+        plan = self.seen.get("plan")
+        offloaded = self.seen.get("offloaded")
         if plan and _GPU_BACKEND.match(plan["library"]):
             return plan
         return self.seen.get("pinned") if offloaded and not offloaded.number("layers") else None
@@ -141,7 +143,8 @@ class Attempt:
 
     def on_cpu_only(self) -> Fact | None:
         """The line that shows a model that loaded, and has nothing on a GPU."""
-        get, offloaded = self.seen.get, self.seen.get("offloaded")
+        get = self.seen.get
+        offloaded = self.seen.get("offloaded")
         if not self.loaded or self.used_gpu or get("gpu-layer") or (offloaded and offloaded.number("layers")):
             return None
         plan = get("plan")
@@ -156,7 +159,8 @@ class Attempt:
         return None
 
     def _asked_for_gpu(self) -> Fact | None:
-        plan, offloaded = self.seen.get("plan"), self.seen.get("offloaded")
+        plan = self.seen.get("plan")
+        offloaded = self.seen.get("offloaded")
         if plan and plan["library"] != "cpu" and plan.number("layers"):
             return plan
         if self.flags.get("n-gpu-layers", "0") != "0" and not (plan and plan["library"] == "cpu"):
@@ -168,7 +172,9 @@ class Attempt:
         get = self.seen.get
         if self.used_gpu or get("allocation-failed") or get("gpu-layer"):
             return None
-        asked, failed, cpu_only_list = self._asked_for_gpu(), get("backend-failed"), self._cpu_only_list()
+        asked = self._asked_for_gpu()
+        failed = get("backend-failed")
+        cpu_only_list = self._cpu_only_list()
         # A log cut after its first buffer line proves nothing, as that line is the CPU's in healthy loads too.
         settled = get("kv") or get("started") or not (get("gpu-backend") or (gpu and not ollama))
         on_host = get("host-weights") if settled else None
@@ -199,7 +205,8 @@ class Attempt:
         counted = measured or plan
         if not counted:
             return Conclusion("partial-offload", [no_room], _NO_LAYER_FITS) if no_room and not self.used_gpu else None
-        layers, total = counted.number("layers"), counted.number("total")
+        layers = counted.number("layers")
+        total = counted.number("total")
         has_gpu = gpu or no_room or (plan and (plan["library"] or plan["available"]))
         # The oldest plans give no total, so only "none" is known to be too few.
         if (layers >= total and (layers or total)) or not (layers or has_gpu):

@@ -64,7 +64,8 @@ class Incident:
     def conclude(self, attempt: Attempt, ended_by: str, suspect: Fact | None) -> list[Conclusion]:
         """`ended_by` is `started` or `served` if that followed. Tell-tales are recorded as they come, not here."""
         recovered = self.retried or (ended_by == "started" and self._is_survivable(attempt))
-        failures, complaints = self._having(Role.FAILURE, Role.HINT), self._having(Role.COMPLAINT, Role.MILD_COMPLAINT)
+        failures = self._having(Role.FAILURE, Role.HINT)
+        complaints = self._having(Role.COMPLAINT, Role.MILD_COMPLAINT)
         memory = self._memory(attempt)
         named = [Conclusion(kind, []) for kind in self.causes]
         if memory and (recovered or (ended_by and not failures and "gpu-exhausted" not in self.memory)):

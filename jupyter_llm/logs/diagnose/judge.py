@@ -31,8 +31,11 @@ class _Judge:
     def __init__(self, ours: bool) -> None:
         self.ours = ours
         self.writer = Writer(OURS) if ours else Writer()
-        self.ledger, self.reloads = Ledger(), Reloads()
-        self.run, self.attempt, self.incident = Run(), Attempt(), Incident()
+        self.ledger = Ledger()
+        self.reloads = Reloads()
+        self.run = Run()
+        self.attempt = Attempt()
+        self.incident = Incident()
         self.last_cause = ""  # of this attempt
         self.tentative: dict[str, Conclusion] = {}
         self.worked = self.on_cpu = False
@@ -79,7 +82,8 @@ class _Judge:
             return  # an old Ollama's, for system memory
         if fact.kind == "server":
             self.end_run()
-            self.run.override, self.configured = self.configured, None
+            self.run.override = self.configured
+            self.configured = None
         elif self.attempt.ends_before(fact):
             self.end_attempt()
 
@@ -158,7 +162,8 @@ class _Judge:
         return bool(run.discovery) and not (run.gpu or run.on_cpu or run.gpu_used or self.attempt.loaded)
 
     def end_attempt(self) -> None:
-        attempt, run = self.attempt, self.run
+        attempt = self.attempt
+        run = self.run
         self.end_incident()
         if not (run.gpu or run.no_gpu or run.discovery):
             run.gpu = attempt.implied_gpu
@@ -169,7 +174,8 @@ class _Judge:
         self.unfinished = None if attempt.finished else attempt.last_step() or self.unfinished
         run.add(attempt)
         self.reloads.add(attempt)
-        self.attempt, self.last_cause = Attempt(), ""
+        self.attempt = Attempt()
+        self.last_cause = ""
 
     def end_run(self) -> None:
         self.end_attempt()
@@ -190,7 +196,8 @@ class _Judge:
 
 def judge(stream: TextIO, *, ours: bool = False) -> Judgement:
     """A log is `ours` if it is the output of a child that we ran. Only certain causes are then named."""
-    records, state = Records(stream), _Judge(ours)
+    records = Records(stream)
+    state = _Judge(ours)
     for fact in read_facts(records):
         state.add(fact)
     state.end_run()

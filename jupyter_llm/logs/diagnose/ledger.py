@@ -122,7 +122,8 @@ class Ledger:
 
 def _is_larger(stated: dict[str, str], kept: dict[str, str]) -> bool:
     """A fix should be enough for the longest prompt."""
-    needed, kept_needed = stated.get("needed", ""), kept.get("needed", "0")
+    needed = stated.get("needed", "")
+    kept_needed = kept.get("needed", "0")
     if needed.isdecimal() and kept_needed.isdecimal():
         return int(needed[:12]) > int(kept_needed[:12])
     return not kept

@@ -55,7 +55,8 @@ class Reloads:
         history = self._models.setdefault(model, _History())
         before = flags if history.flags is None else history.flags
         changed = sorted(name for name in flags.keys() | before.keys() if flags.get(name) != before.get(name))
-        started, runner = attempt.seen.get("started"), attempt.seen["runner"]
+        started = attempt.seen.get("started")
+        runner = attempt.seen["runner"]
         seconds = float(started["seconds"] or 0) if started else 0
         history.flags = flags
         history.starts += 1

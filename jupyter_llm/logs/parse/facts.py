@@ -41,7 +41,10 @@ class Fact:
     __slots__ = ("_match", "_nth", "kind", "record", "role", "rule")
 
     def __init__(self, rule: Rule, nth: int, record: LogRecord) -> None:
-        self.rule, self.kind, self.role, self.record = rule, rule.kind, rule.role, record
+        self.rule = rule
+        self.kind = rule.kind
+        self.role = rule.role
+        self.record = record
         self._nth = nth
         self._match: re.Match[str] | None = None
 
@@ -97,7 +100,8 @@ class Fact:
 
     def quote(self) -> str:
         """The line, numbered, without its carrier's prefix, and cut to the part that matters."""
-        text, (start, end) = self.record.text, self._span()
+        text = self.record.text
+        (start, end) = self._span()
         first, last = _lines_around(text, start, end)
         preamble = _PREAMBLE.match(text)
         if preamble and preamble.end() <= max(start, first + _LINE_REACH // 2):
@@ -125,7 +129,8 @@ def _words(record: LogRecord) -> list[bytes]:
     text = record.text
     # Where lines were joined, a word may have been cut in two or two words glued: try both.
     for join in record.joins:
-        before, after = text[max(0, join - 30) : join], text[join : join + 30]
+        before = text[max(0, join - 30) : join]
+        after = text[join : join + 30]
         text += f" {before} {after} {before}{after.lstrip()}"
     if "\\n" in text:  # a message quoted inside another has its line ends escaped
         text += " " + text.replace("\\n", " ")
@@ -140,7 +145,8 @@ def _lowered(text: str) -> str:
 
 def _matching(record: LogRecord) -> list[tuple[Rule, int]]:
     """Each match that counts, as its rule and its number among that rule's, in the order of the text."""
-    text, rules = _lowered(record.text), _by_trigger()
+    text = _lowered(record.text)
+    rules = _by_trigger()
     triggered = [rule for word in sorted(rules.keys() & _words(record)) for rule in rules[word]]
     found = [(match, rule, nth) for rule in triggered for nth, match in enumerate(rule.pattern.finditer(text))]
 

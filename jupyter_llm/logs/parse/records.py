@@ -50,7 +50,8 @@ class Records:
         lines = self._lines()
         sample = list(itertools.islice(lines, 300))
         width, paged = _shape(text for _, text in sample)
-        record, previous = None, ""
+        record = None
+        previous = ""
         for number, text in itertools.chain(sample, lines):
             if paged and len(text) >= width - 8 and text.endswith((">", "…")):
                 self.cut_count += 1
@@ -78,9 +79,11 @@ class Records:
             yield from _separated(record)
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        number, carried = 1, ""
+        number = 1
+        carried = ""
         while piece := self._stream.readline(_PIECE):
-            text, carried = carried + piece, ""
+            text = carried + piece
+            carried = ""
             whole = len(piece) < _PIECE or piece.endswith("\n")
             if not whole and (last := max(map(text.rfind, ("time=2", "[GIN]", " llama_")))) > len(text) - _MAX_JOINED:
                 text, carried = text[:last], text[last:]

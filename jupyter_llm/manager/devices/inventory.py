@@ -150,7 +150,8 @@ def _in_cuda_order(
 
 
 def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
-    driver, grant = nvidia.read_driver(), os.environ.get(VISIBILITY[0])
+    driver = nvidia.read_driver()
+    grant = os.environ.get(VISIBILITY[0])
     try:
         survey = engine_build.survey(fresh=fresh, max_age=max_age)
     except LLMError as problem:
@@ -159,7 +160,8 @@ def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
     seen, survey = _engine_names(driver.cards, granted, survey, max_age)
 
     devices = Devices()
-    devices.survey, devices.findings = survey, list(driver.findings)
+    devices.survey = survey
+    devices.findings = list(driver.findings)
     blind = survey.why_no_gpu(f"the driver sees {', '.join(f'GPU {c.index} ({c.name})' for c in driver.cards)}")
     withheld = finding(
         "gpu-not-visible",

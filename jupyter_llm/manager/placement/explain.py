@@ -25,8 +25,12 @@ class Explainer:
     def __init__(
         self, info: ModelInfo, model: Footprint, options: Options, devices: Devices, free: FreeMemory, fitter: Fitter
     ) -> None:
-        self._info, self._model, self._options = info, model, options
-        self._devices, self._free, self._fitter = devices, free, fitter
+        self._info = info
+        self._model = model
+        self._options = options
+        self._devices = devices
+        self._free = free
+        self._fitter = fitter
 
     def findings(self, choice: Choice, request: PlacementRequest, max_ctx: int) -> list[Finding]:
         known = [*self._free.findings, *self._info.findings]
@@ -64,7 +68,9 @@ class Explainer:
             yield remark
 
     def _doubtful_options(self, choice: Choice) -> Iterator[Finding]:
-        options, trained, cores = self._options, self._info.context, usable_cores()
+        options = self._options
+        trained = self._info.context
+        cores = usable_cores()
         if trained and choice.shape.ctx > trained:
             yield finding("context-beyond-training", evidence=f"ctx={choice.shape.ctx}, trained for {trained}")
         if options.get("threads", 0) > cores:
@@ -83,12 +89,14 @@ class Explainer:
 
     def _refusal(self, choice: Choice, max_ctx: int) -> Finding:
         full = next(device for device in choice.memory if device.total > (device.free or 0))
-        cause, place = "vram-oom-context" if max_ctx else "vram-oom-weights", f"on {full.name}"
+        cause = "vram-oom-context" if max_ctx else "vram-oom-weights"
+        place = f"on {full.name}"
         sharing = [memory for memory, target in zip(choice.memory, choice.targets, strict=False) if target.shares_ram]
         if full.name == CPU:
             cause = "system-ram-insufficient"
         if full.name == CPU and sharing:
-            full, place = _pooled([*sharing, full], self._free.ram), "of the memory that the GPU and the CPU share"
+            full = _pooled([*sharing, full], self._free.ram)
+            place = "of the memory that the GPU and the CPU share"
         free = format_size(max(0, full.free or 0))
         summary = f"The model does not fit: it needs {format_size(full.total)} {place}, where {free} is free."
         sizes = "weights {}, KV cache {}, compute {}".format(*map(format_size, (full.weights, full.kv, full.compute)))
@@ -106,7 +114,9 @@ class Explainer:
         ]
 
     def _partial(self, choice: Choice) -> Finding:
-        fitter, offloaded, total = self._fitter, sum(choice.layers), self._fitter.total_layers
+        fitter = self._fitter
+        offloaded = sum(choice.layers)
+        total = self._fitter.total_layers
         are = "would be" if self._options.get("strict") else "are"
         summary = f"Only {offloaded} of {total} layers {are} offloaded; the rest run on the much slower CPU."
         if offloaded == total:
@@ -140,5 +150,6 @@ class Explainer:
 
 
 def _pooled(devices: list[DeviceMemory], free: int) -> DeviceMemory:
-    weights, kv = sum(device.weights for device in devices), sum(device.kv for device in devices)
+    weights = sum(device.weights for device in devices)
+    kv = sum(device.kv for device in devices)
     return DeviceMemory(CPU, weights, kv, sum(device.compute for device in devices), free)

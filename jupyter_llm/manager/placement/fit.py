@@ -81,7 +81,9 @@ Group = tuple[Target, ...]
 
 class Fitter:
     def __init__(self, model: Footprint, request: PlacementRequest, ram: int) -> None:
-        self._model, self._request, self._ram = model, request, ram
+        self._model = model
+        self._request = request
+        self._ram = ram
         self.total_layers = len(model.layers)
 
     def whole(self, ctx: int, parallel: int) -> Shape:
@@ -97,7 +99,8 @@ class Fitter:
         return choice
 
     def _candidates(self, targets: Sequence[Target]) -> Iterator[Choice]:
-        request, layers = self._request, self.total_layers
+        request = self._request
+        layers = self.total_layers
         if request.gpu_layers not in (None, -1):
             layers = min(request.gpu_layers or 0, layers)
         settings = [shape for ctx in self._contexts() for shape in self._shapes(ctx)]
@@ -196,8 +199,10 @@ class Fitter:
 
     def bytes_per_token(self, choice: Choice, base_ctx: int) -> list[float]:
         """For each target: what each token of context beyond `base_ctx` takes there."""
-        model, shape = self._model, choice.shape
-        grown, base = model.kv(shape.ctx, shape.parallel), model.kv(base_ctx, shape.parallel)
+        model = self._model
+        shape = choice.shape
+        grown = model.kv(shape.ctx, shape.parallel)
+        base = model.kv(base_ctx, shape.parallel)
         compute = model.compute(shape.ctx) - model.compute(base_ctx)
         return [
             (sum(grown[span]) - sum(base[span]) + compute) / (shape.ctx - base_ctx)
@@ -206,8 +211,10 @@ class Fitter:
 
     def spread(self, targets: Sequence[Target], shape: Shape) -> Choice:
         """The shape's layers over these targets, and the memory that each then needs."""
-        model, first = self._model, self.total_layers - shape.layers
-        kv, compute = model.kv(shape.ctx, shape.parallel), model.compute(shape.ctx)
+        model = self._model
+        first = self.total_layers - shape.layers
+        kv = model.kv(shape.ctx, shape.parallel)
+        compute = model.compute(shape.ctx)
         in_ram = tuple(layer for layer in range(first, shape.experts_from) if model.experts[layer])
         weights = list(model.layers)
         for layer in in_ram:
@@ -265,7 +272,8 @@ def _balanced(costs: list[float], rooms: list[int]) -> list[int]:
     sums = list(itertools.accumulate(costs, initial=0.0))
 
     def fill(ratio: float) -> list[int] | None:
-        counts, start = [], 0
+        counts = []
+        start = 0
         for device, room in enumerate(rooms):
             end = bisect.bisect_right(sums, sums[start] + ratio * max(room, 1)) - 1
             end = max(min(end, len(costs) - (len(rooms) - 1 - device)), min(start + 1, len(costs)))
@@ -273,9 +281,11 @@ def _balanced(costs: list[float], rooms: list[int]) -> list[int]:
             start = end
         return counts if start == len(costs) else None
 
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     while fill(high) is None:
-        low, high = high, high * 4
+        low = high
+        high = high * 4
     for _ in range(16):
         middle = (low + high) / 2
         low, high = (middle, high) if fill(middle) is None else (low, middle)

@@ -50,7 +50,8 @@ class Footprint:
 
     def kv(self, ctx: int, parallel: int) -> list[float]:
         """For each layer."""
-        sequences, full = parallel + 1, _padded(ctx)
+        sequences = parallel + 1
+        full = _padded(ctx)
         cells = {
             "full": full,
             "window": _padded(min(full, self.window * sequences + _BATCH)),
@@ -118,7 +119,8 @@ def measure_footprint(info: ModelInfo, kv_type: str, version: object) -> Footpri
     at_small, at_large = (report.on("", "").compute - logits * (_PARALLEL + 1) for report in (small, large))
     per_token = max(0, at_large - at_small) / (_CONTEXTS[1] - _CONTEXTS[0])
 
-    sizes, experts = Counter[int | None](), Counter[int | None]()
+    sizes = Counter[int | None]()
+    experts = Counter[int | None]()
     for tensor in (*info.tensors, *(info.adapter.tensors if info.adapter else ())):
         layer = layer_of(tensor)
         place = None if _INPUT.match(tensor.name) else info.layers if layer is None else min(layer, info.layers)

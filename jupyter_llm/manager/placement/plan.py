@@ -49,8 +49,11 @@ class Planner:
     def __init__(
         self, info: ModelInfo, wanted: Wanted, options: Options, devices: Devices, workers: Sequence[Worker]
     ) -> None:
-        self._info, self._version, self._options = info, [wanted.files, wanted.engine], options
-        self._devices, self._workers = devices, workers
+        self._info = info
+        self._version = [wanted.files, wanted.engine]
+        self._options = options
+        self._devices = devices
+        self._workers = workers
         self._free = find_free_memory(devices, options, workers)
         self._model = measure_footprint(info, options.get("kv_type", "f16"), self._version)
         self._projector_findings: list[Finding] = []
@@ -113,7 +116,8 @@ class Planner:
         devices = [*(target.id for target in choice.targets), CPU]
         planned = {device: memory.total for device, memory in zip(devices, choice.memory, strict=True)}
         plan = self._plan(fitter, free, choice)
-        layout, growth = self._layout(choice), self._growth(fitter, choice)
+        layout = self._layout(choice)
+        growth = self._growth(fitter, choice)
         return Decision(plan, layout, planned, growth, shrunk, retired, self._is_needlessly_split(choice, free))
 
     def _is_needlessly_split(self, choice: Choice, free: FreeMemory) -> bool:
@@ -208,7 +212,8 @@ class Planner:
         contexts = dry_run(self._info, layout, [layout.ctx, layout.ctx + _FURTHER_TOKENS], self._version)["contexts"]
         report, further = map(read_memory, contexts)
         buffers = [*(offload.buffer for offload in layout.offloads), ""]
-        computes, offloaded = [report.on(buffer, "").compute for buffer in buffers], choice.offloads_projector
+        computes = [report.on(buffer, "").compute for buffer in buffers]
+        offloaded = choice.offloads_projector
         computes[0 if offloaded else -1] += self._model.projector_memory(offloaded=offloaded).compute
         memory = [replace(device, compute=size) for device, size in zip(choice.memory, computes, strict=True)]
         growth = max(further.on(buffer, "").compute - report.on(buffer, "").compute for buffer in buffers)

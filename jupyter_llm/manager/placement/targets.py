@@ -49,7 +49,8 @@ class FreeMemory:
         return replace(self, targets=targets, ram=ram)
 
     def _change(self, worker: Worker, leaves: bool, shrinks_to: int | None) -> Counter[str]:
-        record, change = worker.record, Counter[str]()
+        record = worker.record
+        change = Counter[str]()
         loading = record.state == "loading"
         for device, planned in record.planned.items():
             counted = self.counted.get((device, record.pid), 0)
@@ -68,7 +69,9 @@ class FreeMemory:
 
 
 def find_free_memory(devices: Devices, options: Options, workers: Sequence[Worker]) -> FreeMemory:
-    cpu, gpu, layers = devices[-1], options.get("gpu"), options.get("gpu_layers")
+    cpu = devices[-1]
+    gpu = options.get("gpu")
+    layers = options.get("gpu_layers")
     if cpu.finding:
         raise LLMError(cpu.finding)
     if "rpc" in options and "RPC" not in devices.survey.backends:

@@ -27,7 +27,9 @@ _LABELS_SHOWN = 8
 
 class AnswerView:
     def __init__(self, shell: Any, model: Model, reply: Reply, style: str) -> None:
-        self._model, self._reply, self._style = model, reply, style
+        self._model = model
+        self._reply = reply
+        self._style = style
         self._stream = stream_of(reply)
         self._stream.logs_warnings = False  # they are in the footer
         self._output = Output() if has_front_end(shell) else None
@@ -87,7 +89,8 @@ class AnswerView:
         return answer
 
     def _render(self, notes: list[str], footer: str, final: bool = False) -> None:
-        text, calls = self._stream.text, list(map(str, self._stream.tool_calls))
+        text = self._stream.text
+        calls = list(map(str, self._stream.tool_calls))
         small_print = [line for line in (*notes, footer) if line]
         if not self._output:
             self._print(text, calls, small_print if final else None)
@@ -105,7 +108,8 @@ class AnswerView:
         new = "".join(f"[{call}]\n" for call in calls[self._printed_calls :]) + text[self._printed :]
         if small_print is not None:
             new += "".join(f"\n[{line}]" for line in small_print) + "\n"
-        self._printed, self._printed_calls = len(text), len(calls)
+        self._printed = len(text)
+        self._printed_calls = len(calls)
         sys.stdout.write(printable(new))
         sys.stdout.flush()
 

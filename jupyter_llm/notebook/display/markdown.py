@@ -50,7 +50,8 @@ class _Writer:
         self._cited = {child.meta.get("label") for token in document.tokens for child in token.children or []}
 
     def blocks(self, nodes: list[SyntaxTreeNode]) -> str:
-        text, is_tight = "", False
+        text = ""
+        is_tight = False
         for node in nodes:
             block = self._block(node)
             if text and block:
@@ -80,7 +81,8 @@ class _Writer:
     def _list(self, node: SyntaxTreeNode) -> str:
         items = [self.blocks(item.children) for item in node.children]
         if not _is_indentable(node):
-            tag, start = node.tag, node.attrs.get("start")
+            tag = node.tag
+            start = node.attrs.get("start")
             opening = f'<ol start="{start}">' if start is not None else f"<{tag}>"
             return "\n".join([opening, *(_element("li", item) for item in items), f"</{tag}>"])
         lines = []
@@ -112,12 +114,15 @@ class _Writer:
 
     def _line(self, node: SyntaxTreeNode, *, in_table: bool = False) -> str:
         """The inside of a paragraph, a heading or a cell."""
-        parts, link, link_start = list[str](), "", 0
+        parts = list[str]()
+        link = ""
+        link_start = 0
         (inline,) = node.children[0].to_tokens()
         for token in inline.children or []:
             match token.type:
                 case "link_open":
-                    link, link_start = str(token.attrs["href"]), len(parts)
+                    link = str(token.attrs["href"])
+                    link_start = len(parts)
                 case "link_close":
                     parts[link_start:] = [_link("".join(parts[link_start:]), link)]
                     link = ""

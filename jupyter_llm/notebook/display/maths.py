@@ -109,7 +109,8 @@ def _without_quote_marks(tex: str, line_before: str) -> str:
 
 
 def _is_formula(kind: str, tex: str, line_before: str, after: str) -> bool:
-    body, follows_word = tex.strip(), bool(re.match(r"[A-Za-z0-9]", line_before[-1:]))
+    body = tex.strip()
+    follows_word = bool(re.match(r"[A-Za-z0-9]", line_before[-1:]))
     starts_line = not line_before.strip(" \t>")
     if not body:
         return False
@@ -134,7 +135,8 @@ def _is_formula_between_dollars(tex: str, after: str) -> bool:
         return False
     plain = _COMMAND.sub(" # ", body)
     has_signs = bool(_TEX.search(body) or _RELATION.search(body))
-    has_words, has_phrase = bool(re.search(_WORD, plain)), bool(_PHRASE.search(plain))
+    has_words = bool(re.search(_WORD, plain))
+    has_phrase = bool(_PHRASE.search(plain))
     if tex == body and not body[0].isdigit():
         return has_signs or not has_phrase
     if tex != body and tex[0].isdigit():  # an amount, unless it plainly goes on as a formula

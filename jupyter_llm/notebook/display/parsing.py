@@ -36,7 +36,8 @@ def parse(answer: str) -> Document:
     for token in blocks(text):
         if token.type in ("fence", "code_block") and token.map:
             code_lines.update(range(*token.map))
-    pieces, formulas = [], list[Formula]()
+    pieces = []
+    formulas = list[Formula]()
     lines = enumerate(text.splitlines(keepends=True))
     for is_code, run in itertools.groupby(lines, lambda numbered: numbered[0] in code_lines):
         part = "".join(line for _, line in run)
@@ -92,6 +93,7 @@ def _bare_address(state: StateInline, silent: bool) -> bool:
         return False
     state.pending = state.pending.removesuffix(scheme[0])
     token = state.push("address", "a", 0)
-    token.content, token.attrs = address[0], {"href": state.md.normalizeLink(address[0])}
+    token.content = address[0]
+    token.attrs = {"href": state.md.normalizeLink(address[0])}
     state.pos = address.end()
     return True

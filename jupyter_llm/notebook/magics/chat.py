@@ -33,7 +33,8 @@ from . import context, fields
 
 class Chats:
     def __init__(self, shell: Any, cells: Cells) -> None:
-        self._shell, self._cells = shell, cells
+        self._shell = shell
+        self._cells = cells
         self._plots = Plots(shell)
         self.conversations: dict[str, History] = {}
         self._answered_in_run: dict[str, int] = {}
@@ -142,7 +143,8 @@ class Chats:
         current = self.conversations.get(arguments.conversation)
         if not current or arguments.no_history:
             return History(), []
-        turns, cell = current.turns, self._cells.id
+        turns = current.turns
+        cell = self._cells.id
         cells = [turn.cell for turn in turns]
         # One run of a cell may chat several times, in a loop; only a new run is a re-run.
         is_new_run = self._answered_in_run.get(arguments.conversation) != self._cells.run

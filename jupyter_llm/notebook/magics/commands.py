@@ -162,7 +162,8 @@ class LLMMagics(Magics):
         from ...client.conversation import history_file
         from ...client.conversation.history import History
 
-        conversations, name = self._chats.conversations, arguments.conversation
+        conversations = self._chats.conversations
+        name = arguments.conversation
         if arguments.load:
             conversations[name] = history_file.load(expand_home(arguments.load))
         if name not in conversations and name != "default":

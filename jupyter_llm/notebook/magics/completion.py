@@ -27,7 +27,9 @@ _LISTS = ("gpu", "tools")
 
 class Completer:
     def __init__(self, session: Session, conversations: Iterable[str], variables: Mapping[str, Any]) -> None:
-        self._session, self._conversations, self._variables = session, conversations, variables
+        self._session = session
+        self._conversations = conversations
+        self._variables = variables
 
     def matches(self, line: str, symbol: str) -> list[str]:
         """Replacements for `symbol`, the end of the line after punctuation. With none, IPython offers files."""
@@ -103,7 +105,8 @@ class Completer:
 
 def _read_so_far(parser: Parser, words: list[str]) -> tuple[list[str], argparse.Action | None]:
     """The positional arguments, and the flag whose value comes next."""
-    given, waiting = [], None
+    given = []
+    waiting = None
     for word in words:
         action = parser.flags.get(word)
         if action:

@@ -22,7 +22,10 @@ from ...protocol.messages import ImagePart
 from ...retrieval.hits import Hit, citations, numbered
 from .values import as_prompt_text
 
-MAX_ROWS, MAX_COLUMNS, MAX_CELL, MAX_TABLE = 20, 30, 80, 4000
+MAX_ROWS = 20
+MAX_COLUMNS = 30
+MAX_CELL = 80
+MAX_TABLE = 4000
 _NAME = r"[^\W\d]\w*"
 _STEP = re.compile(rf"""\.({_NAME})|\[\s*(-?\d+|"[^"\\\n]*"|'[^'\\\n]*')\s*\]""")
 _FIELD = re.compile(rf"\{{\{{ *(?P<root>{_NAME})(?P<path>(?:{_STEP.pattern})*) *\}}\}}")
@@ -140,7 +143,8 @@ def summarise(table: Any, room: int = MAX_TABLE) -> tuple[str, str]:
 def _records(frame: Any) -> Iterator[list[str]]:
     """The names of the columns, and then each row."""
     if frame_library(frame) == "polars":
-        names, rows = frame.columns, frame.iter_rows()
+        names = frame.columns
+        rows = frame.iter_rows()
     else:
         is_labelled = frame.index.name is not None or frame.index.dtype.kind != "i"
         names = [frame.index.name or "index"] * is_labelled + list(frame.columns)

@@ -15,7 +15,8 @@ _BARE = re.compile(r"(?:\\ |\S)+")
 
 
 def split_line(line: str) -> list[str]:
-    words, rest = [], line.strip()
+    words = []
+    rest = line.strip()
     while rest and not rest.startswith("# "):
         word, end = _json(rest) or _quoted(rest) or _bare(rest)
         words.append(word)

@@ -29,8 +29,10 @@ from .fields import text_for_every_row, variable, with_variables
 
 
 def map_cell(shell: Any, model: Model, arguments: argparse.Namespace, cell: str) -> None:
-    backend, namespace = backend_of(model), shell.user_ns
-    template, table = cell.replace("\r\n", "\n").strip(), variable(arguments.table, namespace)
+    backend = backend_of(model)
+    namespace = shell.user_ns
+    template = cell.replace("\r\n", "\n").strip()
+    table = variable(arguments.table, namespace)
     if arguments.out == arguments.table:
         raise invalid(f"`--out {arguments.out}` would replace the table itself.", "Give it another name.")
     options = with_variables(arguments.options, namespace)

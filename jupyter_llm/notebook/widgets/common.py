@@ -40,7 +40,9 @@ class Latest:
     """Runs work off the kernel's thread. Requests that arrive meanwhile collapse into one more run."""
 
     def __init__(self, work: Callable[[], object]) -> None:
-        self._work, self._lock, self._wanted = work, threading.Lock(), False
+        self._work = work
+        self._lock = threading.Lock()
+        self._wanted = False
 
     def request(self, *_: object) -> None:
         if not self._wanted:

@@ -42,7 +42,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             "min_p": widgets.FloatSlider(0, min=0, max=1, step=0.01),
         }
         for name, slider in self.sliders.items():
-            slider.description, slider.layout = name, WIDE
+            slider.description = name
+            slider.layout = WIDE
             slider.style.description_width = "7em"
             slider.observe(self._refresh.request, "value")
         self.buttons = [_button("", functools.partial(self._choose, rank)) for rank in range(_BUTTONS)]
@@ -50,7 +51,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.sample_many = _button(f"Sample {_RUN}", lambda: self._queue(*[self._sample] * _RUN))
         self.undo = _button("Undo", lambda: self._queue(self._undo))
         self.reset = _button("Start again", lambda: self._queue(self._reset))
-        self.text, self.chart = Pane(), Pane()
+        self.text = Pane()
+        self.chart = Pane()
         tokens = widgets.HBox(self.buttons, layout=ROW)
         actions = widgets.HBox([self.sample, self.sample_many, self.undo, self.reset], layout=ROW)
         super().__init__([self.text, tokens, actions, *self.sliders.values(), self.chart])

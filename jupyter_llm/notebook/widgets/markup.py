@@ -8,7 +8,8 @@ from ...views.blocks import SEVERITY_COLOURS, Code, escape
 
 _SILENT_SECONDS = 10  # several polls, even if one waits for a worker that does not answer
 # Our JupyterLab extension defines these variables, so they are values of `display` for with and without it.
-WITH_EXTENSION, WITHOUT_EXTENSION = "var(--jp-llm-shown,none)", "var(--jp-llm-hidden,inline)"
+WITH_EXTENSION = "var(--jp-llm-shown,none)"
+WITHOUT_EXTENSION = "var(--jp-llm-hidden,inline)"
 
 # ipywidgets marks the views whose kernel it knows to have gone. An animation's delay catches any other silence.
 PANEL_STYLE = """<style>

@@ -77,7 +77,8 @@ def badge(model: FoundModel, devices: Devices) -> str:
     if model.broken:
         return "broken"
     on_gpus = sum(max(0, (card.free or 0) - GPU_MARGIN) for card in devices.gpus if card.usable)
-    needed, ram = model.size * 1.15, devices[-1].free or 0
+    needed = model.size * 1.15
+    ram = devices[-1].free or 0
     one_pool = any(card.shares_ram for card in devices.gpus if card.usable)
     if needed > (ram if one_pool else on_gpus + ram):
         return "too large"
@@ -128,7 +129,8 @@ class ModelTable(widgets.VBox):  # type: ignore[misc]
         )
 
     def highlight(self, source: str | None) -> None:
-        self._highlighted, rule = source, ""
+        self._highlighted = source
+        rule = ""
         if source:
             row = f'.{self._class} tbody tr[data-row="{self._number(source)}"]'
             rule = f"{row}, {row}:hover {{background: #3b82c444; box-shadow: inset 3px 0 #3b82c4}}"

@@ -18,8 +18,11 @@ from .panel import Panel
 
 class _WorkerRow(widgets.VBox):  # type: ignore[misc]
     def __init__(self, worker: status.WorkerStatus) -> None:
-        self._worker, self._stopping = worker, False
-        self._title, self.body, self._problem = Pane(), Pane(), Pane()
+        self._worker = worker
+        self._stopping = False
+        self._title = Pane()
+        self.body = Pane()
+        self._problem = Pane()
         self._title.layout = {"flex": "1", "min_width": "0", "margin": "2px 0"}
         self.unload = widgets.Button(
             description="Unload", tooltip="Unload it for every notebook", layout={"width": "6em"}
@@ -47,7 +50,8 @@ class _WorkerRow(widgets.VBox):  # type: ignore[misc]
             self._server_unload.value = markup.server_unload_button(self._worker.name, self._worker.pid)
             self.unload.layout.display = markup.WITHOUT_EXTENSION
         else:
-            self._server_unload.value, self.unload.layout.display = "", None
+            self._server_unload.value = ""
+            self.unload.layout.display = None
 
     def _start_unload(self, *_: object) -> None:
         if not self.is_unloading:
@@ -65,7 +69,8 @@ class _WorkerRow(widgets.VBox):  # type: ignore[misc]
 class Monitor(Panel):
     def __init__(self) -> None:
         self._rows: dict[int, _WorkerRow] = {}
-        self.devices, self.workers = Pane(), widgets.VBox(layout=WIDE)
+        self.devices = Pane()
+        self.workers = widgets.VBox(layout=WIDE)
         close = widgets.Button(description="Close", layout={"width": "6em"})
         close.on_click(lambda _: self.close())
         super().__init__([self.devices, self.workers, close])

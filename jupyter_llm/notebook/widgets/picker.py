@@ -53,8 +53,10 @@ class _Selection:
 class Picker(Panel):
     def __init__(self, session: Session, defaults: Options | None = None) -> None:
         """`defaults` are those of `%llm_load`."""
-        models, devices = lookup.models(), recent_inventory()
-        self._session, self._defaults = session, defaults or {}
+        models = lookup.models()
+        devices = recent_inventory()
+        self._session = session
+        self._defaults = defaults or {}
         self._choice = _Selection(None, {})
         self._rows: list[model_table.Row] = []
         self._row: str | None = None  # the chosen row's source
@@ -76,7 +78,10 @@ class Picker(Panel):
         self.kv_type = _control(widgets.Dropdown, "KV cache", options=_KV_TYPES)
         self.load = widgets.Button(description="Load", button_style="primary")
         self.cancel = widgets.Button(description="Cancel", disabled=True)
-        help_pane, self.result, self.plan, self.line = Pane(), Pane(), Pane(), Pane()
+        help_pane = Pane()
+        self.result = Pane()
+        self.plan = Pane()
+        self.line = Pane()
         help_pane.show(View(Note(_HELP)))
         settings = [self.repository, self.device, self.context, self.kv_type]
         # Above what changes its height, so that the buttons do not move from under the pointer.
@@ -119,7 +124,8 @@ class Picker(Panel):
         try:
             surroundings = self._surroundings()
             if not self._loading and (self._outdated or surroundings != self._seen):
-                self._outdated, self._seen = False, surroundings
+                self._outdated = False
+                self._seen = surroundings
                 self._show_machine(lookup.models(), recent_inventory())
         except Exception as problem:
             self.plan.fail(problem)
@@ -155,7 +161,8 @@ class Picker(Panel):
 
     def _show_places(self, devices: Devices) -> None:
         """New options reset a dropdown, which must not count as a choice."""
-        places, chosen = _places(devices), self.device.value
+        places = _places(devices)
+        chosen = self.device.value
         if places == list(self.device.options):
             return
         self.device.unobserve(self._changed, "value")
@@ -181,7 +188,8 @@ class Picker(Panel):
     def _changed(self, *_: object) -> None:
         with self.lock:
             typed = self.repository.value.strip()
-            source, options = typed or self._row, self._options()
+            source = typed or self._row
+            options = self._options()
             self.model.highlight(None if typed else self._row)
             if (source, options) == (self._choice.source, self._choice.options):
                 return
@@ -215,7 +223,8 @@ class Picker(Panel):
                 self.update_controls()
 
     def _describe(self, choice: _Selection) -> Iterable[Block]:
-        options, model = self._defaults | choice.options, choice.model
+        options = self._defaults | choice.options
+        model = choice.model
         if model and _is_loaded(model):
             return forecast.loaded(self._session, model, options)
         if model:
@@ -278,7 +287,8 @@ class Picker(Panel):
         except Exception as problem:
             outcome = View(Callout(as_finding(problem)))
         with self.lock:
-            self._loading, self._outdated = None, True
+            self._loading = None
+            self._outdated = True
             self.result.show(outcome)
             self.update_controls()
             if choice.model:

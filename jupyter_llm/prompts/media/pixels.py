@@ -23,7 +23,8 @@ _MOST_OBLONG = 50  # the engine would scale the short side of a longer strip dow
 _LARGEST_PNG = 2 * MIB  # beyond this it is a photograph, which JPEG suits
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")  # not those that Pillow runs another program for
 _HARMLESS_INFO = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi"}
-_DARK, _LIGHT = 64, 224
+_DARK = 64
+_LIGHT = 224
 
 
 def opened(data: bytes, called: str) -> Image.Image:

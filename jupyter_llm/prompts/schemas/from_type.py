@@ -48,7 +48,8 @@ class Enforceable(GenerateJsonSchema):
 
     def decimal_schema(self, schema: Any) -> JsonSchema:
         """pydantic's own allows any string, or has a look-ahead. Bounds need a number, and digits a pattern."""
-        digits, places = schema.get("max_digits"), schema.get("decimal_places")
+        digits = schema.get("max_digits")
+        places = schema.get("decimal_places")
         text = {"type": "string", "pattern": f"^-?({_digits_pattern(digits, places)})$"}
         number: JsonSchema = {"type": "number", **_DECIMAL}
         if not schema.keys() & {*_BOUNDS, "multiple_of"}:

@@ -142,7 +142,8 @@ class Chat(OllamaRoute):
         if prompt is None:
             await self._only_load_or_unload(body, load)
             return
-        offered, options = body.offered_tools, sampling | _own_options(body)
+        offered = body.offered_tools
+        options = sampling | _own_options(body)
         generation = Generation.checked(sent, prompt, options, offered, continues=can_be_continued(prompt))
         model = await self.gateway.pool.get(body.model_name, load)
         load_seconds = time.monotonic() - started

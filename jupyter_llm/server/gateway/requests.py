@@ -107,7 +107,8 @@ class GenerationBody(ModelBody, kw_only=True):
     @property
     def offered_tools(self) -> OfferedTools:
         functions = [entry.function for entry in self.tools or []]
-        choice, parallel = self.tool_choice, self.parallel_tool_calls
+        choice = self.tool_choice
+        parallel = self.parallel_tool_calls
         if isinstance(choice, FunctionEntry):
             return offer(functions, "required", only=[choice.function.name], parallel=parallel)
         return offer(functions, choice or "auto", parallel=parallel)

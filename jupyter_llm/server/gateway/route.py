@@ -32,7 +32,9 @@ R = TypeVar("R", bound=Result)
 MAX_BODY = 16 * MIB
 MAX_REQUESTS = 256
 # A header must stay short, whatever the client sent.
-_MAX_IGNORED, _MAX_IGNORED_NAME, _MAX_TRUNCATED = 20, 60, 100
+_MAX_IGNORED = 20
+_MAX_IGNORED_NAME = 60
+_MAX_TRUNCATED = 100
 _OPENAI_CODES = {"no-model-loaded": "model_not_found", "context-overflow": "context_length_exceeded"}
 # LiteLLM, and so its fallbacks, know an overflow by the words of OpenAI's message rather than by its code.
 _OVERFLOW = "This model's maximum context length is exceeded."
@@ -86,7 +88,9 @@ class Gateway:
 
 class RefusalError(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
-        self.status, self.code, self.message = status, code, message
+        self.status = status
+        self.code = code
+        self.message = message
 
 
 def _refusal_for(found: Finding) -> RefusalError:
@@ -104,8 +108,10 @@ class Route(web.RequestHandler):
     STREAM_TYPE = "text/event-stream"
 
     def initialize(self, gateway: Gateway, route: str) -> None:
-        self.gateway, self._route = gateway, route
-        self._body, self.is_streaming = bytearray(), False
+        self.gateway = gateway
+        self._route = route
+        self._body = bytearray()
+        self.is_streaming = False
         self._departure = Cancellation()
         self._ignored: list[str] = []
         self._findings: list[Finding] = []
@@ -136,8 +142,10 @@ class Route(web.RequestHandler):
         raise NotImplementedError
 
     def prepare(self) -> None:
-        gateway, headers = self.gateway, self.request.headers
-        origin, (scheme, _, token) = headers.get("Origin"), headers.get("Authorization", "").partition(" ")
+        gateway = self.gateway
+        headers = self.request.headers
+        origin = headers.get("Origin")
+        (scheme, _, token) = headers.get("Authorization", "").partition(" ")
         if not gateway.knows_host(httputil.split_host_and_port(self.request.host.lower())[0]):
             return self._refuse(
                 RefusalError(403, "host_not_allowed", "Unknown Host. Start the server with --allow-host.")
@@ -238,7 +246,8 @@ class Route(web.RequestHandler):
     ) -> Answer:
         """All of the text goes to `on_text`, so the answer that is returned has none."""
         stream = AnswerStream(backend_of(model).submit, request)
-        seen, ended = 0, False
+        seen = 0
+        ended = False
         with self._running(stream):
             while not ended:
                 ended = await stream.wait_async(beyond=seen) is not None

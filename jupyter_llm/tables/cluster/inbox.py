@@ -27,14 +27,17 @@ class Inbox:
     """The summaries of a map's latest computation. It lives in the caller's process, and pickles as a `Messenger`."""
 
     def __init__(self, remarks: list[Finding], choices: list[str]) -> None:
-        self._remarks, self._choices = remarks, choices
+        self._remarks = remarks
+        self._choices = choices
         self._topic = f"jupyter-llm-{uuid.uuid4().hex}"
-        self._caller, self._context = threading.current_thread(), contextvars.copy_context()
+        self._caller = threading.current_thread()
+        self._context = contextvars.copy_context()
         self._lock = threading.RLock()
         self._begin("", 0)
 
     def _begin(self, computation: str, partitions: int) -> None:
-        self._computation, self._partitions = computation, partitions
+        self._computation = computation
+        self._partitions = partitions
         self._summaries: dict[int, Summary] = {}  # by number, so a partition that is computed again counts once
         self._unlogged: set[int] = set()
         self._warned: set[str] = set()

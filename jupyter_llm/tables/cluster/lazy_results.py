@@ -19,7 +19,9 @@ class _WithFindings:
     def __init__(self, delivered: Any, finished: Any, inbox: Inbox) -> None:
         """`finished` has each partition of `delivered` together with its summary."""
         super().__init__(delivered.expr)  # type: ignore[call-arg]
-        self._original, self._finished, self._inbox = delivered.expr, finished, inbox
+        self._original = delivered.expr
+        self._finished = finished
+        self._inbox = inbox
 
     @property
     def findings(self) -> list[Finding]:

@@ -110,15 +110,18 @@ class Steps:
 
     def finish(self, box: Any, sums: labels.LabelSums | None = None) -> Any:
         answered: Answered = box.item()
-        answers, calibrated_over = answered.answers, None
+        answers = answered.answers
+        calibrated_over = None
         if sums:
-            answers, calibrated_over = labels.calibrated(answers, self.choices, sums), sums.rows
+            answers = labels.calibrated(answers, self.choices, sums)
+            calibrated_over = sums.rows
         tally = dict(labels.tally_of(answers)) if self.choices else {}
         summary = Summary(answered.notices, answered.row_findings, tally, calibrated_over)
         return boxed(Finished(self.result(answered.index, answers, answered.unanswered), summary))
 
     def result(self, index: Any, answers: list[StoredAnswer | None], unanswered: dict[int, Unanswered]) -> Any:
-        details, truncates = bool(self.options.get("details")), self.options.get("overflow") == "truncate"
+        details = bool(self.options.get("details"))
+        truncates = self.options.get("overflow") == "truncate"
         rows = Rows(pandas.Series(index=index, dtype=object))
         shape = PartitionShape(rows, answer_type(self.options), details=details, truncates=truncates)
         result = shape.build(answers, unanswered, [])
@@ -132,7 +135,8 @@ class Steps:
 
 
 def find_repeats(counts: Any) -> Repeats:
-    seen, earlier = Counter[str](), []
+    seen = Counter[str]()
+    earlier = []
     for partition in counts:
         earlier.append({prompt: seen[prompt] for prompt in partition if prompt in seen})
         seen.update(partition)

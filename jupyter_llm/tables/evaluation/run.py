@@ -44,7 +44,8 @@ class EvaluationRun:
             raise invalid(summary, "Give it some rows in pandas, such as `table.sample(frac=0.01).compute()`.")
         if not is_frame(frame):
             raise invalid(f"`evaluate` takes a DataFrame, not {type(frame).__name__}.", "Use pandas or polars.")
-        self._frame, self._library = frame, frame_library(frame) or ""
+        self._frame = frame
+        self._library = frame_library(frame) or ""
         truths = list(named_column(frame, str(truth)))
         options = declared.validate(declared.MAP, options) | {"details": True}  # once, as an iterator runs out
         if not options.keys() & {*CONSTRAINTS, "stop"}:
@@ -52,7 +53,8 @@ class EvaluationRun:
         self._rows = {name: Rows(template, frame, variables) for name, template in _by_name(prompts).items()}
         self.maps = {name: MapRun(backend, rows, options) for name, rows in self._rows.items()}
         first = next(iter(self.maps.values()))
-        self._choices, self._field = first.questions.labels, _judged_field(first, str(truth))
+        self._choices = first.questions.labels
+        self._field = _judged_field(first, str(truth))
         self._refuse_leak(str(truth))
         self._findings: list[Finding] = []
         self._truths = {row: self._label(row, value) for row, value in enumerate(truths) if not is_missing(value)}
@@ -108,7 +110,9 @@ class EvaluationRun:
         for row, (cells, stored, value) in enumerate(zip(*columns, strict=True)):
             if row not in self._truths:
                 continue
-            truth, answer, confidence = self._truths[row], None, None
+            truth = self._truths[row]
+            answer = None
+            confidence = None
             if not self._choices:  # spellings that differ only in case are one label
                 truth = labels[truth.casefold()]
             if stored and self._choices:

@@ -16,7 +16,9 @@ from ..outputs.columns import make_column, make_frame
 from .statistics import sign_test, wilson_interval
 
 NO_ANSWER = "(no answer)"
-_MISTAKES_SHOWN, _LABELS_SHOWN, _TEXT_SHOWN = 5, 12, 160
+_MISTAKES_SHOWN = 5
+_LABELS_SHOWN = 12
+_TEXT_SHOWN = 160
 _SIGNIFICANT = 0.05
 
 
@@ -39,8 +41,12 @@ class PromptScore(Viewable):
     def __init__(
         self, name: str, judged: list[Judged], labels: list[str], results: Any, findings: list[Finding], library: str
     ) -> None:
-        self.name, self.results, self.findings = name, results, findings
-        self._judged, self._labels, self._library = judged, labels, library
+        self.name = name
+        self.results = results
+        self.findings = findings
+        self._judged = judged
+        self._labels = labels
+        self._library = library
 
     @property
     def rows(self) -> int:
@@ -97,7 +103,8 @@ class PromptScore(Viewable):
     def _blocks(self) -> Iterable[Block]:
         low, high = self.interval
         yield Title(self.name, f"{self.accuracy:.1%} of {count(self.rows, 'row')} right ({low:.0%} to {high:.0%})")
-        wrong, labels = self._wrong(), self._labels
+        wrong = self._wrong()
+        labels = self._labels
         if len(labels) > _LABELS_SHOWN:
             involved = Counter(label for row in wrong for label in (row.truth, row.answer))
             labels = sorted(labels, key=lambda label: -involved[label])[:_LABELS_SHOWN]
@@ -121,7 +128,8 @@ class Evaluation(Viewable, Mapping[str, PromptScore]):
 
     def __init__(self, scores: list[PromptScore], findings: list[Finding], library: str) -> None:
         self._scores = {score.name: score for score in scores}
-        self._library, self.findings = library, findings
+        self._library = library
+        self.findings = findings
 
     def __getitem__(self, name: str) -> PromptScore:
         return self._scores[name]

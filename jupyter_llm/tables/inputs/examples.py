@@ -37,9 +37,11 @@ def read_examples(given: Any, rows: Rows, typed: AnswerType | None, *, blank: bo
         raise invalid("The `examples` cannot be a Dask table.", "Give `examples.compute()`.")
     if len(given) > MAX_EXAMPLES:
         raise invalid(f"There are {len(given):,} examples; the limit is {MAX_EXAMPLES:,}.", "Give a few of each kind.")
-    template, pairs = Template(["", ""]), _from_pairs(given)
+    template = Template(["", ""])
+    pairs = _from_pairs(given)
     if is_frame(given):
-        template, pairs = rows.template, _from_frame(given, rows, blank)
+        template = rows.template
+        pairs = _from_frame(given, rows, blank)
     examples = []
     for row, (cells, answer) in enumerate(pairs):
         called = f"Example {row_label(given, row)}"

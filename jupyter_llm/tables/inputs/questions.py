@@ -135,7 +135,8 @@ class Questions:
             if cells is None:
                 yield None
                 continue
-            prompt, repeat = self._rows.template.fill(cells), None
+            prompt = self._rows.template.fill(cells)
+            repeat = None
             if self.samples:  # each copy of a prompt gets a sample of its own
                 same = prompt_digest(prompt)
                 repeat = repeats[same]

@@ -54,7 +54,8 @@ class Template:
 
     def spans(self, cells: Sequence[str]) -> tuple[tuple[int, int], ...]:
         """Where each cell of text stands in the text of the content."""
-        spans, end = [], 0
+        spans = []
+        end = 0
         for part, cell in zip(self.parts, cells, strict=False):
             start = end + len(part)
             end = start
@@ -66,7 +67,9 @@ class Template:
 
 def parse_template(text: str, names: list[str], variables: Variables | None = None) -> Template:
     """A field is one of the columns `names`, or else a variable. Inserted text is not searched for more fields."""
-    template, done, inserted = Template([""]), 0, []
+    template = Template([""])
+    done = 0
+    inserted = []
     for match in _FIELD.finditer(text):
         template.parts[-1] += text[done : match.start()]
         done = match.end()

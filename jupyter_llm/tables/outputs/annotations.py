@@ -28,7 +28,8 @@ def _annotation(owner: Any, attribute: str) -> Any:
 
 def _alternatives(annotation: Any) -> list[Any]:
     """All but None."""
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin is Annotated:
         return _alternatives(arguments[0])
     if origin in (Union, types.UnionType):

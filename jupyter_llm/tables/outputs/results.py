@@ -36,7 +36,10 @@ class Shape:
     """It is made before any work is done, so that a result that cannot be built is refused in time."""
 
     def __init__(self, rows: Rows, typed: AnswerType | None, *, details: bool, truncates: bool) -> None:
-        self._rows, self._typed, self._details, self._truncates = rows, typed, details, truncates
+        self._rows = rows
+        self._typed = typed
+        self._details = details
+        self._truncates = truncates
         self._library = rows.library or (installed_library() if details else "")
         self._schema: Mapping[str, Any] = {"type": "string"}
         if typed and typed.kind == "schema":
@@ -114,7 +117,8 @@ class Shape:
         reasons: list[str | None] = [answer.finish_reason if answer else None for answer in answers]
         errors: list[str | None] = [None] * len(answers)
         for row, failure in unanswered.items():
-            reasons[row], errors[row] = failure.finish_reason, failure.error
+            reasons[row] = failure.finish_reason
+            errors[row] = failure.error
         columns = {
             "finish_reason": self._column("finish_reason", reasons, str),
             "error": self._column("error", errors, str),

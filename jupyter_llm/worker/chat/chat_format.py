@@ -34,7 +34,8 @@ def thinking_variables(think: Think | None) -> JsonObject:
 class ChatFormat:
     def __init__(self, source: str, render: RenderTemplate, endings: Collection[str]) -> None:
         """`endings` are the texts of the tokens that end an answer."""
-        self._render, self._endings = render, endings
+        self._render = render
+        self._endings = endings
         self._lock = threading.Lock()
         self._calls: CallFormat | None = None
         sample = ""

@@ -31,7 +31,8 @@ _HOW_TO_SEE = (
 
 class MarkedChat:
     def __init__(self, messages: Sequence[ChatMessage], vocab: Vocab, projector: Projector | None) -> None:
-        self._vocab, self._projector = vocab, projector
+        self._vocab = vocab
+        self._projector = projector
         self._images: list[ImagePart] = []
         self.findings: list[Finding] = []
         self.messages = tuple(map(self._marked, messages))
@@ -52,11 +53,13 @@ class MarkedChat:
         if not (self._images and self._projector):
             return self._vocab.encode_prompt(rendered), {}
         first, *rest = _MARKER.split(rendered)
-        numbers, texts = list(map(int, rest[::2])), rest[1::2]
+        numbers = list(map(int, rest[::2]))
+        texts = rest[1::2]
         if set(numbers) != set(range(len(self._images))):
             summary = "The model's template leaves out a message that has an image."
             raise error("chat-template-failed", summary, fix="Put the image in the user's message.")
-        tokens, tiles = self._vocab.encode_prompt(first), {}
+        tokens = self._vocab.encode_prompt(first)
+        tiles = {}
         images = [self._images[number] for number in numbers]
         for image, pieces, text in zip(images, self._projector.lay_out(images), texts, strict=True):
             if self._projector.loses_detail(image, pieces):

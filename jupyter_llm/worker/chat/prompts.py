@@ -71,7 +71,9 @@ class Prompts:
         projector: Projector | None = None,
     ) -> None:
         """`marks_history` is for a model whose cache cannot be rewound to where a turn's answer began."""
-        self._vocab, self.ctx, self.marks_history = vocab, ctx, marks_history
+        self._vocab = vocab
+        self.ctx = ctx
+        self.marks_history = marks_history
         self._projector = projector
         self.findings: list[Finding] = []
         self._stop: list[str] = []
@@ -151,7 +153,8 @@ class Prompts:
     def _chat(self, chat: Chat, options: GenerationOptions, *, bounded: bool) -> BuiltPrompt:
         if self._failure:
             raise LLMError(self._failure)
-        findings, tools = list(self.findings), options.tools or []
+        findings = list(self.findings)
+        tools = options.tools or []
         marked = MarkedChat(chat.messages, self._vocab, self._projector)
         messages, tools = self._shielded((marked.messages, tools))
         variables = thinking_variables(options.think) | {"add_generation_prompt": not (chat.closed or chat.continues)}
@@ -197,7 +200,8 @@ class Prompts:
 
     def _past_thinking(self, prompt: str, *, may_call: bool) -> str:
         """Many templates open the thinking whatever they are told, or leave it to the model."""
-        style, ending = self.format.style, prompt.rstrip()
+        style = self.format.style
+        ending = prompt.rstrip()
         if not style or (style.lead and ending.endswith(style.lead.strip())):
             return ""
         added = style.closing + style.gap if ending.endswith(style.opening.strip()) else ""
@@ -216,7 +220,8 @@ class Prompts:
 
     def _trimmed(self, messages: Sequence[ChatMessage], trimming: Trimming, options: GenerationOptions) -> BuiltPrompt:
         """Without the oldest turns, if they would leave too little for the answer."""
-        pinned, rest = messages[: trimming.pinned], messages[trimming.pinned :]
+        pinned = messages[: trimming.pinned]
+        rest = messages[trimming.pinned :]
         starts = [index for index, message in enumerate(rest) if message.role == "user"]
         most = len(starts) - 1
 
@@ -224,7 +229,8 @@ class Prompts:
             return self._chat(Chat((*pinned, *rest[starts[turns] :])), options, bounded=turns == most)
 
         limit = self.ctx - min(options.max_tokens or USUAL_ANSWER, self.ctx // 4)
-        dropped, built = 0, without(0)
+        dropped = 0
+        built = without(0)
         if len(built.tokens) > limit:
             # Dropping a turn invalidates the cache, so drop enough that the next few turns fit too.
             shortest = len(without(most).tokens)

@@ -36,7 +36,8 @@ class Renderers:
         if child.poll() is not None:
             self._end(child)
             child = self._start()
-        assert child.stdin and child.stdout
+        assert child.stdin
+        assert child.stdout
         try:
             child.stdin.write(json.dumps({"messages": messages, "variables": variables}).encode() + b"\n")
             child.stdin.flush()

@@ -45,7 +45,8 @@ def as_plain_turns(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> li
     for _, message, results in _with_results(messages):
         turn = _turn(message)
         if message.role == "tool":
-            turn, results = {"role": "user", "content": ""}, [message, *results]
+            turn = {"role": "user", "content": ""}
+            results = [message, *results]
         turn["content"] = "\n".join(filter(None, [turn["content"], *map(plain_call, message.tool_calls)]))
         responses = [f"<tool_response>\n{result.text}\n</tool_response>" for result in results]
         if turn["role"] == "user":
@@ -80,7 +81,8 @@ def as_native_turns(
             continue
         if message.thinking and index > last_question:  # it is still working on that question
             turn |= {"reasoning_content": message.thinking, "thinking": message.thinking}
-        calls, answers = [], []
+        calls = []
+        answers = []
         for call, result in _paired(message.tool_calls, results):
             call_id = call.id if keep_ids else next(ids)
             arguments = _json(call.arguments) if arguments_as_text else call.arguments

@@ -28,7 +28,9 @@ class CallGrammar:
     """Several grammars run side by side, until the text has ruled out all but one."""
 
     def __init__(self, matchers: list[Any], tokenizer: Any, endings: frozenset[int]) -> None:
-        self._matchers, self._tokenizer, self._endings = matchers, tokenizer, endings
+        self._matchers = matchers
+        self._tokenizer = tokenizer
+        self._endings = endings
 
     @property
     def complete(self) -> bool:

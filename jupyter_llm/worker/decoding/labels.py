@@ -53,11 +53,13 @@ class LabelTrie:
     """The tokens of every spelling. All the rows of a map share one."""
 
     def __init__(self, labels: Sequence[str], encode: Callable[[str], list[int]]) -> None:
-        self.labels, self.root = labels, _Node()
+        self.labels = labels
+        self.root = _Node()
         self.lengths = [len(encode(label)) for label in labels]
         self.depth = 0
         for spelling, number in spellings(labels).items():
-            node, tokens = self.root, encode(spelling)
+            node = self.root
+            tokens = encode(spelling)
             for token in tokens:
                 node = node.children.setdefault(token, _Node())
                 node.beneath.add(number)
@@ -77,7 +79,8 @@ class Labels:
     """One answer's search through the trie, likeliest branch first."""
 
     def __init__(self, trie: LabelTrie, detail: LabelDetail) -> None:
-        self.trie, self._detail = trie, detail
+        self.trie = trie
+        self._detail = detail
         self._thorough_steps = math.inf if detail == "every" else _THOROUGH_STEPS
         self._found = np.full(len(trie.labels), -np.inf)  # logarithms, as a long label's probability may underflow
         self._open: list[tuple[float, int, _Branch]] = []

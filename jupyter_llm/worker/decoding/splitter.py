@@ -52,7 +52,8 @@ class Splitter:
         self._may_think = bool(style)
         self.phase = Phase.UNDECIDED
 
-        ending, style = prompt[-200:].rstrip(), self.style
+        ending = prompt[-200:].rstrip()
+        style = self.style
         self._message_begun = ending.endswith(style.next_message)
         if style.opening and ending.endswith(style.opening.strip()):
             self._enter(Phase.THINKING)
@@ -92,7 +93,10 @@ class Splitter:
 
     def start_verbatim(self, phase: Phase) -> None:
         """The rest is the answer, or calls, to the letter."""
-        self.phase, self._held, self._strip, self._until = phase, "", False, Until([])
+        self.phase = phase
+        self._held = ""
+        self._strip = False
+        self._until = Until([])
 
     def end(self) -> None:
         """Release what was held back in case it became a marker."""
@@ -102,7 +106,8 @@ class Splitter:
         self._write(held)
 
     def _enter(self, phase: Phase) -> None:
-        self.phase, self._held = phase, ""
+        self.phase = phase
+        self._held = ""
         if phase is Phase.THINKING:
             self.has_thought = True
             self._until = Until([self.style.closing])
@@ -112,7 +117,8 @@ class Splitter:
     def _decide(self, text: str) -> str:
         """Returns what is left for the next phase."""
         self._held += text
-        start, style = self._held.lstrip(), self.style
+        start = self._held.lstrip()
+        style = self.style
         opening = style.opening if self._may_think else ""
         meanings = {opening: Phase.THINKING, style.lead: Phase.ANSWER}
         meanings |= dict.fromkeys((style.next_message, style.turn_end), Phase.UNDECIDED)
@@ -155,7 +161,8 @@ class Splitter:
             self._enter(Phase.CALL)
             return until.found + until.rest
         self._may_think = bool(self.style.next_message)
-        self._message_begun, self._strip = False, True
+        self._message_begun = False
+        self._strip = True
         self._enter(Phase.UNDECIDED)
         return until.rest
 

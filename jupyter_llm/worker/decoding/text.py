@@ -18,7 +18,8 @@ class Until:
     def feed(self, text: str) -> str:
         if not self.markers:
             return text
-        text, self._held = self._held + text, ""
+        text = self._held + text
+        self._held = ""
         # The marker that ends first wins, so the result does not depend on how the text was cut into tokens.
         hits = [(at + len(marker), at, marker) for marker in self.markers if (at := text.find(marker)) >= 0]
         if hits:
@@ -30,7 +31,8 @@ class Until:
         return text[: len(text) - keep]
 
     def flush(self) -> str:
-        held, self._held = self._held, ""
+        held = self._held
+        self._held = ""
         return held
 
 

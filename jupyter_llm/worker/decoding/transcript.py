@@ -10,7 +10,9 @@ from .text import Until, utf8_decoder
 
 class Transcript:
     def __init__(self, vocab: Vocab, splitter: Splitter, stops: list[str], *, strip_space: bool) -> None:
-        self._vocab, self._splitter, self._strip_space = vocab, splitter, strip_space
+        self._vocab = vocab
+        self._splitter = splitter
+        self._strip_space = strip_space
         self._decoder = utf8_decoder()
         self._until_stop = Until(stops)
         self._text = ""  # not yet taken
@@ -27,7 +29,8 @@ class Transcript:
 
     def write(self, text: str) -> None:
         if self._strip_space and text:  # SentencePiece starts an answer with a space
-            text, self._strip_space = text.removeprefix(" "), False
+            text = text.removeprefix(" ")
+            self._strip_space = False
         self._splitter.feed(text)
         self._collect()
 
@@ -40,7 +43,9 @@ class Transcript:
     def start_verbatim(self, phase: Phase, stops: list[str]) -> None:
         """A constrained answer begins here: nothing may be added to it, and only these `stops` take from it."""
         self._splitter.start_verbatim(phase)
-        self._text, self._strip_space, self._until_stop = "", False, Until(stops)
+        self._text = ""
+        self._strip_space = False
+        self._until_stop = Until(stops)
 
     def end(self, *, whole: bool) -> None:
         """Release what was held back. Unless the answer is `whole`, half a character is dropped."""

@@ -12,7 +12,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_pointer, _size, _int64 = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int64
+_pointer = ctypes.c_void_p
+_size = ctypes.c_size_t
+_int64 = ctypes.c_int64
 _F32 = 0
 _SIDE = 64  # large enough that CUDA hands the product to cuBLAS, while the sum is the engine's own kernel
 _GRAPH_BYTES = 1 << 20
@@ -50,12 +52,14 @@ def _bind(folder: Path) -> dict[str, Any]:
     for name, (result, *arguments) in _SIGNATURES.items():
         library = next(library for library in libraries if hasattr(library, name))
         functions[name] = getattr(library, name)
-        functions[name].restype, functions[name].argtypes = result, arguments
+        functions[name].restype = result
+        functions[name].argtypes = arguments
     return functions
 
 
 def main() -> None:
-    engine, device = _bind(Path(sys.argv[1])), sys.argv[2]
+    engine = _bind(Path(sys.argv[1]))
+    device = sys.argv[2]
     engine["llama_backend_init"]()
     backend = engine["ggml_backend_init_by_name"](device.encode(), None)
     if not backend:

@@ -14,8 +14,12 @@ import llama_cpp as lib
 from ...core.findings import error
 from ...protocol.record import Offload
 
-_pointer, _size, _text = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
-_CPU, _GPU, _INTEGRATED_GPU = 0, 1, 2
+_pointer = ctypes.c_void_p
+_size = ctypes.c_size_t
+_text = ctypes.c_char_p
+_CPU = 0
+_GPU = 1
+_INTEGRATED_GPU = 2
 _WARN = 3
 # llama-cpp-python does not bind ggml, so these are declared here, from ggml-backend.h and ggml-rpc.h.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -86,7 +90,8 @@ class EngineLog:
 
     def take(self) -> str:
         """What has been kept. It goes on keeping, or starts to again."""
-        text, self._kept = b"".join(self._kept or []).decode(errors="replace"), []
+        text = b"".join(self._kept or []).decode(errors="replace")
+        self._kept = []
         return text
 
     def quieten(self) -> None:

@@ -20,7 +20,8 @@ from .step import AnySpan, EncodedTile, Span, Step
 
 Logits = npt.NDArray[np.float32]
 
-_EMBEDDING_BATCH, EMBEDDED_AT_ONCE = 2048, 16
+_EMBEDDING_BATCH = 2048
+EMBEDDED_AT_ONCE = 16
 _GGML_TYPES = {
     "f32": 0,
     "f16": 1,
@@ -32,7 +33,8 @@ _GGML_TYPES = {
     "iq4_nl": 20,
     "bf16": 30,
 }
-_NO_ROOM, _ABORTED = 1, 2
+_NO_ROOM = 1
+_ABORTED = 2
 
 
 class EngineError(Exception):
@@ -83,7 +85,8 @@ def load_vocabulary(path: str) -> Any:
 def quantise(source: str, target: str, file_type: int, threads: int) -> None:
     ggml.start(needs_cards=False)
     params = lib.llama_model_quantize_default_params()
-    params.ftype, params.nthread = file_type, threads
+    params.ftype = file_type
+    params.nthread = threads
     if lib.llama_model_quantize(native_path(source), native_path(target), ctypes.byref(params)):
         raise EngineError
 
@@ -152,7 +155,8 @@ class Engine:
             lib.llama_batch_ext_free(self._batch)
             lib.llama_free(self.context)
         params = lib.llama_context_default_params()
-        params.n_ctx, params.n_seq_max = layout.ctx, layout.parallel + 1
+        params.n_ctx = layout.ctx
+        params.n_seq_max = layout.parallel + 1
         params.n_batch = params.n_ubatch = BATCH
         params.n_outputs_max = params.n_outputs_max_per_seq = max_outputs(layout.parallel)
         if layout.embeds:  # a text must fit in one batch
@@ -160,10 +164,14 @@ class Engine:
             # The engine aborts unless the sequences divide the batch.
             params.n_seq_max = EMBEDDED_AT_ONCE
             params.n_batch = params.n_ubatch = longest - longest % EMBEDDED_AT_ONCE
-            params.embeddings, params.n_outputs_max, params.n_outputs_max_per_seq = True, 0, 0
+            params.embeddings = True
+            params.n_outputs_max = 0
+            params.n_outputs_max_per_seq = 0
         params.n_threads = params.n_threads_batch = threads
         params.type_k = params.type_v = _GGML_TYPES[layout.kv_type]
-        params.kv_unified, params.swa_full, params.no_perf = True, False, True
+        params.kv_unified = True
+        params.swa_full = False
+        params.no_perf = True
         # A context smaller than its count of outputs makes the engine abort.
         params.n_ctx = max(params.n_ctx, 256)
         self.context = lib.llama_init_from_model(self.model, params)
@@ -216,8 +224,11 @@ class Engine:
         for chunk in chunks:
             if chunk.tile:
                 self._process_tile(chunk, chunk.tile)
-        batch, position = self._batch, lib.llama_pos()
-        pointer, rows, row = ctypes.byref(position), [], 0
+        batch = self._batch
+        position = lib.llama_pos()
+        pointer = ctypes.byref(position)
+        rows = []
+        row = 0
         lib.llama_batch_ext_clear(batch)
         for chunk in chunks:
             if chunk.tile:

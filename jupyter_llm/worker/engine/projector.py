@@ -40,7 +40,8 @@ class Projector:
         self._pixels_a_token = _pixels_a_token(Path(layout.path)) if is_held_back else math.inf
         self._cut_images: dict[ImagePart, Any] = {}
         params = mtmd.mtmd_context_params_default()
-        params.n_threads, params.print_timings = threads, False
+        params.n_threads = threads
+        params.print_timings = False
         params.image_max_tokens = layout.image_tokens or -1
         params.use_gpu = layout.offloaded
         if layout.offloaded:
@@ -152,7 +153,10 @@ class _Pauses:
 
     @contextlib.contextmanager
     def calling(self, pause: Callable[[], bool]) -> Iterator[None]:
-        self._pause, self._nodes, self.gave_up, self._failure = pause, 0, False, None
+        self._pause = pause
+        self._nodes = 0
+        self.gave_up = False
+        self._failure = None
         yield
         if self._failure:
             raise self._failure
@@ -164,7 +168,8 @@ class _Pauses:
         try:
             self.gave_up = self.gave_up or not self._pause()
         except Exception as problem:  # which cannot pass through native code
-            self.gave_up, self._failure = True, problem
+            self.gave_up = True
+            self._failure = problem
         return not self.gave_up
 
 

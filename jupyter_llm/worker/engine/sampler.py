@@ -31,7 +31,8 @@ _NOT_OFFERED = {"mirostat": "", "xtc_probability": "", "penalty_last_n": str(_PE
 
 def recommended_sampling(engine: Engine) -> tuple[Sampling, list[Finding]]:
     """The defaults, with those that the model's file names in their place."""
-    values, ignored = {}, []
+    values = {}
+    ignored = []
     for key, option in _IN_THE_FILE.items():
         text = engine.metadata(f"general.sampling.{key}")
         if text is None:
@@ -110,7 +111,9 @@ class Sampler:
             self._entries = np.empty(len(tokens), _ENTRY)
             self._start = ctypes.pointer(lib.llama_token_data.from_buffer(self._entries.data))
         entries = self._entries[: len(tokens)]
-        entries["id"], entries["logit"], entries["p"] = tokens, logits.take(tokens), 0
+        entries["id"] = tokens
+        entries["logit"] = logits.take(tokens)
+        entries["p"] = 0
         return lib.llama_token_data_array(self._start, len(tokens), -1)
 
     def _candidates(self, logits: Logits, mask: Mask | None) -> Tokens:

@@ -10,7 +10,8 @@ from typing import Any
 import llama_cpp as lib
 
 # A Unicode non-character. Put inside a control token's text, it hides that from `encode_prompt`.
-_SHIELD, _LITERAL = "\ufdd0", "\ufdd1"
+_SHIELD = "\ufdd0"
+_LITERAL = "\ufdd1"
 _BREAK = re.compile(f"{_SHIELD}(?!{_LITERAL})")
 _PIPED = re.compile(r"<[|｜].+>|<.+[|｜]>")
 _BRACKETED = re.compile(r"[<\[\]].+[>\[\]]")
@@ -26,7 +27,8 @@ class Vocab:
     def __init__(self, model: Any, template: str = "") -> None:
         self.handle: Any = lib.llama_model_get_vocab(model)
         self.size = lib.llama_vocab_n_tokens(self.handle)
-        self.bos, self.eos = lib.llama_vocab_bos(self.handle), lib.llama_vocab_eos(self.handle)
+        self.bos = lib.llama_vocab_bos(self.handle)
+        self.eos = lib.llama_vocab_eos(self.handle)
         self.adds_bos = lib.llama_vocab_get_add_bos(self.handle)
         self.separator = lib.llama_vocab_sep(self.handle) if lib.llama_vocab_get_add_sep(self.handle) else None
         self.word_pieces = lib.llama_vocab_type(self.handle) == lib.LLAMA_VOCAB_TYPE_WPM
@@ -105,7 +107,8 @@ class Vocab:
 
     def encode_continuation(self, text: str, *, controls: bool = False) -> list[int]:
         """Without the space that SentencePiece puts at the start of a text."""
-        start, tokens = self.encode("\n"), self.encode("\n" + text, controls=controls)
+        start = self.encode("\n")
+        tokens = self.encode("\n" + text, controls=controls)
         if start and tokens[: len(start)] == start:
             return tokens[len(start) :]
         return self.encode(text, controls=controls)

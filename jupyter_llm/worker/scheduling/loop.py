@@ -36,8 +36,11 @@ _Arrival = SequenceTask | Embedding | Callable[[], None] | None
 
 class Loop:
     def __init__(self, engine: Engine, record: Record, state_key: Callable[[], str], encoder: Encoder | None) -> None:
-        ctx, parallel = record.layout.ctx, record.layout.parallel
-        self._engine, self._parallel, self._encoder = engine, parallel, encoder
+        ctx = record.layout.ctx
+        parallel = record.layout.parallel
+        self._engine = engine
+        self._parallel = parallel
+        self._encoder = encoder
         self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)
         self._scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
         self.prompt_cache = PromptCache(engine, self._cache, state_key)

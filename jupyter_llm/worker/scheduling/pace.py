@@ -9,7 +9,8 @@ STEP_SECONDS = 0.25
 # The CPU's attention is several times faster on this many tokens than on one fewer.
 _TILE = 64
 # The longest wait that a whole tile is worth, with and without an answer streaming to someone.
-_STREAMING_TILE_SECONDS, _QUIET_TILE_SECONDS = 0.6, 4.0
+_STREAMING_TILE_SECONDS = 0.6
+_QUIET_TILE_SECONDS = 4.0
 _LEAST_BUDGET = 8
 _GREATEST_SPEED_UP = 4  # from one step to the next, so that one odd timing cannot make a long step
 _TOKEN_RATE_SECONDS = 3.0
@@ -64,18 +65,17 @@ class _Rate:
 
     def clear(self) -> None:
         self._steps.clear()
-        self._total, self.per_second = 0, 0.0
+        self._total = 0
+        self.per_second = 0.0
 
 
 class Throughput:
     """The recent speed of the work in progress."""
 
     def __init__(self) -> None:
-        self.read, self.written, self.rows = (
-            _Rate(_TOKEN_RATE_SECONDS),
-            _Rate(_TOKEN_RATE_SECONDS),
-            _Rate(_ROW_RATE_SECONDS),
-        )
+        self.read = _Rate(_TOKEN_RATE_SECONDS)
+        self.written = _Rate(_TOKEN_RATE_SECONDS)
+        self.rows = _Rate(_ROW_RATE_SECONDS)
         self._started = self._ended = 0.0
 
     def start_step(self, now: float) -> None:

@@ -78,7 +78,9 @@ class Match:
 class PrefixCache:
     def __init__(self, capacity: int, slots: int, *, rewinds: bool = True, window: int = 0) -> None:
         """`rewinds` is false for recurrent state, which is kept or dropped whole."""
-        self.capacity, self.rewinds, self.window = capacity, rewinds, window
+        self.capacity = capacity
+        self.rewinds = rewinds
+        self.window = window
         self.slots = [Slot(id=number) for number in range(slots)]
         self._reset = False
         self._edits: list[Edit] = []
@@ -98,18 +100,22 @@ class PrefixCache:
     def take_edits(self) -> tuple[bool, list[Edit]]:
         """Whether the real pool must be emptied, and what must then be done to it to match this one."""
         taken = self._reset, self._edits
-        self._reset, self._edits = False, []
+        self._reset = False
+        self._edits = []
         return taken
 
     def find(self, key: Key, limit: int) -> Match:
         """The best slot to start from, reusing at most `limit` tokens."""
-        source, best, longest = self.slots[0], (0, False), 0
+        source = self.slots[0]
+        best = (0, False)
+        longest = 0
         for slot in self.slots:
             length = min(slot.shared_length(key), limit)
             longest = max(longest, length)
             continues_in_place = length == len(slot.tokens) and not slot.in_use
             if self.can_resume_at(slot, length) and (length, continues_in_place) > best:
-                source, best = slot, (length, continues_in_place)
+                source = slot
+                best = (length, continues_in_place)
         return Match(source, best[0], longest)
 
     def can_resume_at(self, slot: Slot, length: int) -> bool:
@@ -119,7 +125,8 @@ class PrefixCache:
 
     def claim(self, key: Key, match: Match) -> Slot:
         """A slot that holds the matched prefix, in use until it is released."""
-        source, length = match.source, match.reusable
+        source = match.source
+        length = match.reusable
         # Continuing in place is free; but a cache that would lose its end is copied, as it may be wanted again.
         if 0 < length == len(source.tokens) and not source.in_use and source.retention != Retention.SNAPSHOT:
             slot = source
@@ -131,7 +138,8 @@ class PrefixCache:
             self.truncate(slot, length)
         if length > len(source.tokens) // 2:
             source.used_at = next(self._clock)
-        slot.in_use, slot.marks = True, key.marks
+        slot.in_use = True
+        slot.marks = key.marks
         return slot
 
     def vacate(self, cells: int) -> Slot | None:
@@ -146,7 +154,9 @@ class PrefixCache:
 
     def release(self, slot: Slot, retention: Retention) -> None:
         """What it holds stays, as a cache."""
-        slot.in_use, slot.retention, slot.used_at = False, retention, next(self._clock)
+        slot.in_use = False
+        slot.retention = retention
+        slot.used_at = next(self._clock)
 
     def extend(self, slot: Slot, tokens: list[int]) -> None:
         slot.tokens += tokens
@@ -196,12 +206,18 @@ class PrefixCache:
 
     def clear(self) -> None:
         for slot in self.slots:
-            slot.tokens, slot.cells, slot.earliest = [], [], 0
-        self._reset, self._edits, self._used = True, [], 0
+            slot.tokens = []
+            slot.cells = []
+            slot.earliest = 0
+        self._reset = True
+        self._edits = []
+        self._used = 0
 
     def _copy(self, source: Slot, slot: Slot, length: int) -> None:
-        slot.tokens, slot.cells = source.tokens[:length], source.cells[:length]
-        slot.marks, slot.earliest = source.marks, source.earliest
+        slot.tokens = source.tokens[:length]
+        slot.cells = source.cells[:length]
+        slot.marks = source.marks
+        slot.earliest = source.earliest
         self._edits.append(Edit(slot.id, length, source.id, source.lag_at(length)))
 
     @staticmethod

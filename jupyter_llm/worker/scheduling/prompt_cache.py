@@ -32,7 +32,9 @@ _MOST_UNWRITTEN = 2  # each holds a whole state in memory
 class PromptCache:
     def __init__(self, engine: Engine, pool: PrefixCache, key: Callable[[], str]) -> None:
         """`key` is a digest of all that a state depends on, besides its tokens."""
-        self._engine, self._pool, self._key = engine, pool, key
+        self._engine = engine
+        self._pool = pool
+        self._key = key
         self._lock = threading.Lock()  # so that the rows of a map read their shared prefix once
         self._on_disk: dict[Path, list[int]] = {}  # replaced whole, as the loop reads it without the lock
         self._unwritten: list[SavedState] = []
@@ -63,7 +65,8 @@ class PromptCache:
             task.ticket.prompt_cache = 0
 
     def _list_files(self) -> None:
-        key, listed = self._key(), {}
+        key = self._key()
+        listed = {}
         for path in prompt_files.folder().glob(f"{key}-*.state"):
             if path in self._on_disk:
                 listed[path] = self._on_disk[path]
@@ -101,7 +104,8 @@ class PromptCache:
 
     def restore(self, task: SequenceTask) -> None:
         """Between two steps. It becomes an idle cache, which the scheduler finds like any other."""
-        state, task.saved = task.saved, None
+        state = task.saved
+        task.saved = None
         if not state:
             return
         spared = self._usable(state.tokens, task.tokens[: task.reusable_limit])

@@ -53,7 +53,8 @@ def read(path: Path, key: str, *, tokens_only: bool = False) -> SavedState | Non
             magic, written_under, count, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
             is_whole = os.fstat(file.fileno()).st_size == size_on_disk(count, size)
             if is_whole and (magic, written_under) == (_MAGIC, key.encode()):
-                tokens, data = file.read(4 * count), file.read(0 if tokens_only else size)
+                tokens = file.read(4 * count)
+                data = file.read(0 if tokens_only else size)
                 if tokens_only or zlib.crc32(data, zlib.crc32(tokens)) == checksum:
                     return SavedState(path, array("i", tokens).tolist(), memoryview(data))
     except (OSError, struct.error):

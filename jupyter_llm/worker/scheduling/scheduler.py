@@ -24,7 +24,10 @@ _SHORT_REMAINDER = 64
 class Scheduler:
     def __init__(self, cache: PrefixCache, parallel: int, batch: int, outputs: int) -> None:
         """The cache needs more slots than `parallel`, so that one can outlive a full house. No job may outgrow it."""
-        self.cache, self.parallel, self.batch, self.outputs = cache, parallel, batch, outputs
+        self.cache = cache
+        self.parallel = parallel
+        self.batch = batch
+        self.outputs = outputs
         self.running: list[Job] = []
         self.waiting: list[Job] = []
         self._arrivals = itertools.count(1)
@@ -38,7 +41,9 @@ class Scheduler:
         if job.slot:
             self.running.remove(job)
             self.cache.release(job.slot, Retention.ROW if job.bulk else Retention.CHAT)
-            job.slot, job.draft, job.snapshot_at = None, [], 0
+            job.slot = None
+            job.draft = []
+            job.snapshot_at = 0
         elif job in self.waiting:
             self.waiting.remove(job)
 

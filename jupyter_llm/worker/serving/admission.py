@@ -53,7 +53,8 @@ class Admission:
     """Map rows have a lane of their own, so they never crowd out a chat. The caller holds the dispatcher's lock."""
 
     def __init__(self) -> None:
-        self._chats, self._rows = _Lane(), _Lane()
+        self._chats = _Lane()
+        self._rows = _Lane()
         self._parked: dict[Ticket, Callable[[], None]] = {}  # rows beyond the limit, oldest first
 
     @property

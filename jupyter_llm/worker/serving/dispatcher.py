@@ -41,7 +41,8 @@ class Dispatcher:
     """Its one lock guards all of its state, and that of its peers. Nothing slow happens under it."""
 
     def __init__(self, record: Record, publish: Callable[[WorkerState], None]) -> None:
-        self._record, self._publish = record, publish
+        self._record = record
+        self._publish = publish
         self._promised_ctx = record.layout.ctx  # lower while it is shrinking
         self._when_loaded: list[Callable[[], None]] = []
         self._lock = threading.RLock()
@@ -63,7 +64,8 @@ class Dispatcher:
 
     def open(self, service: Service) -> None:
         with self._lock:
-            self.service, self._lifetime.used_at = service, time.monotonic()
+            self.service = service
+            self._lifetime.used_at = time.monotonic()
             if not self._closing_reason:
                 self._publish("ready")
                 self.broadcast(service.ready)
@@ -95,7 +97,8 @@ class Dispatcher:
         if self._closing_reason or (request.ctx or 0) > self._promised_ctx:
             peer.hang_up()
             return
-        peer.holder, peer.named_ctx = request.holder, request.ctx or 0
+        peer.holder = request.holder
+        peer.named_ctx = request.ctx or 0
         peer.prompt_cache = request.prompt_cache
         self._lifetime.used_at = time.monotonic()
         if request.keep_alive is not None:
@@ -212,16 +215,21 @@ class Dispatcher:
                 self._drain(reason)
 
     def _report(self) -> Report:
-        now, service, open_requests = time.monotonic(), self.service, self._admission.open_requests
+        now = time.monotonic()
+        service = self.service
+        open_requests = self._admission.open_requests
         holders = [peer.holder for peer in self._peers if peer.holder]
         state: WorkerState = "ready" if service else "loading"
         if self._closing_reason:
             state = "draining"
-        running, speed, idle_seconds = 0, Speed(), now - self._lifetime.used_at
+        running = 0
+        speed = Speed()
+        idle_seconds = now - self._lifetime.used_at
         if service and open_requests:
             running = min(service.loop.running, open_requests)
             rates = service.loop.throughput
-            speed, idle_seconds = Speed(rates.read.per_second, rates.written.per_second, rates.rows.per_second), 0
+            speed = Speed(rates.read.per_second, rates.written.per_second, rates.rows.per_second)
+            idle_seconds = 0
         deadline, _ = self._lifetime.expiry(len(holders))
         expires_in = max(0, deadline - self._lifetime.used_at - idle_seconds)
         return Report(

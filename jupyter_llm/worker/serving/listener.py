@@ -78,7 +78,9 @@ class Listener:
     def __init__(
         self, secret: str, receive: Callable[[Peer, int, Request], None], leave: Callable[[Peer], None]
     ) -> None:
-        self._secret, self._receive, self._leave = secret, receive, leave
+        self._secret = secret
+        self._receive = receive
+        self._leave = leave
         self._places = threading.BoundedSemaphore(MAX_CONNECTIONS)
 
     def accept_on(self, server: socket.socket) -> None:

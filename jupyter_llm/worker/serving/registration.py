@@ -26,7 +26,8 @@ _LOCK_SECONDS = 30
 
 class Registration:
     def __init__(self, files: WorkerFiles, record: Record) -> None:
-        self._files, self._record = files, record
+        self._files = files
+        self._record = record
         self._guard = threading.Lock()
         self._lock: filelock.BaseFileLock | None = None
         self._lock_inode: int | None = None
@@ -52,7 +53,8 @@ class Registration:
 
     def publish(self, state: WorkerState) -> None:
         with self._guard:
-            self._record.state, self._record_is_stale = state, True
+            self._record.state = state
+            self._record_is_stale = True
             if not self._ended:
                 with contextlib.suppress(OSError):  # a full disk must not stop the answers; `maintain` tries again
                     self._write_record()
@@ -77,7 +79,9 @@ class Registration:
         server, address = _new_server(self._files)
         if self._server:
             framing.close(self._server)
-        self._server, self._record.address, self._record_is_stale = server, address, True
+        self._server = server
+        self._record.address = address
+        self._record_is_stale = True
         return server
 
     def _keep_log(self) -> None:

@@ -50,7 +50,8 @@ if TYPE_CHECKING:
 class Service:
     def __init__(self, record: Record, progress: Callable[[float], None]) -> None:
         layout = record.layout
-        self._record, self._log = record, ggml.start(needs_cards=bool(layout.cards))
+        self._record = record
+        self._log = ggml.start(needs_cards=bool(layout.cards))
         engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
         self._weights_log = self._log.take()
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
@@ -79,7 +80,8 @@ class Service:
 
     def _state_key(self) -> str:
         """All that a sequence's state depends on, besides its tokens."""
-        engine, record = self._model.engine, self._record
+        engine = self._model.engine
+        record = self._record
         kinds_of_device = sorted({name.rstrip("0123456789") for name in engine.device_names})
         # Some models rotate positions differently once the context is larger than their original one.
         original = engine.metadata(f"{engine.metadata('general.architecture')}.rope.scaling.original_context_length")

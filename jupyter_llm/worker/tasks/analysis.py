@@ -63,7 +63,8 @@ class _EveryPosition(SequenceTask):
         super().__init__(ticket, tokens, tiles)
         if any(mark.end > first for mark in self.marks):
             raise error("unsupported", "The tokens of an image cannot be scored.", fix="Leave out the image.")
-        self.logits_from, self._engine = first, engine
+        self.logits_from = first
+        self._engine = engine
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         end = chunk.start + len(chunk.tokens)
@@ -84,7 +85,8 @@ class Scoring(_EveryPosition):
     def __init__(self, ticket: Ticket, prompt: BuiltPrompt, engine: Engine, vocab: Vocab) -> None:
         tokens = prompt.tokens
         super().__init__(ticket, tokens[:-1], prompt.tiles, 0, engine)
-        self._next_tokens, self._vocab = tokens[1:], vocab
+        self._next_tokens = tokens[1:]
+        self._vocab = vocab
         self._rated = [describe(vocab, tokens[0])]  # nothing predicts the first
 
     def observe(self, position: int, logprobs: Logits) -> None:

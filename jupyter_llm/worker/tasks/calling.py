@@ -33,7 +33,8 @@ class NoMoreCalls:
 
 class Calling:
     def __init__(self, options: GenerationOptions, chat_format: ChatFormat, grammars: CallGrammars) -> None:
-        self._tools, self._syntaxes = options.tools or [], chat_format.calls.syntaxes
+        self._tools = options.tools or []
+        self._syntaxes = chat_format.calls.syntaxes
         self._lead = chat_format.style.lead if chat_format.style else ""
         required = options.tool_choice == "required"
         answer = None

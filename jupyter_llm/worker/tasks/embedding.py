@@ -23,7 +23,9 @@ class Embedding(Task):
 
     def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
         super().__init__(ticket)
-        self._engine, self._vocab, self._limit = engine, vocab, limit
+        self._engine = engine
+        self._vocab = vocab
+        self._limit = limit
         self._number_of = request.number_of
         self._texts: list[list[int]] = []
         self._vectors: list[Logits] = []

@@ -64,7 +64,10 @@ class Generation(SequenceTask):
         options = request.options
         if options.think is None and (request.bulk or options.choices):  # rows and labels are wanted at once
             options = replace(options, think=False)
-        self._request, self._options, self._model, self._vocab = request, options, model, model.vocab
+        self._request = request
+        self._options = options
+        self._model = model
+        self._vocab = model.vocab
         self._sampling = sampling_of(options, model.sampling)
         self._max_tokens = options.max_tokens or model.ctx
         self._prompts = model.prompts.suited_to(request.prompt)
@@ -117,7 +120,8 @@ class Generation(SequenceTask):
         return Labels(_label_trie(self._vocab, tuple(choices)), self._request.label_detail)
 
     def _build_prompt(self) -> BuiltPrompt:
-        prompt, prompts = self._request.prompt, self._prompts
+        prompt = self._request.prompt
+        prompts = self._prompts
         label_tokens = self._labels.trie.depth if self._labels else None
         if isinstance(prompt, Chat) and (prompt.fields or prompt.cuts_results):
             return truncated(prompts, prompt, self._options, label_tokens)
@@ -144,7 +148,8 @@ class Generation(SequenceTask):
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         is_first = not self.answering
         if is_first:
-            self.answering, self._first_token_at = True, time.monotonic()
+            self.answering = True
+            self._first_token_at = time.monotonic()
         self._steps += 1
         guesses = chunk.tokens[len(chunk.tokens) - chunk.drafted :]
         accepted = self._sample_along(rows, guesses)
@@ -373,6 +378,7 @@ class Generation(SequenceTask):
     def _limit_met(self) -> Finding:
         if self.generated >= self._max_tokens:
             return finding("max-tokens-reached", f"The answer was cut at max_tokens={self.generated:,}.")
-        prompt, ctx = len(self._prompt.tokens), self._model.ctx
+        prompt = len(self._prompt.tokens)
+        ctx = self._model.ctx
         summary = f"The answer was cut: with the prompt's {prompt:,} tokens, it filled the context of {ctx:,}."
         return finding("context-overflow", summary, severity="warning")

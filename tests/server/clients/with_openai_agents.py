@@ -34,7 +34,8 @@ async def main():
     required = ModelSettings(tool_choice="required")  # for the first turn only
     butler = Agent("butler", model=MODEL, tools=[lamp], model_settings=required)
     result = await Runner.run(butler, "Switch the lamp on.")
-    assert switched and [item.type for item in result.new_items[:2]] == ["tool_call_item", "tool_call_output_item"]
+    assert switched
+    assert [item.type for item in result.new_items[:2]] == ["tool_call_item", "tool_call_output_item"]
 
     desk = Agent("desk", model=MODEL, handoffs=[agent], model_settings=required)
     assert (await Runner.run(desk, "What is the capital of France?")).last_agent is agent

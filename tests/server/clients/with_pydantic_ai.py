@@ -15,7 +15,8 @@ agent = Agent(MODEL, instructions="Answer briefly.")
 first = agent.run_sync(QUESTION)
 assert "Paris" in first.output
 second = agent.run_sync("And of Italy?", message_history=first.all_messages())
-assert second.usage.input_tokens > first.usage.input_tokens and second.usage.cache_read_tokens
+assert second.usage.input_tokens > first.usage.input_tokens
+assert second.usage.cache_read_tokens
 assert "".join(agent.run_stream_sync(QUESTION).stream_text(delta=True)) == first.output
 
 # A typed result is a required call to a tool, unless it is asked for as a format.
@@ -37,4 +38,5 @@ def lamp_first(context):
 
 
 result = Agent(MODEL, tools=[lamp], model_settings=lamp_first).run_sync("Switch the lamp on.")
-assert switched and result.usage.requests == len(switched) + 1
+assert switched
+assert result.usage.requests == len(switched) + 1

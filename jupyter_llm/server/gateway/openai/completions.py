@@ -129,7 +129,8 @@ class Completions(Route):
 
 
 class ChatCompletions(Completions):
-    OBJECT, CHUNK = "chat.completion", "chat.completion.chunk"
+    OBJECT = "chat.completion"
+    CHUNK = "chat.completion.chunk"
     UNSUPPORTED = ("echo",)
 
     def prompt(self, body: _Body) -> list[ChatMessage] | str:

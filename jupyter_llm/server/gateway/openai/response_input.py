@@ -98,7 +98,8 @@ class _Chat:
         if result.call_id not in self._tool_names:
             summary = f"{called} answers the call {brief(result.call_id)}, which no earlier item makes."
             raise invalid(summary, SEND_HISTORY)
-        name, parts = self._tool_names[result.call_id], _parts(called, result.output)
+        name = self._tool_names[result.call_id]
+        parts = _parts(called, result.output)
         self.messages.append({"role": "tool", "content": parts, "tool_call_id": result.call_id, "name": name})
 
     def _assistant_turn(self, *, joins: bool) -> JsonObject:

@@ -24,7 +24,8 @@ class _Message:
     PART = "output_text"
 
     def __init__(self, index: int) -> None:
-        self.id, self.index = _new_id(self.ID_PREFIX), index
+        self.id = _new_id(self.ID_PREFIX)
+        self.index = index
         self.pieces: list[str] = []
         self.logprobs: list[JsonObject] = []
 
@@ -78,7 +79,8 @@ class ResponseWriter:
         return "".join(self._thoughts)
 
     def take_events(self) -> list[JsonObject]:
-        events, self._events = self._events, []
+        events = self._events
+        self._events = []
         return events
 
     def write(self, written: Text) -> None:
@@ -90,9 +92,11 @@ class ResponseWriter:
 
     def finish(self, answer: Answer, reasoning_tokens: int) -> JsonObject:
         """Returns the whole response."""
-        status, details = "completed", None
+        status = "completed"
+        details = None
         if answer.finish_reason == "length":
-            status, details = "incomplete", {"reason": "max_output_tokens"}
+            status = "incomplete"
+            details = {"reason": "max_output_tokens"}
         if status == "completed" and not answer.tool_calls:
             self._opened(_Message)  # an agent that finds no message asks again
         if self._open and answer.logprobs:
@@ -136,7 +140,8 @@ class ResponseWriter:
         return item
 
     def _close(self, status: str) -> None:
-        item, self._open = self._open, None
+        item = self._open
+        self._open = None
         if not item:
             return
         self._emit(f"response.{item.PART}.done", **item.place, text=item.text, **item.ratings())
@@ -144,7 +149,8 @@ class ResponseWriter:
         self._keep(item.item(status, [item.part()]))
 
     def _add_call(self, call: FunctionCall) -> None:
-        arguments, index = json.dumps(call.arguments), len(self._output)
+        arguments = json.dumps(call.arguments)
+        index = len(self._output)
         item = {"type": "function_call", "id": _new_id("fc"), "call_id": _new_id("call"), "name": call.name}
         place = {"item_id": item["id"], "output_index": index}
         started = item | {"arguments": "", "status": "in_progress"}

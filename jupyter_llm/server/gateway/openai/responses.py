@@ -137,7 +137,8 @@ def _schema(form: _Format) -> JsonSchema | None:
 
 def _offered_tools(body: _Body) -> requests.OfferedTools:
     functions = [_function(f"Tool {number}", tool) for number, tool in enumerate(body.tools or [], 1)]
-    choice, parallel = body.tool_choice, body.parallel_tool_calls
+    choice = body.tool_choice
+    parallel = body.parallel_tool_calls
     if not isinstance(choice, _ToolChoice):
         return requests.offer(functions, choice or "auto", parallel=parallel)
     if choice.type == "function":

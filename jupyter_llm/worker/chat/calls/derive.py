@@ -16,7 +16,10 @@ from .syntax import ID, KEY, NAME, CallSyntax, Dialect, Wrapping
 # Gives the text of these calls alone. It raises ValueError if it cannot.
 WriteCalls = Callable[[Sequence[FunctionCall]], str]
 
-_FIRST, _SECOND, _TEXT, _OTHER_TEXT = "qkeya", "qkeyb", "qvala", "qvalb"
+_FIRST = "qkeya"
+_SECOND = "qkeyb"
+_TEXT = "qvala"
+_OTHER_TEXT = "qvalb"
 _NAMES = ("qfunca", "qfuncb")
 _IDS = ("qcallida1", "qcallidb2")
 # Each with what any dialect makes of it.
@@ -111,7 +114,8 @@ def _between_calls(written: Callable[..., str], after: str) -> str | None:
 
 
 def _with_dialect(syntax: CallSyntax, nested: str) -> CallSyntax:
-    string, number = syntax.wrappings["string"], syntax.wrappings["number"]
+    string = syntax.wrappings["string"]
+    number = syntax.wrappings["number"]
     is_quoted = any(string == Wrapping(number.before + quote, quote + number.after) for quote in "\"'")
     if is_quoted:
         syntax = replace(syntax, wrappings=syntax.wrappings | {"string": number})

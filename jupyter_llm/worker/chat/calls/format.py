@@ -17,7 +17,9 @@ from .syntax import NAME, CallSyntax
 
 # Renders a template's messages, with its tools, and with or without the opening of an answer.
 Render = Callable[[list[JsonObject], list[JsonObject], bool], str]
-_QUESTION, _ANSWER, _RESULT = "qquestion", "qanswer", "qresult"
+_QUESTION = "qquestion"
+_ANSWER = "qanswer"
+_RESULT = "qresult"
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class CallFormat:
         return native, turns.as_native_tools(tools)
 
     def triggers(self, tools: Sequence[Tool], style: Style | None) -> Triggers:
-        anywhere, at_start = [], []
+        anywhere = []
+        at_start = []
         for syntax in self.syntaxes:
             opening = syntax.opening
             marker = MARKER.match(opening)
@@ -104,7 +107,9 @@ class Prober:
     """Has the template write calls, and cuts away all that a model would not write as a part of them."""
 
     def __init__(self, render: Render, style: Style | None, endings: Collection[str], as_text: bool) -> None:
-        self._render, self._endings, self._as_text = render, endings, as_text
+        self._render = render
+        self._endings = endings
+        self._as_text = as_text
         self._markers = style.markers if style else []
         opened = self._rendered([], opens_answer=True)
         if PROBE_TOOLS[1].name not in opened:

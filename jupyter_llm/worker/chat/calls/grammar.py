@@ -42,7 +42,8 @@ def calls_grammar(syntax: CallSyntax, tools: Sequence[Tool], compiles: Callable[
 
 class _Builder:
     def __init__(self, syntax: CallSyntax, compiles: Callable[[str], bool]) -> None:
-        self._syntax, self._compiles = syntax, compiles
+        self._syntax = syntax
+        self._compiles = compiles
         self._pattern = functools.partial(pattern, fixed_spacing=syntax.fixed_spacing)
         self._slack = "" if syntax.fixed_spacing else r"[ \n]{0,2}"  # around the calls
         self._names: dict[tuple[str, str], str] = {}  # of rules, by attributes and body
@@ -70,7 +71,9 @@ class _Builder:
         known[seen] = state = f"state{len(self._rules)}"
         place = len(self._rules)
         self._rules.append("")  # it may refer to itself
-        syntax, name, root = self._syntax, escaped(tool.name), tool.parameters
+        syntax = self._syntax
+        name = escaped(tool.name)
+        root = tool.parameters
         before_key = self._pattern(syntax.head if seen is None else syntax.next_key, name)
         before_end = syntax.empty_head if seen is None else ""
         written = seen or frozenset()
@@ -90,7 +93,8 @@ class _Builder:
 
     def _next_keys(self, schema: JsonSchema, written: frozenset[str]) -> Iterator[tuple[Any, frozenset[str]]]:
         """Each key that may come next (None for any other), with the arguments that count as written after it."""
-        keys, required = list(properties(schema)), _required(schema)
+        keys = list(properties(schema))
+        required = _required(schema)
         if self._syntax.sorts_keys:
             required.sort()
         optional = [key for key in keys if key not in required]
@@ -106,7 +110,8 @@ class _Builder:
 
     def _values(self, key: str, schema: Any, root: JsonSchema) -> Iterator[tuple[str, str]]:
         """For each way to write the value: the pattern of the glue before it, and the rules for it and after it."""
-        syntax, kinds = self._syntax, kinds_in(schema, root)
+        syntax = self._syntax
+        kinds = kinds_in(schema, root)
         exactly = escaped if syntax.raw_strings else self._pattern
         wrappings = [syntax.wrappings[kind] for kind in kinds]
         if syntax.raw_strings and "string" in kinds:
@@ -152,7 +157,8 @@ class _Builder:
         return self._rule(body)
 
     def _in_dialect(self, schema: JsonSchema, kind: str, root: JsonSchema, depth: int) -> str:
-        python, quote = self._syntax.dialect is Dialect.PYTHON, self._syntax.quote
+        python = self._syntax.dialect is Dialect.PYTHON
+        quote = self._syntax.quote
         match kind:
             case "string" if quote:
                 return f"/{escaped(quote)}/ {self._raw_string(schema, root, '', quote)}"

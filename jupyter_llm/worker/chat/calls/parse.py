@@ -35,7 +35,9 @@ def _in_any_form(tool: Tool) -> dict[str, JsonSchema]:
 
 class _Parser:
     def __init__(self, syntax: CallSyntax, text: str, tools: Sequence[Tool], cut_short: bool) -> None:
-        self._syntax, self._tools, self._cut_short = syntax, tools, cut_short
+        self._syntax = syntax
+        self._tools = tools
+        self._cut_short = cut_short
         self._cursor = Cursor(text.strip(), syntax.quote)
         self._parameters = {tool.name: _in_any_form(tool) for tool in tools}
 
@@ -61,7 +63,8 @@ class _Parser:
 
     def _arguments(self, tool: Tool) -> JsonObject | None:
         """None if the call is not to this tool."""
-        syntax, name = self._syntax, escaped(tool.name)
+        syntax = self._syntax
+        name = escaped(tool.name)
         if self._ends(syntax.empty_head, name):
             return {}
         arguments: JsonObject = {}

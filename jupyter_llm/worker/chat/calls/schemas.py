@@ -9,13 +9,15 @@ from ....core.json_values import JsonSchema
 from ....core.schemas import alternatives, constants, properties, resolved
 from .syntax import KINDS, kind_of
 
-_MAX_FORMS, _MAX_NESTING = 64, 8
+_MAX_FORMS = 64
+_MAX_NESTING = 8
 
 
 def kinds_in(schema: Any, root: JsonSchema) -> list[str]:
     found: set[str] = set()
     for option in alternatives(schema, root):
-        declared, listed = option.get("type", KINDS), constants(option)
+        declared = option.get("type", KINDS)
+        listed = constants(option)
         if listed is not None:
             found.update(map(kind_of, listed))
         elif isinstance(declared, list | tuple):

@@ -11,7 +11,9 @@ import enum
 import re
 from dataclasses import dataclass, field
 
-NAME, KEY, ID = "\x00", "\x01", "\x02"
+NAME = "\x00"
+KEY = "\x01"
+ID = "\x02"
 KINDS = ("string", "number", "boolean", "array", "object", "null")  # the glue around a value may depend on these
 ANY_KEY = r"[A-Za-z0-9_.\-]{1,64}"
 _ANY_ID = r"[A-Za-z0-9_\-]{1,40}"

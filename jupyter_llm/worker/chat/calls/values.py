@@ -21,7 +21,8 @@ class Cursor:
     """Each method moves past what it reads, or raises ValueError."""
 
     def __init__(self, text: str, quote: str = "") -> None:
-        self.text, self._quote = text, quote
+        self.text = text
+        self._quote = quote
         self.position = 0
 
     @property
@@ -42,7 +43,8 @@ class Cursor:
 
     def until(self, terminator: str) -> str:
         end = self.text.index(terminator, self.position)
-        text, self.position = self.text[self.position : end], end + len(terminator)
+        text = self.text[self.position : end]
+        self.position = end + len(terminator)
         return text
 
     def value(self) -> Any:
