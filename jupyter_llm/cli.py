@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import importlib.metadata
 import inspect
 import io
@@ -23,6 +24,7 @@ from .core import options
 from .core.findings import Finding, LLMError, error, invalid, suggest
 from .core.flags import Parser
 from .core.json_values import plain
+from .core.options.declaration import validate
 from .core.process import describe_exit
 from .core.units import format_size
 from .diagnosis.report import of_stream
@@ -32,7 +34,7 @@ from .manager import status
 from .manager.devices.inventory import inventory
 from .manager.devices.rpc_server import rpc_server
 from .prompts.documents import MAX_FILE, Document, document_of
-from .prompts.turn import attached, findings_of, take_documents, take_images
+from .prompts.turn import attached, findings_of, read_documents, read_images
 from .views.blocks import Callout, printable
 from .views.progress import progress_bar
 
@@ -55,27 +57,28 @@ def _report(result: Any, arguments: argparse.Namespace) -> int:
 
 def _chat(arguments: argparse.Namespace) -> int:
     """Chat with a model: one answer to PROMPT, to standard input or to both, or a conversation in a terminal."""
-    documents = take_documents(arguments.options)
+    chosen = {name: value for name, value in arguments.options.items() if name in options.CHAT}
+    checked = options.CallOptions.checked(chosen)
+    documents = read_documents(checked.files or [])  # now, so that a bad file does not cost a load
+    images = read_images(checked.images or [])
     question = " ".join(arguments.prompt)
-    images = take_images(arguments.options)
     is_one_answer = bool(question) or not sys.stdin.isatty()
     piped = _piped(beside_a_prompt=bool(question))
     if piped and question:
         documents.append(piped)
     elif piped:
         question = piped.text.strip()
-    chosen = {name: value for name, value in arguments.options.items() if name in options.ROW}
-    options.validate(options.ROW, chosen)
     with progress_bar():
         model = DEFAULT.load(arguments.source, {k: v for k, v in arguments.options.items() if k not in chosen})
     for found in (*findings_of(documents), *model.findings):
         _say(Callout(found).text())
-    conversation = model.conversation(chosen.pop("system", None))
+    conversation = model.conversation(checked.system)
+    turn = dataclasses.replace(checked, system=None, files=None, images=None).named()
 
     def answer(prompt: str) -> None:
         if not prompt.strip():
             raise invalid("The prompt is empty.", "Give it after the model, or on standard input.")
-        reply = conversation.chat(attached(documents, prompt), images=images, **chosen)
+        reply = conversation.chat(attached(documents, prompt), images=images, **turn)
         stream_of(reply).logs_warnings = False
         documents.clear()  # the conversation has them now
         images.clear()
@@ -202,8 +205,8 @@ def _setup(arguments: argparse.Namespace) -> int:
 
 def _rpc_serve(arguments: argparse.Namespace) -> int:
     """Offer this machine's GPUs (or its CPU) to one worker at a time, over llama.cpp's RPC protocol."""
-    named = options.validate(options.LOAD, arguments.options)
-    with rpc_server(arguments.host, arguments.port, named.get("gpu"), named.get("threads")) as (endpoint, server):
+    named = options.LoadOptions.checked(arguments.options)
+    with rpc_server(arguments.host, arguments.port, named.gpu, named.threads) as (endpoint, server):
         _say(
             "warning: the RPC protocol is unauthenticated and unencrypted. Anyone who can reach this port, other "
             "users of this machine included, can read prompts and may be able to run code as you."
@@ -220,7 +223,7 @@ def _serve(arguments: argparse.Namespace) -> int:
 
     token = arguments.token if arguments.token is not None else key_in_environment()
     made = secrets.token_urlsafe(24) if token is None and not arguments.no_token else None
-    pool = ModelPool(options.validate(options.LOAD, arguments.options))
+    pool = ModelPool(validate(options.LOAD, arguments.options))
     gateway = Gateway(
         None if arguments.no_token else made or token,
         arguments.host,

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from ..core.cancellation import Cancellation
 from ..core.findings import Finding
 from ..core.json_values import JsonObject
-from ..core.options import Options
+from ..core.options import CallOptions
 from ..files.source import Source
 from ..protocol.events import Outcome, Update
 from ..protocol.messages import ChatMessage
@@ -36,7 +36,7 @@ class ModelId(NamedTuple):
 class ChatDefaults:
     """What every chat gets, from a Modelfile or from the load."""
 
-    options: Options = field(default_factory=dict)
+    options: CallOptions = field(default_factory=CallOptions)
     messages: Sequence[ChatMessage] = ()
     template: str | None = None
 

@@ -6,7 +6,7 @@ import os
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
-from ..core.options import Options
+from ..core.options.declaration import Keywords
 from ..core.storage import digest
 
 _SHAPING_OPTIONS = ("quant", "adapter", "projector", "chat_template", "kv_type", "image_tokens", "model", "version")
@@ -19,7 +19,7 @@ class Origin(NamedTuple):
     portable: str  # without the folders of absolute paths, which differ between machines
 
     @classmethod
-    def of(cls, source: object, options: Options) -> Origin:
+    def of(cls, source: object, options: Keywords) -> Origin:
         given = [source, *(options.get(name) for name in _SHAPING_OPTIONS)]
         words = [str(word).strip().replace(os.sep, "/") for word in given]
         return cls(digest(words), digest(list(map(_without_folders, words))))

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..core.json_values import JsonObject
-from ..core.options import Options
+from ..core.options import CallOptions, LoadOptions
 from ..files.resolve import resolve
 from ..files.source import Source
 from ..protocol.messages import text_message
@@ -19,16 +19,16 @@ from .origin import Origin
 @dataclass(frozen=True)
 class LocalRecipe:
     source: Source
-    options: Options  # the load options that were named
+    options: LoadOptions  # the load options that were named
+    origin: Origin
     reference: str | None = None  # the repository or catalogue name that it was loaded by; None for a path
     quant: str | None = None
-    origin: Origin | None = None
 
     @property
     def info(self) -> Info:
         source = self.source
         defaults = ChatDefaults(source.chat_options, source.messages, source.chat_template)
-        return Info(source.name, self.origin or Origin.of(source.path, self.options), defaults, source)
+        return Info(source.name, self.origin, defaults, source)
 
     def found_here(self) -> LocalRecipe:
         """Another machine keeps the same repository at another path, or has yet to fetch it."""
@@ -43,12 +43,12 @@ class LocalRecipe:
             "kind": "local",
             "path": str(source.path),
             "name": source.name,
-            "chat_options": source.chat_options,
+            "chat_options": source.chat_options.named(),
             "messages": [[message.role, message.text] for message in source.messages],
-            "options": self.options,
+            "options": self.options.named(),
             "reference": self.reference,
             "quant": self.quant,
-            "origin": list(self.info.origin),
+            "origin": list(self.origin),
             "projector": source.projector and str(source.projector),
             "adapter": source.adapter and str(source.adapter),
             "chat_template": source.chat_template,
@@ -57,13 +57,15 @@ class LocalRecipe:
     @classmethod
     def from_data(cls, data: JsonObject) -> LocalRecipe:
         messages = [text_message(role, text) for role, text in data["messages"]]
-        source = Source(Path(data["path"]), data["name"], chat_options=data["chat_options"], messages=messages)
+        source = Source(
+            Path(data["path"]), data["name"], chat_options=CallOptions(**data["chat_options"]), messages=messages
+        )
         source.chat_template = data["chat_template"]
         if data.get("projector"):
             source.projector = Path(data["projector"])
         if data.get("adapter"):
             source.adapter = Path(data["adapter"])
-        return cls(source, data["options"], data["reference"], data["quant"], Origin(*data["origin"]))
+        return cls(source, LoadOptions(**data["options"]), Origin(*data["origin"]), data["reference"], data["quant"])
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import contextlib
 import email.utils
 import re
 import time
-from email.message import Message
+from collections.abc import Mapping
 
 from ..core.findings import Finding, LLMError, finding
 
@@ -51,14 +51,14 @@ def _may_pass(status: int) -> bool:
     return status in (408, 409, 429) or (status >= 500 and status != _UNSUPPORTED)
 
 
-def is_worth_retrying(status: int, headers: Message) -> bool:
+def is_worth_retrying(status: int, headers: Mapping[str, str]) -> bool:
     advice = headers.get("X-Should-Retry")
     if advice in ("true", "false"):
         return advice == "true"
     return _may_pass(status)
 
 
-def retry_after(headers: Message) -> float:
+def retry_after(headers: Mapping[str, str]) -> float:
     """In seconds."""
     with contextlib.suppress(ValueError):
         return float(headers.get("Retry-After-Ms", "")) / 1000

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import time
 
 from ..core.cancellation import Cancellation
@@ -12,7 +11,7 @@ from ..core.json_values import JsonObject
 from ..core.storage import digest
 from .endpoint import Endpoint
 
-MALFORMED = (OSError, http.client.HTTPException, ValueError, KeyError, TypeError, AttributeError, OverflowError)
+MALFORMED = (ConnectionError, ValueError, KeyError, TypeError, AttributeError, OverflowError)
 # The fields that change with the weights on one server or another. Others change with each request, or with its load.
 _TELLING = ("created", "digest", "meta", "parent", "revision", "root", "version")
 _CLOCK_SKEW_SECONDS = 24 * 60 * 60

@@ -10,7 +10,7 @@ from typing import Any
 from ..backends.base import backend_of
 from ..core import options as declared
 from ..core.findings import invalid
-from ..core.options import Options
+from ..core.options.declaration import Keywords
 from ..core.signatures import given, public_call
 from ..microscope.comparison import Compared, Comparison, divergences
 from ..protocol.events import Answer
@@ -63,7 +63,7 @@ def compare(
     >>> small.size < full.size, small.kl < 0.1
     (True, True)
     """
-    options: Options = {"temperature": 0, "max_tokens": 64} | given(declared.COMPARE, locals())
+    options: Keywords = {"temperature": 0, "max_tokens": 64} | given(declared.COMPARE, locals())
     listed = [] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
     if not listed:
         raise invalid("`compare` takes a list of models.", "Pass loaded models, or what `load` takes.")
@@ -80,7 +80,7 @@ def compare(
         return Comparison(_measure(model, text, options, kl) for model, kl in zip(loaded, kls, strict=True))
 
 
-def _measure(model: Model, text: str, options: Options, kl: float | None) -> Compared:
+def _measure(model: Model, text: str, options: Keywords, kl: float | None) -> Compared:
     reply = model.chat(text, checkpoint=False, **options)
     speed = stream_of(reply).result(Answer).tokens_per_second
     source = backend_of(model).info.source

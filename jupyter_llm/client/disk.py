@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..core import options as declared
 from ..core.findings import Finding, error
-from ..core.options import Options
+from ..core.options.declaration import Keywords, validate
 from ..core.signatures import given, public_call
 from ..core.units import format_size
 from ..files import catalog
@@ -86,8 +86,8 @@ def remove(name: SourceName) -> Removal:
         return remove_model(name)
 
 
-def pull_model(source: SourceName, options: Options) -> PulledModel:
-    found = resolve(source, declared.validate(PULL, options).get("quant"))
+def pull_model(source: SourceName, options: Keywords) -> PulledModel:
+    found = resolve(source, validate(PULL, options).get("quant"))
     info = found.describe()
     listed = [entry.name for entry in catalog.entries() if entry.path == found.path]
     name = listed[0] if listed else str(found.path)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from ..core import options as declared
-from ..core.options import Options
+from ..core.options.declaration import Keywords
 from ..core.signatures import given, public_call
 from ..manager.status import Statuses
 from ..protocol.placement import Plan
@@ -235,13 +235,13 @@ class SessionManager:
         return self._session.ps()
 
 
-def _load(session: Session, source: SourceName, options: Options) -> Model:
+def _load(session: Session, source: SourceName, options: Keywords) -> Model:
     with progress_bar():
         model = session.load(source, options)
     emit(model.findings)
     return model
 
 
-def _plan(session: Session, source: SourceName, options: Options) -> Plan:
+def _plan(session: Session, source: SourceName, options: Keywords) -> Plan:
     with progress_bar():
         return session.plan(source, options)

@@ -13,6 +13,7 @@ from ..backends.factory import backend_for
 from ..core import options as declared
 from ..core.findings import Finding
 from ..core.frames import is_dask
+from ..core.options import CallOptions, IndexOptions, MapOptions
 from ..core.signatures import given, public_call
 from ..microscope.tokens import Score, Tokens, read_token, read_tokenized
 from ..prompts.generation import chat_for, settings_for, text_to_inspect
@@ -117,7 +118,7 @@ class Model(Handle, Viewable):
         >>> model.chat("What is the capital of France?", temperature=0, stop=".").text
         'The capital of France is Paris'
         """
-        named = declared.validate(declared.CHAT, given(declared.CHAT, locals()))
+        named = CallOptions.checked(given(declared.CHAT, locals()))
         place = checkpoint_for(self._backend, named)
         messages = attached_to_last(named, as_messages(prompt, read_image))
         defaults = self._backend.info.defaults
@@ -159,7 +160,7 @@ class Model(Handle, Viewable):
         >>> model.complete("1, 2, 3, 4,", temperature=0, stop=", 7").text
         ' 5, 6'
         """
-        named = declared.validate(declared.CONTINUE, given(declared.CONTINUE, locals()))
+        named = CallOptions.checked(given(declared.CONTINUE, locals()))
         place = checkpoint_for(self._backend, named)
         settings = settings_for(self._backend.info.defaults, named)
         return start_reply(self._backend, requests.RawText(as_text(text)), settings, place)
@@ -218,7 +219,7 @@ class Model(Handle, Viewable):
         >>> model.map("What is the capital of {{country}}?", df, stop=".").tolist()
         ['The capital of France is Paris', 'The capital of Japan is Tokyo']
         """
-        options = given(declared.MAP, locals())
+        options = MapOptions.checked(given(declared.MAP, locals()), declared.MAP)
         if is_dask(prompts if frame is None else frame):
             from ..tables.partitions import map_lazily  # Dask is optional
 
@@ -285,7 +286,7 @@ class Model(Handle, Viewable):
         >>> scores["short"].accuracy
         1.0
         """
-        options = given(declared.MAP, locals())
+        options = MapOptions.checked(given(declared.MAP, locals()), declared.MAP)
         run = EvaluationRun(self._backend, prompts, frame, truth, options, variables=None)
         with progress_bar():
             evaluation = run.run()
@@ -331,7 +332,7 @@ class Model(Handle, Viewable):
         >>> model.next_tokens("The United States of")[0].text
         ' America'
         """
-        named = declared.validate(declared.SHAPING, given(declared.SHAPING, locals()))
+        named = CallOptions.checked(given(declared.SHAPING, locals()))
         from ..microscope.distribution import NextTokens, predict  # NumPy is slow to import
 
         return NextTokens(predict(self._backend, text_to_inspect(self._backend.info.defaults, text)), named)
@@ -377,7 +378,7 @@ class Model(Handle, Viewable):
         >>> embedder.embed(["A kitten naps.", "Interest rates rose."]).shape
         (2, 384)
         """
-        named = declared.validate(declared.EMBED, given(declared.EMBED, locals()))
+        named = CallOptions.checked(given(declared.EMBED, locals()))
         from ..retrieval.embedding import embed, texts_of
 
         is_one = isinstance(texts, str) or not isinstance(texts, Iterable)
@@ -414,7 +415,7 @@ class Model(Handle, Viewable):
         >>> int(reranker.rerank("What do cats eat?", ["Rates rose.", "Cats eat fish."]).argmax())
         1
         """
-        named = declared.validate(declared.RERANK, given(declared.RERANK, locals()))
+        named = CallOptions.checked(given(declared.RERANK, locals()))
         from ..retrieval.embedding import rerank, texts_of
 
         listed = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts
@@ -436,10 +437,10 @@ class Model(Handle, Viewable):
         >>> model.split("A kitten naps. Interest rates rose again today.", tokens=8)
         ['A kitten naps.', 'Interest rates rose again today.']
         """
-        named = declared.validate(declared.SPLIT, given(declared.SPLIT, locals()))
-        from ..retrieval.sources import Splitter
+        named = IndexOptions.checked(given(declared.SPLIT, locals()))
+        from ..retrieval.sources import PassageCutter
 
-        splitter = Splitter(self._backend, Store(self._backend, checkpoint_for(self._backend, {})), named)
+        splitter = PassageCutter(self._backend, Store(self._backend, checkpoint_for(self._backend)), named)
         spans = splitter.spans(as_text(text))
         splitter.save()
         return [text[start:end] for start, end in spans]
@@ -467,7 +468,7 @@ class Model(Handle, Viewable):
         >>> embedder.index(["A kitten naps.", "Interest rates rose."]).search("a young cat", k=1)[0].text
         'A kitten naps.'
         """
-        named = declared.validate(declared.INDEX, given(declared.INDEX, locals()))
+        named = IndexOptions.checked(given(declared.INDEX, locals()))
         from ..retrieval.index import build_index
 
         with progress_bar():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..core.options import Options
+from ..core.options.declaration import Keywords
 from ..core.units import format_duration, format_size
 from ..files.catalog import SERVER_ROOT, WORKING_FOLDER, FoundModel
 from ..manager.devices.inventory import Devices
@@ -69,7 +69,7 @@ def source_of(model: FoundModel) -> str:
     return str(model.path) if model.origin in (WORKING_FOLDER, SERVER_ROOT) else model.name
 
 
-def load_line(source: str, options: Options) -> str:
+def load_line(source: str, options: Keywords) -> str:
     """Code that loads a model. A file's name is untrusted, and IPython evaluates braces in a magic's line."""
     if not re.fullmatch(r"[\w/.~][\w ./:@+,=~()\\-]*", source):
         keywords = "".join(f", {name}={value!r}" for name, value in options.items())

@@ -9,6 +9,7 @@ from dataclasses import astuple
 from typing import Any
 
 from ..core.findings import Finding, invalid
+from ..core.options import CallOptions
 from ..prompts.constraints import AnswerType, answer_type
 from ..prompts.tools import ToolCall
 from ..protocol.events import Answer, Failed, Notice, Text, TokenInfo, Update, Usage
@@ -66,7 +67,8 @@ def reply_parts(state: State) -> tuple[AnswerStream, AnswerType | None, bool]:
             label_mass=state["label_mass"],
             logprobs=tuple(map(_token, state["logprobs"] or ())),
         )
-    return AnswerStream.finished(events, outcome), answer_type(state["constraint"]), state["logprobs"] is not None
+    typed = answer_type(CallOptions(**state["constraint"]))
+    return AnswerStream.finished(events, outcome), typed, state["logprobs"] is not None
 
 
 def _token_state(token: TokenInfo) -> tuple[Any, ...]:

@@ -17,9 +17,9 @@ from ..backends.origin import Origin
 from ..backends.recipe import LocalRecipe
 from ..backends.recorded import RecordedBackend
 from ..backends.replicas.servers import connect, urls_in
-from ..core import options as declared
 from ..core.findings import LLMError, error, suggest
-from ..core.options import Options
+from ..core.options import ConnectOptions, LoadOptions
+from ..core.options.declaration import Keywords
 from ..core.paths import expand_home
 from ..core.replay import VARIABLE, is_replay_only
 from ..files.companions.attach import with_companions
@@ -47,40 +47,40 @@ class Session:
         self._latest: dict[str, Model] = {}  # keeps the last of each name, for the magics, with no variable needed
         self._unpickled = factory.unpickled if is_default else {}
 
-    def load(self, source: SourceName | Source, options: Options) -> Model:
-        named = declared.validate(declared.LOAD, options)
-        text = str(source.path) if isinstance(source, Source) else name_as_text(source)
-        origin = Origin.of(text, options)
+    def load(self, source: SourceName | Source, options: Keywords) -> Model:
+        named = LoadOptions.checked(options)
+        origin = Origin.of(_as_text(source), options)
         if is_replay_only():
-            return self._replaying(Info(Path(text).name.removesuffix(".gguf"), origin), named)
+            return self._replaying(Info(Path(_as_text(source)).name.removesuffix(".gguf"), origin), named.name)
         with _naming_stored_results(origin):
-            recipe, holder = self._prepare(source, options)
-            backend = factory.local_backend(replace(recipe, origin=origin), holder)
+            recipe, holder = self._prepare(source, named, origin)
+            backend = factory.local_backend(recipe, holder)
             backend.load()
         return self._remember(holder.name, backend)
 
-    def connect(self, url: str | Sequence[str], api_key: str | None, options: Options) -> Model:
-        named = declared.validate(declared.CONNECT, options)
+    def connect(self, url: str | Sequence[str], api_key: str | None, options: Keywords) -> Model:
+        named = ConnectOptions.checked(options)
         urls = urls_in(url)
         addresses = [Endpoint(each, api_key).url for each in urls]
-        origin = Origin.of(addresses[0], named)
+        origin = Origin.of(addresses[0], named.named())
         if is_replay_only():
-            name = named.get("model", addresses[0])
-            return self._replaying(Info(name, origin, addresses=frozenset(addresses)), named)
+            name = named.model or addresses[0]
+            return self._replaying(Info(name, origin, addresses=frozenset(addresses)), named.name)
         with _naming_stored_results(origin):
             backend = connect(urls, api_key, named, origin)
-        return self._remember(named.get("name", backend.info.name), backend)
+        return self._remember(named.name or backend.info.name, backend)
 
-    def _replaying(self, info: Info, named: Options) -> Model:
+    def _replaying(self, info: Info, name: str | None) -> Model:
         """It succeeds even with no record at hand, as a later call may name a checkpoint that has one."""
         backend = RecordedBackend(info)
         nearby = recording_nearby(info.origin)
         if nearby:
             adopt(backend, nearby[1])
-        return self._remember(named.get("name", backend.info.name), backend)
+        return self._remember(name or backend.info.name, backend)
 
-    def plan(self, source: SourceName | Source, options: Options, *, quick: bool = False) -> Plan:
-        recipe, holder = self._prepare(source, options, headers_only=True)
+    def plan(self, source: SourceName | Source, options: Keywords, *, quick: bool = False) -> Plan:
+        origin = Origin.of(_as_text(source), options)
+        recipe, holder = self._prepare(source, LoadOptions.checked(options), origin, headers_only=True)
         if is_replicated(recipe.source, recipe.options):
             return Replication(recipe.source, recipe.options, holder, quick=quick).plan()
         return Acquisition(recipe.source, recipe.options, holder).plan(quick=quick)
@@ -149,20 +149,23 @@ class Session:
         return model
 
     def _prepare(
-        self, source: SourceName | Source, options: Options, *, headers_only: bool = False
+        self, source: SourceName | Source, named: LoadOptions, origin: Origin, *, headers_only: bool = False
     ) -> tuple[LocalRecipe, Holder]:
-        named = declared.validate(declared.LOAD, options)
-        quant = named.pop("quant", None)
         reference = None
         if isinstance(source, Source):
             found = with_companions(source, named)
         else:
-            found = resolve(source, quant, headers_only=headers_only, options=named)
+            found = resolve(source, named.quant, headers_only=headers_only, options=named)
             if isinstance(source, str) and not os.path.lexists(expand_home(source.strip())):
                 reference = source
-        found = with_template(found, named.pop("chat_template", None))
-        holder = factory.holder_for(self._id, named.pop("name", found.name))
-        return LocalRecipe(found, found.load_options | named, reference, quant), holder
+        found = with_template(found, named.chat_template)
+        for_worker = replace(found.load_options | named, quant=None, chat_template=None, name=None)
+        recipe = LocalRecipe(found, for_worker, origin, reference, named.quant)
+        return recipe, factory.holder_for(self._id, named.name or found.name)
+
+
+def _as_text(source: SourceName | Source) -> str:
+    return str(source.path) if isinstance(source, Source) else name_as_text(source)
 
 
 @contextlib.contextmanager

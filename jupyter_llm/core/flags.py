@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from .findings import LLMError, invalid, suggest
-from .options import Option, Options
+from .options.declaration import Keywords, Option
 from .units import shorten
 
 _NO_SUCH_MODEL = ("no-model-loaded", "model-path-unopenable", "hub-not-found")
@@ -60,7 +60,7 @@ class Parser(argparse.ArgumentParser):
                 )
             fix = self._quoting(words) or "Put quotes around a value that has spaces."
             raise invalid(f"{self.prog} did not expect `{word}`.", fix)
-        given: Options = {name: getattr(arguments, name) for name in self._declared} | levels
+        given: Keywords = {name: getattr(arguments, name) for name in self._declared} | levels
         arguments.options = {name: value for name, value in given.items() if value is not None}
         return arguments
 
@@ -112,10 +112,10 @@ class Parser(argparse.ArgumentParser):
             return False
         return True
 
-    def _without_levels(self, words: list[str]) -> tuple[list[str], Options]:
+    def _without_levels(self, words: list[str]) -> tuple[list[str], Keywords]:
         """Takes the level from `--think high` or `--think=high`. Any other word after the switch is not its value."""
         kept: list[str] = []
-        levels: Options = {}
+        levels: Keywords = {}
         for word in words:
             flag, equals, value = word.partition("=")
             before = self._with_levels.get(kept[-1]) if kept else None

@@ -11,10 +11,14 @@ from .findings import invalid, suggest
 
 def frame_library(value: object) -> str | None:
     """`pandas` or `polars` for a DataFrame or a Series, or a subclass of one."""
-    for kind in type(value).__mro__:
-        library = kind.__module__.partition(".")[0]
-        if library in ("pandas", "polars") and kind.__name__ in ("DataFrame", "Series"):
-            return library
+    if type(value).__module__ == "builtins":  # as most cells are, and the import takes a tenth of a second
+        return None
+    from narwhals import dependencies as kinds
+
+    if kinds.is_pandas_dataframe(value) or kinds.is_pandas_series(value):
+        return "pandas"
+    if kinds.is_polars_dataframe(value) or kinds.is_polars_series(value):
+        return "polars"
     return None
 
 

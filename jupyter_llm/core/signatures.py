@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from .findings import invalid, suggest
-from .options import Option, Options
+from .options.declaration import Keywords, Option
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,6 +43,6 @@ def public_call(
     return decorate
 
 
-def given(options: Mapping[str, Option], arguments: Mapping[str, Any]) -> Options:
+def given(options: Mapping[str, Option], arguments: Mapping[str, Any]) -> Keywords:
     """The options among a call's `locals()` that its caller named."""
     return {name: arguments[name] for name in options if arguments[name] is not None}

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import hashlib
 import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -21,6 +20,7 @@ from .paths import expand_home
 from .units import format_size
 
 T = TypeVar("T")
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _OPEN_FILES_ARE_LOCKED = os.name == "nt"
 _SHARING_SECONDS = 2.0
 
@@ -143,15 +143,16 @@ def is_locked(path: Path) -> bool:
         return True
 
 
-def sniff_encoding(start: bytes) -> str:
-    """Windows tools write UTF-16, with or without a byte order mark."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    odd = start[1:400:2]
-    even = start[0:400:2]
-    if odd.count(0) > len(odd) / 2 >= even.count(0):
-        return "utf-16-le"
-    return "utf-16-be" if even.count(0) > len(even) / 2 >= odd.count(0) else "utf-8-sig"
+def encoding_of(data: bytes, among: Sequence[str] = UNICODE) -> str:
+    """The likeliest of these, or else the first. Bytes that do not look like text are left for UTF-8 to refuse."""
+    import chardet
+
+    if not data[-1:].isascii():  # a last accented letter would pass for UTF-8 that was cut short
+        data += b"\n\n"
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=among, no_match_encoding=among[0], compat_names=False
+    )
+    return found["encoding"] or "utf-8"
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -164,7 +165,7 @@ def read_text(path: Path, limit: int) -> str:
     if len(data) > limit:
         raise invalid(f"{path} is larger than the limit of {format_size(limit)}.", "Check that it is the right file.")
     try:
-        text = data.decode(sniff_encoding(data))
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         raise invalid(f"{path} is neither UTF-8 nor UTF-16 text.", "Save it as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")

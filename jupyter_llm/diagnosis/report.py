@@ -10,7 +10,7 @@ from typing import BinaryIO, Literal, TextIO
 
 from ..core.findings import Finding, LLMError, invalid, root_first
 from ..core.paths import expand_home
-from ..core.storage import sniff_encoding
+from ..core.storage import encoding_of
 from ..core.units import count
 from ..logs.diagnose.judge import judge
 from ..views.blocks import Block, Callout, Table, Title, fenced, printable
@@ -92,7 +92,7 @@ def _of_text(stream: TextIO) -> Report:
 
 def of_stream(stream: BinaryIO) -> Report:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]
-    return _of_text(io.TextIOWrapper(buffered, sniff_encoding(buffered.peek(400)), "replace"))
+    return _of_text(io.TextIOWrapper(buffered, encoding_of(buffered.peek(400)), "replace"))
 
 
 def of_log(log: object) -> Report:

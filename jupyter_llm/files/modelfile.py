@@ -11,8 +11,9 @@ from typing import Any, cast
 
 from ..core import options
 from ..core.findings import LLMError, finding, invalid, suggest
+from ..core.options.declaration import Keywords, validate
 from ..core.paths import expand_home
-from ..core.storage import read_text, sniff_encoding
+from ..core.storage import encoding_of, read_text
 from ..core.units import MIB
 from ..protocol.messages import Role, text_message
 from .header import read_header
@@ -40,6 +41,7 @@ _OUR_NAMES = {
     "num_predict": "max_tokens",
     "replicas": "replicas",
 }
+_MEANING_THE_DEFAULT = dict.fromkeys(("max_tokens", "seed", "gpu_layers"), ("-1", "-2")) | {"threads": ("0",)}
 _BLANK = re.compile(r"[ \t\u00a0]*(#[^\n]*)?(\n|\Z)")
 _WORD = re.compile(r"[ \t\u00a0]*(\S*)[ \t\u00a0]*")
 _VALUE = re.compile(r'"""(.*?)"""[ \t]*(?=\n|\Z)|"(?!"")(.*?)"[ \t]*(?=\n|\Z)|(?!""")([^\n]*)', re.DOTALL)
@@ -52,7 +54,7 @@ def is_modelfile(path: Path) -> bool:
         data = path.read_bytes()
     except OSError:
         return False
-    text = data.decode(sniff_encoding(data), "replace")
+    text = data.decode(encoding_of(data), "replace")
     named = "modelfile" in path.name.lower() or re.search(r"^[^\S\n]*FROM\s+\S", text, re.IGNORECASE | re.MULTILINE)
     return bool(named) and not data.startswith(b"GGUF") and path.suffix.lower() != ".gguf"
 
@@ -127,28 +129,25 @@ def _is_projector(path: Path) -> bool:
         return False
 
 
-def translate(key: str, value: Any) -> options.Options | None:
+def translate(key: str, value: Any) -> Keywords | None:
     """An Ollama parameter as our option: empty if it asks for the default, None if we have none like it."""
     name = _OUR_NAMES.get(key, key)
     if key not in _OUR_NAMES and (key not in options.SAMPLING or key == "max_tokens"):
         return None
     spelt = str(value).strip().lower()
-    if (name in ("max_tokens", "seed", "gpu_layers") and spelt in ("-1", "-2")) or (name, spelt) == (
-        "threads",
-        "0",
-    ):
+    if spelt in _MEANING_THE_DEFAULT.get(name, ()):
         return {}
     if name == "mlock":
         value = {"true": True, "1": True, "false": False, "0": False}.get(spelt, value)
-    return options.validate(options.LOAD | options.SAMPLING, {name: value})
+    return validate(options.LOAD | options.SAMPLING, {name: value})
 
 
 def apply(source: Source, instructions: Iterable[tuple[str, str, Any]]) -> Source:
     ignored = []
-    stops = []
+    named: Keywords = {}
     for instruction, key, value in instructions:
         if instruction == "SYSTEM" or (instruction, key) == ("MESSAGE", "system"):
-            source.chat_options["system"] = value
+            named["system"] = value
         elif instruction == "ADAPTER":
             if source.adapter:
                 raise invalid("The model has two adapters, and only one can be applied.", "Merge them into one.")
@@ -156,23 +155,22 @@ def apply(source: Source, instructions: Iterable[tuple[str, str, Any]]) -> Sourc
         elif instruction == "MESSAGE":
             source.messages.append(text_message(cast(Role, key), value))
         elif (instruction, key) == ("PARAMETER", "stop"):
-            stops += options.validate(options.SAMPLING, {"stop": value})["stop"]
+            named.setdefault("stop", []).extend(validate(options.SAMPLING, {"stop": value})["stop"])
         elif instruction == "PARAMETER" and (translated := _parameter(key, value)) is not None:
-            for name, setting in translated.items():
-                (source.load_options if name in options.LOAD else source.chat_options)[name] = setting
+            named |= translated
         elif instruction == "TEMPLATE":
             source.has_go_template = "".join(value.split()) not in _NO_TEMPLATE
         elif instruction != "LICENSE":
             ignored.append(f"{instruction} {key}".strip())
-    if stops:
-        source.chat_options["stop"] = stops
+    source.load_options |= options.LoadOptions.among(named)
+    source.chat_options |= options.CallOptions.among(named)
     if ignored:
         summary = f"Ignored in the Modelfile: {', '.join(dict.fromkeys(ignored))}."
         source.findings.append(finding("modelfile-ignored", summary))
     return source
 
 
-def _parameter(key: str, value: Any) -> options.Options | None:
+def _parameter(key: str, value: Any) -> Keywords | None:
     try:
         return translate(key, value)
     except LLMError as problem:

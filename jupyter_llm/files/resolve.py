@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core.findings import LLMError, error, invalid, suggest
-from ..core.options import Options
+from ..core.options import LoadOptions
 from ..core.paths import expand_home
 from ..core.units import shorten
 from . import catalog, hub, modelfile, names
@@ -26,7 +26,7 @@ def resolve(
     quant: str | None = None,
     *,
     headers_only: bool = False,
-    options: Options | None = None,
+    options: LoadOptions | None = None,
 ) -> Source:
     """With `headers_only`, a GGUF that is on the hub stays there: it can be described and planned, but not loaded.
 
@@ -35,7 +35,7 @@ def resolve(
     text = name_as_text(source)
     with _opening(text):
         found = _Resolver(quant and names.canonical_quant(quant), headers_only).resolve(text)
-        found = with_companions(found, options or {})
+        found = with_companions(found, options or LoadOptions())
     if not headers_only:
         cache.mark_as_wanted(found.path)
     return found

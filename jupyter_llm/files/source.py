@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..core.findings import Finding, error
-from ..core.options import Options
+from ..core.options import CallOptions, LoadOptions
 from ..core.storage import FileStamp, stamps_of
 from ..protocol.messages import ChatMessage
 from . import names
@@ -22,8 +22,8 @@ from .hub.remote import RemoteModel
 class Source:
     path: Path
     name: str
-    load_options: Options = field(default_factory=dict)
-    chat_options: Options = field(default_factory=dict)
+    load_options: LoadOptions = field(default_factory=LoadOptions)
+    chat_options: CallOptions = field(default_factory=CallOptions)
     messages: list[ChatMessage] = field(default_factory=list)  # example turns that open every chat
     findings: list[Finding] = field(default_factory=list)
     remote: RemoteModel | None = None  # if only its headers were read, and `path` is its address on the hub

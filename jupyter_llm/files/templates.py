@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.findings import error, finding, invalid
-from ..core.options import GENERIC_TEMPLATE
+from ..core.options.parse import GENERIC_TEMPLATE
 from ..core.storage import read_text
 from ..core.units import MIB
 from .source import Source

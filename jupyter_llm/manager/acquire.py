@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..core import activity
 from ..core.findings import Finding, LLMError, error, finding, root_first
-from ..core.options import Options
+from ..core.options import LoadOptions
 from ..files import ollama
 from ..files.check import ModelInfo
 from ..files.source import Source
@@ -65,7 +65,7 @@ class Acquisition:
     def __init__(
         self,
         source: Source,
-        options: Options,
+        options: LoadOptions,
         holder: Holder,
         *,
         automatic: bool = False,
@@ -104,7 +104,7 @@ class Acquisition:
             decision = self._decide(info, workers, neighbours, quick=quick)
         findings = [*self._source.findings, *decision.plan.findings]
         findings += [_context_reduced(worker, "would be") for worker in decision.shrunk]
-        if serving and serving[0].record.layout.ctx > self._wanted.options.get("ctx", math.inf):
+        if serving and serving[0].record.layout.ctx > (self._wanted.options.ctx or math.inf):
             findings.append(_would_share(serving[0].record))
         for worker in decision.retired:
             summary = f"The idle model {worker.record.name} would be unloaded to make room."
@@ -149,7 +149,7 @@ class Acquisition:
         connection = Connection(worker)
         options = self._wanted.options
         try:
-            hold = Hold(self._holder, options.get("keep_alive"), options.get("ctx"), options.get("prompt_cache", 0))
+            hold = Hold(self._holder, options.keep_alive, options.ctx, options.prompt_cache or 0)
             ready = connection.hold(hold)
         except BaseException:
             connection.release()  # a cancelled load must not carry on for nobody
@@ -253,7 +253,7 @@ class Acquisition:
             total_layers=decision.plan.total_layers,
             named=neighbours.options,
             visibility=visibility(),
-            threads=neighbours.options.get("threads") or default_threads(),
+            threads=neighbours.options.threads or default_threads(),
             planned=decision.planned,
             secret=os.urandom(32).hex(),
             findings=list(decision.plan.findings),

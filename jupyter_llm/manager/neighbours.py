@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..core.findings import Finding, finding
-from ..core.options import split_endpoint
+from ..core.options.parse import split_endpoint
 from ..protocol.events import Report
 from ..protocol.requests import Holder
 from .registry import Worker
@@ -35,7 +35,7 @@ class Neighbours:
 
     @property
     def _endpoints(self) -> set[str]:
-        return {split_endpoint(entry)[0] for entry in self.options.get("rpc", [])}
+        return {split_endpoint(entry)[0] for entry in self.options.rpc or []}
 
     def _add_draining(self, worker: Worker) -> None:
         if worker.record.layout.endpoints & self._endpoints:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..core.findings import Finding, LLMError, error, finding, invalid, root_first
-from ..core.options import Options
+from ..core.options import LoadOptions
 from ..core.units import count
 from ..files.source import Source
 from ..protocol.placement import Placement, Plan, combined
@@ -24,17 +24,17 @@ Group = tuple[str, ...]  # the cards of one copy, as `gpu` names them
 
 
 @dataclass(frozen=True)
-class Copy:
+class CopyOptions:
     """How to load one copy."""
 
-    options: Options
+    options: LoadOptions
     membership: Membership | None
 
 
-def is_replicated(source: Source, options: Options) -> bool:
+def is_replicated(source: Source, options: LoadOptions) -> bool:
     """Like any option that is left out, `replicas` is then as the running model has it."""
-    if "replicas" in options:
-        return bool(options["replicas"] != 1)
+    if options.replicas is not None:
+        return options.replicas != 1
     return bool(_running_set(source, options))
 
 
@@ -51,7 +51,7 @@ class Replication:
     def __init__(
         self,
         source: Source,
-        options: Options,
+        options: LoadOptions,
         holder: Holder,
         *,
         automatic: bool = False,
@@ -62,13 +62,13 @@ class Replication:
         self._source = source
         self._holder = holder
         self._automatic = automatic
-        self._asked = options.get("replicas")
-        self._options = {name: value for name, value in options.items() if name != "replicas"}
+        self._asked = options.replicas
+        self._options = replace(options, replicas=None)
         self._running = self._running_groups()
         self._labels: dict[str, str] = {}  # of the cards that may be used
         self.findings: list[Finding] = []
         self._groups = self._choose()
-        self.copies = self._copies(self._groups) or [Copy(self._options, None)]
+        self.copies = self._copies(self._groups) or [CopyOptions(self._options, None)]
 
     def check(self) -> None:
         """Refuse before any copy has started, or displaced anything."""
@@ -97,20 +97,19 @@ class Replication:
         """None at all, for one copy that is placed as usual."""
         if self._asked is None:
             return self._join_running_set()
-        for name in ("tensor_split", "rpc"):
-            if name in self._options:
-                summary = f"`{name}` spreads one copy over devices, so it cannot go with `replicas`."
-                raise invalid(summary, "Leave out one of them.")
+        for name in self._options.named(("tensor_split", "rpc")):
+            summary = f"`{name}` spreads one copy over devices, so it cannot go with `replicas`."
+            raise invalid(summary, "Leave out one of them.")
         if self._asked == "auto":
             return self._as_many_as_fit()
         if self._on_cpu:
             summary = "Copies on the CPU would compete for the same cores, so `replicas` needs cards."
             raise invalid(summary, "Leave out `replicas`. One copy answers many at once, as `--parallel` says.")
-        return self._exactly(self._asked)
+        return self._exactly(int(self._asked))
 
     @property
     def _on_cpu(self) -> bool:
-        return self._options.get("gpu") == "cpu" or self._options.get("gpu_layers") == 0
+        return self._options.gpu == "cpu" or self._options.gpu_layers == 0
 
     def _join_running_set(self) -> list[Group]:
         groups = _running_set(self._source, self._options)
@@ -121,7 +120,7 @@ class Replication:
 
     def _exactly(self, number: int) -> list[Group]:
         cards = self._cards()
-        named = "gpu" in self._options
+        named = self._options.gpu is not None
         if not cards:
             why = recent_inventory().why_no_gpu()
             raise error(why.id, f"{number} replicas need {number} cards. {why.summary}", why.evidence, why.fix)
@@ -155,19 +154,19 @@ class Replication:
         unused = [(card,) for card in self._labels if not any(card in group for group in best)]
         if unused:
             summary = f"{chosen.summary} No further copy fits on {self._listed(unused)}."
-            chosen = replace(chosen, summary=summary, severity="warning" if "gpu" in self._options else "info")
+            chosen = replace(chosen, summary=summary, severity="warning" if self._options.gpu is not None else "info")
         self.findings.append(chosen)
         return best
 
     def _cards(self) -> list[str]:
         """The named ones in their order, or else the usable ones, roomiest first."""
         devices = recent_inventory() if self._quick else inventory()
-        if "gpu" not in self._options:
+        if self._options.gpu is None:
             usable = [card for card in devices.gpus if card.usable]
             self._labels = {_word(card): card.name for card in usable}
             return [_word(card) for card in sorted(usable, key=lambda card: -(card.free or 0))]
         # One at a time, as MIG instances can each have a copy though they cannot share one.
-        named = [choose_cards(devices, [word])[0] for word in self._options["gpu"]]
+        named = [choose_cards(devices, [word])[0] for word in self._options.gpu]
         self._labels = {_word(card): card.name for card in named}
         if len(self._labels) < len(named):
             raise invalid("`gpu` names a card twice.", "Give each card once.")
@@ -191,22 +190,22 @@ class Replication:
         serving = [worker.record for worker in Registry().workers() if wanted.is_served_by(worker.record)]
         return [tuple(map(_word, record.layout.cards)) for record in serving if not record.layout.endpoints]
 
-    def _for_copies(self) -> Options:
+    def _for_copies(self) -> LoadOptions:
         """Copies are whole, unless the caller says otherwise: one that is partly on the CPU slows all the others."""
-        options = {name: value for name, value in self._options.items() if name != "gpu"}
-        if self._asked is None or "gpu_layers" in options:
+        options = replace(self._options, gpu=None)
+        if self._asked is None or options.gpu_layers is not None:
             return options
-        return {"strict": True} | options
+        return LoadOptions(strict=True) | options
 
-    def _copies(self, groups: list[Group]) -> list[Copy]:
+    def _copies(self, groups: list[Group]) -> list[CopyOptions]:
         set_id = os.urandom(6).hex()
         copies = []
         for group in groups:
             others = [list(other) for other in groups if other != group]
-            copies.append(Copy(self._for_copies() | {"gpu": list(group)}, Membership(set_id, others)))
+            copies.append(CopyOptions(replace(self._for_copies(), gpu=list(group)), Membership(set_id, others)))
         return copies
 
-    def _plan(self, copy: Copy, *, quick: bool) -> Plan:
+    def _plan(self, copy: CopyOptions, *, quick: bool) -> Plan:
         acquisition = Acquisition(
             self._source,
             copy.options,
@@ -216,7 +215,7 @@ class Replication:
         )
         return acquisition.plan(quick=quick)
 
-    def _refusal(self, group: Group, copy: Copy) -> Finding | None:
+    def _refusal(self, group: Group, copy: CopyOptions) -> Finding | None:
         if group in self._running:
             return None
         return next((found for found in self._plan(copy, quick=True).findings if found.severity == "error"), None)
@@ -234,14 +233,14 @@ class Replication:
         return ", ".join(" + ".join(self._labels.get(card, f"GPU {card}") for card in group) for group in groups)
 
 
-def _running_set(source: Source, options: Options) -> list[Group]:
+def _running_set(source: Source, options: LoadOptions) -> list[Group]:
     """The cards of running replicas that would serve this load, if need be with a larger context."""
-    if "gpu" in options:
+    if options.gpu is not None:
         return []
     for workers in grouped(Registry().workers()):
         if len(workers) == 1:
             continue
-        wanted = Wanted(source, build_id(), {name: options[name] for name in options.keys() - {"ctx"}})
+        wanted = Wanted(source, build_id(), replace(options, ctx=None))
         serving = [worker.record for worker in workers if wanted.is_served_by(worker.record)]
         groups = list(dict.fromkeys(tuple(map(_word, record.layout.cards)) for record in serving))
         if len(groups) > 1:

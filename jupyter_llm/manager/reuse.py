@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..core.findings import Finding, finding
-from ..core.options import Options, split_endpoint
+from ..core.options import LoadOptions
+from ..core.options.parse import split_endpoint
 from ..files.source import Source
 from ..protocol.record import Record
 from .devices.inventory import inventory, names_card, visibility
@@ -15,7 +18,7 @@ PLACEMENT_OPTIONS = ("gpu", "rpc", "gpu_layers", "tensor_split", "cpu_moe", "kv_
 class Wanted:
     """A model's files, the engine build, and the options that a caller named."""
 
-    def __init__(self, source: Source, engine: str, options: Options) -> None:
+    def __init__(self, source: Source, engine: str, options: LoadOptions) -> None:
         self.files = source.stamps()
         self.projector = source.projector_stamp()
         self.engine = engine
@@ -32,27 +35,26 @@ class Wanted:
         found = {}
         if record.files != self.files:
             found["files"] = "its file changed"
-        if record.projector_file != self.projector or (self.options.get("projector") and not record.layout.projector):
+        if record.projector_file != self.projector or (self.options.projector and not record.layout.projector):
             found["projector"] = "its projector changed"
         if record.engine != self.engine:
             found["engine"] = "the engine build changed"
         if not _is_visible(record):
             found["visibility"] = "its cards are not among those granted here"
-        for name in PLACEMENT_OPTIONS:
-            if name in self.options and not self._satisfied(record, name):
-                found[name] = f"`{name}` changed from {_spelt(_setting(record, name))} to {_spelt(self.options[name])}"
+        for name, value in self.options.named(PLACEMENT_OPTIONS).items():
+            if not self._satisfied(record, name, value):
+                found[name] = f"`{name}` changed from {_spelt(_setting(record, name))} to {_spelt(value)}"
         return found
 
-    def _satisfied(self, record: Record, name: str) -> bool:
+    def _satisfied(self, record: Record, name: str, value: Any) -> bool:
         layout = record.layout
-        value = self.options[name]
         if name == "ctx":
             return bool(layout.ctx >= value)
-        if value == record.named.get(name):
+        if value == getattr(record.named, name):
             return True
         match name:
             case "gpu" if value == "cpu":
-                return not layout.cards and ("rpc" in self.options or not layout.endpoints)
+                return not layout.cards and (self.options.rpc is not None or not layout.endpoints)
             case "gpu":
                 return is_on_cards(record, value)
             case "rpc":
@@ -64,7 +66,7 @@ class Wanted:
                 whole = layout.gpu_layers == record.total_layers and not _has_spilt_experts(record)
                 if layout.cards and layout.projector and not layout.projector.offloaded:
                     whole = False
-                return not value or whole or self.options.get("gpu") == "cpu"
+                return not value or whole or self.options.gpu == "cpu"
             case "image_tokens":
                 return not layout.projector or layout.projector.image_tokens == value
             case "cpu_moe":
@@ -73,12 +75,9 @@ class Wanted:
 
     def unapplied(self, record: Record) -> list[Finding]:
         """The load-time options that are not worth a reload, where the shared worker differs."""
-        has = {"mlock": record.named.get("mlock", False), "threads": record.threads, "parallel": record.layout.parallel}
-        differing = [
-            f"{name}={self.options[name]} (it has {value})"
-            for name, value in has.items()
-            if self.options.get(name, value) != value
-        ]
+        has = {"mlock": bool(record.named.mlock), "threads": record.threads, "parallel": record.layout.parallel}
+        asked = self.options.named(has)
+        differing = [f"{name}={value} (it has {has[name]})" for name, value in asked.items() if value != has[name]]
         if not differing:
             return []
         summary = f"The running worker is shared, so this was not applied: {', '.join(differing)}."
@@ -87,7 +86,7 @@ class Wanted:
 
 def _has_spilt_experts(record: Record) -> bool:
     """In RAM for lack of room, rather than by anyone's choice."""
-    return bool(record.layout.expert_layers_in_ram) and not record.named.get("cpu_moe")
+    return bool(record.layout.expert_layers_in_ram) and not record.named.cpu_moe
 
 
 def _is_visible(record: Record) -> bool:
@@ -123,12 +122,12 @@ def _setting(record: Record, name: str) -> object:
         "gpu": [card.index for card in layout.cards] or "cpu",
         "rpc": sorted(layout.endpoints) or "none",
         "gpu_layers": layout.gpu_layers,
-        "tensor_split": record.named.get("tensor_split", "automatic"),
-        "cpu_moe": record.named.get("cpu_moe", "automatic"),
+        "tensor_split": record.named.tensor_split or "automatic",
+        "cpu_moe": record.named.cpu_moe or "automatic",
         "kv_type": layout.kv_type,
         "strict": False,
         "ctx": layout.ctx,
-        "image_tokens": record.named.get("image_tokens", "automatic"),
+        "image_tokens": record.named.image_tokens or "automatic",
     }[name]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ..backends.base import Backend
-from ..core.options import Options
+from ..core.options import CallOptions
 from ..core.units import count
 from ..protocol.events import Predicted, Vocabulary
 from ..protocol.requests import ListVocabulary, Predict, Prompt
@@ -57,14 +57,16 @@ def predict(backend: Backend, prompt: Prompt, positions: int = 1) -> Distributio
         return Distributions(logprobs, pieces, result.ids, backend.info.name)
 
 
-def after_samplers(logprobs: npt.NDArray[np.float64], options: Options) -> npt.NDArray[np.float64]:
+def after_samplers(logprobs: npt.NDArray[np.float64], options: CallOptions) -> npt.NDArray[np.float64]:
     """The chance of each token, likeliest first, in the engine's order: top-k, top-p, min-p, then temperature."""
-    kept = np.exp(logprobs[: options.get("top_k") or None])
-    if options.get("top_p", 1) < 1:
-        kept = kept[: np.searchsorted(np.cumsum(kept) / kept.sum(), options["top_p"]) + 1]
-    survivors = int((kept >= kept[0] * options.get("min_p", 0)).sum()) if options.get("temperature", 1) else 1
+    kept = np.exp(logprobs[: options.top_k or None])
+    if options.top_p is not None and options.top_p < 1:
+        kept = kept[: np.searchsorted(np.cumsum(kept) / kept.sum(), options.top_p) + 1]
+    survivors = int((kept >= kept[0] * (options.min_p or 0)).sum())
+    if options.temperature == 0:
+        survivors = 1
     chances = np.zeros(len(logprobs))
-    chances[:survivors] = np.exp((logprobs[:survivors] - logprobs[0]) / (options.get("temperature", 1) or 1))
+    chances[:survivors] = np.exp((logprobs[:survivors] - logprobs[0]) / (options.temperature or 1))
     return chances / float(chances.sum())
 
 
@@ -78,9 +80,9 @@ class Candidate(Token):
 class NextTokens(Viewable, Sequence[Candidate]):
     """Every token of the vocabulary, likeliest first."""
 
-    def __init__(self, predicted: Distributions, options: Options) -> None:
+    def __init__(self, predicted: Distributions, options: CallOptions) -> None:
         self._predicted = predicted
-        self._options = options
+        self._options = options.named()
         self._raw = predicted.logprobs[-1]
         self._order = np.argsort(-self._raw, kind="stable")
         self._chances = after_samplers(self._raw[self._order].astype(float), options)

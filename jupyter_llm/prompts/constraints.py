@@ -10,11 +10,10 @@ from typing import Any
 
 from ..core.findings import error, invalid
 from ..core.json_values import JsonSchema
-from ..core.options import Options
+from ..core.options import CallOptions
 from ..core.units import shorten
 from .schemas.from_dict import as_json_schema
 
-CONSTRAINTS = ("schema", "choices", "regex")
 # How pydantic writes a set, and in 2.12 and 2.13 a Decimal.
 _NEVER_ENFORCEABLE = ('"uniqueItems": true', '"pattern": "^(?!^[-+.]*$)')
 
@@ -47,24 +46,24 @@ class AnswerType:
             ) from None
 
 
-def answer_type(options: Options) -> AnswerType | None:
-    kinds = [kind for kind in CONSTRAINTS if kind in options]
+def answer_type(options: CallOptions) -> AnswerType | None:
+    kinds = options.constraints
     if not kinds:
         return None
     excluded = ["stop"] if kinds[0] == "schema" else ["stop", "tools"]
-    clash = [*kinds[1:], *(name for name in excluded if options.get(name))]
+    clash = [*kinds[1:], *(name for name in excluded if getattr(options, name))]
     if clash:
         raise invalid(f"`{kinds[0]}` cannot be combined with `{clash[0]}`.", "Leave out one of them.")
-    if kinds == ["choices"] and "logprobs" in options:
+    if options.choices and options.logprobs is not None:
         raise invalid("`choices` cannot be combined with `logprobs`.", "Use `reply.probabilities`.")
-    if kinds == ["regex"]:
-        return AnswerType("regex", options["regex"], options["regex"], str)
-    if kinds == ["choices"]:
-        by_label = {label_of(choice): choice for choice in options["choices"]}
-        if len(by_label) < len(options["choices"]) or not all(0 < len(label) <= 1000 for label in by_label):
+    if options.regex:
+        return AnswerType("regex", options.regex, options.regex, str)
+    if options.choices:
+        by_label = {label_of(choice): choice for choice in options.choices}
+        if len(by_label) < len(options.choices) or not all(0 < len(label) <= 1000 for label in by_label):
             raise invalid("Some of the `choices` are equal, empty or over 1,000 characters.", "Give different labels.")
-        return AnswerType("choices", options["choices"], list(by_label), by_label.__getitem__)
-    schema = options["schema"]
+        return AnswerType("choices", options.choices, list(by_label), by_label.__getitem__)
+    schema = options.schema
     if isinstance(schema, dict):
         return AnswerType("schema", schema, closed(as_json_schema(schema)), json.loads)
     return _of_type(schema)

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from ..core.findings import Finding, LLMError, error, finding, invalid, suggest
-from ..core.storage import sniff_encoding
+from ..core.storage import UNICODE, encoding_of
 from ..core.units import MIB, count, format_size, shorten
 from ..views.blocks import fenced
 from .messages import check_length
 
 MAX_FILE = 64 * MIB
 MAX_PAGES = 2000
-_WESTERN = "cp1252"
+# What programs still save text in. With the code pages of DOS and of mainframes, a short file fits too many.
+_WINDOWS = ("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp932", "cp949")
+_ENCODINGS = (*_WINDOWS, *UNICODE, "euc-jp", "gb18030", "big5", "koi8-r")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -68,31 +70,20 @@ def _nearest(path: Path) -> str:
 
 
 def _text(name: str, data: bytes) -> Document:
-    findings: tuple[Finding, ...] = ()
+    encoding = encoding_of(data, _ENCODINGS)
     try:
-        text = data.decode(sniff_encoding(data))
+        text = data.decode(encoding)
     except UnicodeDecodeError:
-        encoding = _guess_encoding(name, data)
-        text = data.decode(encoding, "replace")
-        sample = next((line.strip() for line in text.splitlines() if not line.isascii()), "")
-        summary = f"{name} is not UTF-8, and was read as {encoding}: {shorten(sample, 80)}"
-        findings = (finding("encoding-guessed", summary),)
+        raise _not_text(name) from None
     if "\0" in text:
         raise _not_text(name)
+    findings: tuple[Finding, ...] = ()
+    if encoding not in UNICODE and not text.isascii():
+        sample = next(line.strip() for line in text.split("\n") if not line.isascii())
+        findings = (
+            finding("encoding-guessed", f"{name} is not UTF-8, and was read as {encoding}: {shorten(sample, 80)}"),
+        )
     return Document(name, text.replace("\r\n", "\n").replace("\r", "\n"), findings)
-
-
-def _guess_encoding(name: str, data: bytes) -> str:
-    import charset_normalizer
-
-    matches = charset_normalizer.from_bytes(data)
-    best = matches.best()
-    if not best:
-        raise _not_text(name)
-    for match in matches:  # a few accents fit many code pages equally, and Windows' Western one is the commonest
-        if _WESTERN in match.could_be_from_charset and match.chaos <= best.chaos and not best.multi_byte_usage:
-            return _WESTERN
-    return best.encoding
 
 
 def _not_text(name: str) -> LLMError:

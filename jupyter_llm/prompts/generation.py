@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..backends.base import ChatDefaults
 from ..core.findings import invalid
-from ..core.options import REPLAY, Options
+from ..core.options import COMPLETE, CallOptions
 from ..protocol.messages import ChatMessage, text_message
 from ..protocol.requests import Chat, GenerationOptions, RawText, Trimming
 from .constraints import AnswerType, answer_type
@@ -28,23 +28,20 @@ class Settings:
     toolbox: Toolbox | None
 
 
-def settings_for(defaults: ChatDefaults, named: Options) -> Settings:
-    """`named` has been validated."""
-    options = defaults.options | named
-    for name in ("system", *REPLAY):
-        options.pop(name, None)
+def settings_for(defaults: ChatDefaults, named: CallOptions) -> Settings:
+    options = (defaults.options | named).named((*COMPLETE, "think", "tool_choice"))
     typed = answer_type(named)
     if typed:
         options[typed.kind] = typed.enforced
-    if "choices" in named and "temperature" not in named:  # the likeliest label, unless the caller wants a sample
+    if named.choices is not None and named.temperature is None:  # the likeliest label, unless the caller wants a sample
         options["temperature"] = 0.0
     toolbox = None
-    if "tools" in named:
-        toolbox = Toolbox(named["tools"])
+    if named.tools is not None:
+        toolbox = Toolbox(named.tools)
         options["tools"] = toolbox.descriptions
-    elif "tool_choice" in named:
+    elif named.tool_choice is not None:
         raise invalid("`tool_choice` needs `tools`.", "Pass some, or leave it out.")
-    return Settings(GenerationOptions(**options), named.get("system"), typed, toolbox)
+    return Settings(GenerationOptions(**options), named.system, typed, toolbox)
 
 
 def chat_for(
@@ -65,7 +62,7 @@ def chat_for(
             system = messages[0].text
         messages = messages[1:]
     if system is None:
-        system = defaults.options.get("system")
+        system = defaults.options.system
     opening = list(defaults.messages)
     if system is not None:
         opening.insert(0, text_message("system", system))

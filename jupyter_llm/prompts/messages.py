@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.findings import LLMError, error, invalid, suggest
 from ..core.json_values import too_deep
-from ..core.options import MAX_IMAGES
+from ..core.options.parse import MAX_IMAGES
 from ..core.units import brief, shorten
 from ..protocol.messages import ChatMessage, Content, FunctionCall, ImagePart, Part, Role, TextPart, text_message
 from ..protocol.requests import MAX_PROMPT_CHARACTERS

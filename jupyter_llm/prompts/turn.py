@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
-from ..core import options as declared
 from ..core.findings import Finding, invalid
-from ..core.options import Options
+from ..core.options import CallOptions
 from ..protocol.messages import ChatMessage, Content, ImagePart, TextPart, joined
 from ..views.blocks import fenced
 from ..views.findings import emit
@@ -18,9 +18,7 @@ from .media.reading import read_image
 from .messages import check_length, check_size
 
 
-def take_documents(options: Options) -> list[Document]:
-    """Reads the `files`, and removes that option."""
-    paths: list[Path] = declared.validate(declared.FILES, {"files": options.pop("files", None)}).get("files", [])
+def read_documents(paths: list[Path]) -> list[Document]:
     names = [path.name for path in paths]
     documents = []
     characters = 0
@@ -34,19 +32,17 @@ def take_documents(options: Options) -> list[Document]:
     return documents
 
 
-def take_images(options: Options) -> list[ImagePart]:
-    """Reads the `images`, and removes that option."""
-    given = declared.validate(declared.IMAGES, {"images": options.pop("images", None)}).get("images", [])
+def read_images(given: list[Any]) -> list[ImagePart]:
     if len(given) == 1:
         return [read_image(given[0])]
     return [read_image(image, f"Image {number}") for number, image in enumerate(given, 1)]
 
 
-def build_turn(options: Options, question: Content) -> Content:
-    """The question after its `files` and `images`. It removes the two options."""
-    documents = take_documents(options)
+def build_turn(options: CallOptions, question: Content) -> Content:
+    """The question after its `files` and `images`."""
+    documents = read_documents(options.files or [])
     emit(findings_of(documents))
-    return with_attachments(documents, take_images(options), question)
+    return with_attachments(documents, read_images(options.images or []), question)
 
 
 def findings_of(documents: Iterable[Document]) -> list[Finding]:
@@ -68,7 +64,7 @@ def with_attachments(documents: list[Document], images: list[ImagePart], questio
     return (*images, *question)
 
 
-def attached_to_last(options: Options, messages: list[ChatMessage]) -> list[ChatMessage]:
+def attached_to_last(options: CallOptions, messages: list[ChatMessage]) -> list[ChatMessage]:
     """As `build_turn`, for the last of these messages."""
     *earlier, last = messages
     content = build_turn(options, last.content)

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from ..core.findings import Finding
-from ..core.options import Options
+from ..core.options import LoadOptions
 from ..core.storage import FileStamp, despite_sharing, is_locked, write_atomically
 from . import framing
 from .events import WorkerState
@@ -107,7 +107,7 @@ class Record:
     engine: str
     layout: Layout
     total_layers: int
-    named: Options  # the options that callers chose
+    named: LoadOptions  # the options that callers chose
     visibility: dict[str, str]  # the launcher's variables that hide cards
     threads: int
     planned: dict[str, int]  # bytes by device id, reserved until the worker is ready

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from ..core.json_values import JsonSchema
-from ..core.options import Effort
+from ..core.options.parse import Effort
 from .base import Tagged, Typed
 from .messages import ChatMessage, Tool
 

@@ -104,8 +104,7 @@ class Batch(Generic[R]):
         self._is_quiet = bool(checkpoint and checkpoint.is_optional)
         self._write_failure: LLMError | None = None
 
-    def resume(self) -> None:
-        """Settle all that is stored, before anything is computed: a Stop then never shows less than there was."""
+    def read_keys(self) -> None:
         work = self._work
         store = self.store
         quiet_until = time.monotonic() + 1
@@ -115,6 +114,12 @@ class Batch(Generic[R]):
                 activity.report(f"Reading {len(self.keys):,} {work.items}")
         if work.draws:
             self.keys = store.drawn(self.keys)
+
+    def resume(self) -> None:
+        """Settle all that is stored, before anything is computed: a Stop then never shows less than there was."""
+        work = self._work
+        store = self.store
+        self.read_keys()
         store.begin(self.keys)
         for number, name in enumerate(self.keys):
             if name:

@@ -16,6 +16,7 @@ from ..backends.base import Backend, ChatDefaults, ModelId, Status
 from ..backends.origin import Origin
 from ..backends.recorded import NOWHERE, RecordedBackend
 from ..core.findings import LLMError
+from ..core.options import CallOptions
 from ..core.paths import expand_home
 from ..core.replay import settings
 from ..protocol.messages import Role, text_message
@@ -43,7 +44,7 @@ class Recording(msgspec.Struct, frozen=True):
 def recording_line(backend: Backend, model: ModelId) -> Line:
     info = backend.info
     status = backend.status()
-    options = dict(info.defaults.options)
+    options = info.defaults.options.named()
     template = info.defaults.template
     if "system" in options:
         options["system"] = seal(options["system"])
@@ -76,7 +77,7 @@ def recording_in(lines: Lines, origin: Origin) -> Recording | None:
 
 def adopt(backend: RecordedBackend, recording: Recording) -> None:
     messages = [text_message(role, text) for role, text in recording.messages]
-    defaults = ChatDefaults(recording.options, messages, recording.template)
+    defaults = ChatDefaults(CallOptions(**recording.options), messages, recording.template)
     status = Status(replace(NOWHERE, ctx=recording.context), held=True, sees=recording.sees, embeds=recording.embeds)
     backend.become(replace(backend.info, name=recording.name, defaults=defaults), recording.id, status)
 

@@ -13,9 +13,8 @@ import msgspec
 
 from ..backends.base import Backend, ModelId
 from ..backends.recorded import RecordedBackend
-from ..core import options as declared
 from ..core.findings import Finding, LLMError, as_finding, error, finding, invalid
-from ..core.options import Options
+from ..core.options import CallOptions
 from ..core.replay import is_replay_only, settings
 from ..core.storage import digest
 from .draws import Draw
@@ -26,6 +25,7 @@ from .recordings import adopt, recording_in, recording_line
 from .records import R, Record, as_line
 from .released import Importer
 
+_NO_OPTIONS = CallOptions()
 # What the last few unfinished calls have that no file has, by the model that they were for.
 _unfinished: deque[tuple[ModelId, dict[str, Record]]] = deque(maxlen=4)
 
@@ -51,15 +51,26 @@ class Checkpoint:
                 adopt(backend, recording)
         return self
 
+    def refresh_together(self, notes: Iterable[Line | None]) -> None:
+        """Begins the refreshes of all the parts of one table, unless they are to continue."""
+        begun = list(filter(None, notes))
+        self.lines.catch_up()
+        if not any(_is_unfinished(self.lines, note) for note in begun):
+            self.lines.append(begun, LOCK_SECONDS)
 
-def checkpoint_for(backend: Backend, named: Options) -> Checkpoint | None:
+
+def _is_unfinished(lines: Lines, refresh: Line) -> bool:
+    return "forget" in (lines.get(refresh["key"]) or {})
+
+
+def checkpoint_for(backend: Backend, named: CallOptions = _NO_OPTIONS) -> Checkpoint | None:
     """The one that a call names, or else the notebook's."""
-    if "checkpoint" not in named:
-        named = named | declared.validate(declared.REPLAY, {"checkpoint": settings.checkpoint or None})
-    if named.get("checkpoint"):
-        path = named["checkpoint"].absolute()  # the working folder may change meanwhile
-        return Checkpoint(path, bool(named.get("refresh"))).introduce(backend)
-    if named.get("refresh"):
+    if named.checkpoint is None:
+        named |= CallOptions.checked({"checkpoint": settings.checkpoint or None})
+    if named.checkpoint:
+        path = named.checkpoint.absolute()  # the working folder may change meanwhile
+        return Checkpoint(path, bool(named.refresh)).introduce(backend)
+    if named.refresh:
         raise invalid("`refresh` needs a `checkpoint`.", "Name one, or leave it out: without one, nothing is replayed.")
     return None
 
@@ -98,6 +109,7 @@ class Store:
         self._notes: list[Line] = []  # to be written before those
         self._generation: int | None = None  # of the file, when it last had all of `_records`
         self._draw: Draw | None = None
+        self.draw_number: int | None = None  # if the caller has taken it
         self._refresh_key = ""
 
     @property
@@ -122,23 +134,30 @@ class Store:
         """For a call that samples without a seed: the nth such call gets keys of its own."""
         if not self.lines:
             return keys
-        self._draw = self._draw or Draw(digest([self.lines.path, self.group, keys]))
-        number = self._draw.number
+        number = self.draw_number
+        if number is None:
+            self._draw = Draw(digest([self.lines.path, self.group, keys]))
+            number = self._draw.number
         return [key and f"{key}#{number}" for key in keys] if number else keys
 
     def begin(self, keys: list[str]) -> None:
         """A refresh first forgets all of its keys, so that no later call can mix its results with stale ones."""
         if not self.lines or self.only_replays:
             return
-        key = f"refresh/{digest([self.group, keys], 32)}"
-        is_unfinished = "forget" in (self.lines.get(key) or {})
+        note = self.forgetting(keys)
+        is_unfinished = _is_unfinished(self.lines, note)
         if is_unfinished or self._refreshes:
-            self._refresh_key = key
+            self._refresh_key = note["key"]
         if is_unfinished:
             self._refreshes = False
         elif self._refreshes:
-            self._notes.append({"key": key, "forget": list(map(self._line_key, dict.fromkeys(filter(None, keys))))})
+            self._notes.append(note)
             self._forget_in_memory(keys)
+
+    def forgetting(self, keys: list[str]) -> Line:
+        """The line that begins a refresh. One with only its key ends it."""
+        stale = map(self._line_key, dict.fromkeys(filter(None, keys)))
+        return {"key": f"refresh/{digest([self.group, keys], 32)}", "forget": list(stale)}
 
     def find(self, keys: list[str], kind: type[R]) -> dict[str, R]:
         found: dict[str, Record] = {}

@@ -13,7 +13,8 @@ import numpy.typing as npt
 from ..backends.base import Backend, Handle, backend_of
 from ..core import options as declared
 from ..core.findings import Finding, error, invalid
-from ..core.options import Options
+from ..core.options import IndexOptions
+from ..core.options.declaration import validate
 from ..core.signatures import public_call
 from ..core.units import count
 from ..results.store import Checkpoint, Store, checkpoint_for
@@ -23,7 +24,7 @@ from .embedding import as_query, embed
 from .embedding import rerank as rerank_texts
 from .hits import Hit, Hits
 from .index_file import IndexFile, Passage
-from .sources import Collection, Splitter, paths_in
+from .sources import Collection, PassageCutter, paths_in
 
 _LEAST_RERANKED = 20
 _RERANKED_A_HIT = 4
@@ -69,7 +70,7 @@ class Index(Viewable):
         >>> index.search("a young cat", k=1)[0].text
         'A kitten naps.'
         """
-        wanted = declared.validate(declared.SEARCH, {"k": k}).get("k", declared.DEFAULT_HITS)
+        wanted = validate(declared.SEARCH, {"k": k}).get("k", declared.DEFAULT_HITS)
         vector = embed(self._backend, [as_query(query)], self._checkpoint_for(self._backend)).array()[0]
         if self._backend.model_id(portable=True) != self._model:
             raise error("model-changed", "The model's file has changed since this index was made.", fix="Index again.")
@@ -90,7 +91,7 @@ class Index(Viewable):
         """A saved index keeps its searches, so that they replay with it."""
         if self._file and self._file.path.exists():
             return replace(self._file, is_optional=True).introduce(backend)
-        return checkpoint_for(backend, {})
+        return checkpoint_for(backend)
 
     def _blocks(self) -> Iterable[Block]:
         sources = len({passage.source for passage in self._embedded.passages})
@@ -108,14 +109,14 @@ def nearest(saved: IndexedPassages, vector: Vectors, wanted: int) -> Hits:
     return Hits(Hit(passages[n].text, passages[n].source, passages[n].place, float(scores[n])) for n in ranked)
 
 
-def build_index(backend: Backend, name: str, given: Any, named: Options) -> Index:
+def build_index(backend: Backend, name: str, given: Any, named: IndexOptions) -> Index:
     if backend.info.source and not backend.ensure_loaded().embeds:  # before any file is read
         raise error("unsupported", f"{name} is not an embedding model.", fix=f"Load one, such as `{_EMBEDDER}`.")
-    refresh = bool(named.get("refresh"))
-    file = IndexFile(named["path"].absolute(), backend, name, refresh=refresh) if "path" in named else None
-    checkpoint = file.checkpoint if file else checkpoint_for(backend, {})
+    refresh = bool(named.refresh)
+    file = IndexFile(named.path.absolute(), backend, name, refresh=refresh) if named.path is not None else None
+    checkpoint = file.checkpoint if file else checkpoint_for(backend)
     store = file.store if file else Store(backend, checkpoint)
-    collection = Collection(Splitter(backend, store, named))
+    collection = Collection(PassageCutter(backend, store, named))
     _gather(collection, list(given) if isinstance(given, Iterator | tuple | Set) else given, file)
     if file:
         collection.findings += file.save(collection.passages)

@@ -14,7 +14,7 @@ from ..backends.base import Backend
 from ..core import activity
 from ..core.findings import Finding, LLMError, finding, invalid
 from ..core.frames import row_label
-from ..core.options import Options
+from ..core.options import IndexOptions
 from ..core.paths import expand_home
 from ..core.units import brief, count, shorten
 from ..prompts.documents import read_document
@@ -35,14 +35,14 @@ _NOT_DOCUMENTS = ("__pycache__", "node_modules")
 _LIKE_A_PATH = re.compile(r"\S{1,1000}\.(txt|md|rst|pdf|csv|py|ipynb)", re.IGNORECASE)
 
 
-class Splitter:
+class PassageCutter:
     """Cuts texts into passages by a model's tokens. The cuts are stored, so a replay needs no tokenizer."""
 
-    def __init__(self, backend: Backend, store: Store, named: Options) -> None:
+    def __init__(self, backend: Backend, store: Store, named: IndexOptions) -> None:
         self._backend = backend
         self._store = store
-        self._tokens = named.get("tokens", DEFAULT_TOKENS)
-        self._overlap = named.get("overlap", 0)
+        self._tokens = named.tokens or DEFAULT_TOKENS
+        self._overlap = named.overlap or 0
 
     def spans(self, text: str) -> list[Span]:
         key = spans_digest(text, self._tokens, self._overlap)
@@ -75,7 +75,7 @@ def _batches(texts: list[str]) -> Iterator[list[str]]:
 
 @dataclass
 class Collection:
-    splitter: Splitter
+    splitter: PassageCutter
     passages: list[Passage] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from ..backends.base import Backend
 from ..core import activity
-from ..core import options as declared
 from ..core.causes import Severity
 from ..core.findings import Finding, LLMError, finding
-from ..core.options import LEAST_LABEL_MASS, Options
+from ..core.options import LEAST_LABEL_MASS, MapOptions
 from ..core.units import brief
 from ..protocol.events import Answer, Result
 from ..results.batch import Asked, Batch, Work, run_batches
@@ -22,7 +21,7 @@ from ..results.store import checkpoint_for
 from . import labels
 from .inputs.questions import Question, Questions, prompt_digest
 from .inputs.rows import Rows
-from .outputs.results import Shape, Unanswered
+from .outputs.results import ResultShape, Unanswered
 from .report import MapReport, RowState
 
 _NO_INPUT = Unanswered("The row has a missing value.")
@@ -126,21 +125,24 @@ class _RowWork(Work[StoredAnswer]):
         self.report.notice(findings)
 
 
+class Partition(NamedTuple):
+    """What a part of a table must know of the whole."""
+
+    earlier: Mapping[str, int]  # how often each prompt came in the parts before it, by digest
+    draw: int  # Dask may compute a part again, and that must not count as another sampling
+
+
 class MapRun:
-    def __init__(
-        self, backend: Backend, rows: Rows, options: Options, earlier: Mapping[str, int] | None = None
-    ) -> None:
-        """Given `earlier`, as `Questions` takes it, the rows are one partition of a table."""
-        named = declared.validate(declared.MAP, options)
+    def __init__(self, backend: Backend, rows: Rows, named: MapOptions, partition: Partition | None = None) -> None:
         checkpoint = checkpoint_for(backend, named)
-        self.questions = questions = Questions(backend, rows, named, earlier)
-        details = bool(named.get("details"))
-        self.shape = Shape(rows, questions.answer_type, details=details, truncates=questions.truncates)
-        self._is_whole_table = earlier is None
+        self.questions = questions = Questions(backend, rows, named, partition.earlier if partition else None)
+        details = bool(named.details)
+        self.shape = ResultShape(rows, questions.answer_type, details=details, truncates=questions.truncates)
+        self._is_whole_table = partition is None
         self._work = _RowWork(rows, questions, backend.ensure_loaded().context)
-        # Dask may compute a partition again, and that must not count as another sampling.
-        self._work.draws = questions.samples and not questions.is_seeded and self._is_whole_table
+        self._work.draws = questions.samples and not questions.is_seeded
         self.batch = Batch(backend, self._work, checkpoint)
+        self.batch.store.draw_number = partition.draw if partition else None
         self.answers = self._work.answers
         self.unanswered = self._work.unanswered
         self.report = self._work.report

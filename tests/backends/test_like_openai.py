@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import socket
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -189,3 +190,15 @@ def test_a_checkpoint_follows_what_the_server_says_of_its_model(server, tmp_path
     named = llm.connect(server.url, version="v1")
     assert [is_computed(named, each.copy) for each in descriptions] == [True, False, False, False]
     assert is_computed(llm.connect(server.url, version="v2"), dict)
+
+
+def test_a_proxy_carries_requests_to_other_hosts_and_none_to_this_one(server, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY", "HTTP_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
+    assert llm.connect("http://models.test/v1", api_key="secret").chat("a").text == "ok"
+    assert server.keys == {"Bearer secret"}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        assert llm.connect(server.url).chat("a").text == "ok"

@@ -14,6 +14,7 @@ from jupyter_llm.backends.base import backend_of
 from jupyter_llm.backends.replicas import balancer
 from jupyter_llm.backends.replicas.affinity import Affinity, Home
 from jupyter_llm.backends.replicas.servers import _common_name, urls_in
+from jupyter_llm.core.options import MapOptions
 from jupyter_llm.protocol.messages import text_message
 from jupyter_llm.protocol.requests import Chat, Trimming
 from jupyter_llm.tables.inputs.rows import Rows
@@ -65,7 +66,7 @@ def test_servers_share_a_map_and_a_dead_one_costs_no_rows(serve, tiny, monkeypat
         list(model.chat("b" * 9000))
     assert not model.findings
 
-    run = MapRun(backend_of(model), Rows(prompts), SHORT)
+    run = MapRun(backend_of(model), Rows(prompts), MapOptions.checked(SHORT))
     reporting_to(lambda stage, fraction: fraction and second.kill(), run.run)
     assert run.report.tally == {RowState.COMPUTED: 40}
     assert "replica-lost" in ids(run.report.findings)

@@ -6,6 +6,8 @@ import pytest
 
 from jupyter_llm.core import options
 from jupyter_llm.core.flags import Parser
+from jupyter_llm.core.options.declaration import validate
+from jupyter_llm.core.options.parse import split_endpoint
 from jupyter_llm.core.storage import locked, read_text
 from tests.support.helpers import fails
 
@@ -35,7 +37,7 @@ EVERY = options.LOAD | options.CHAT | options.MAP
     ],
 )
 def test_ordinary_spellings(name, given, parsed):
-    assert options.validate(EVERY, {name: given}) == {name: parsed}
+    assert validate(EVERY, {name: given}) == {name: parsed}
 
 
 @pytest.mark.parametrize(
@@ -62,12 +64,12 @@ def test_ordinary_spellings(name, given, parsed):
 )
 def test_bad_values_are_named(name, given):
     with fails("invalid-argument", f"`{name}`"):
-        options.validate(EVERY, {name: given})
+        validate(EVERY, {name: given})
 
 
 def test_unknown_names_get_the_nearest():
     with fails("invalid-argument", "`gpu_layers`"):
-        options.validate(EVERY, {"n_gpu_layers": 3})
+        validate(EVERY, {"n_gpu_layers": 3})
     with fails("invalid-argument", "`--temperature`"):
         Parser("x").declare(EVERY).read(["--temp", "1"])
 
@@ -88,8 +90,8 @@ def test_think_takes_only_a_level_as_its_value(words, think):
 
 
 def test_budgets():
-    assert options.split_endpoint("LocalHost:80=1.5GiB") == ("127.0.0.1:80", 3 << 29)
-    assert options.split_endpoint("a:1=2GB") == ("a:1", 2_000_000_000)
+    assert split_endpoint("LocalHost:80=1.5GiB") == ("127.0.0.1:80", 3 << 29)
+    assert split_endpoint("a:1=2GB") == ("a:1", 2_000_000_000)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])

@@ -14,6 +14,7 @@ import pytest
 import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
 from jupyter_llm.client.session import DEFAULT, Session
+from jupyter_llm.core.options import MapOptions
 from jupyter_llm.core.units import MIB
 from jupyter_llm.manager import status
 from jupyter_llm.manager.acquire import Acquisition
@@ -62,7 +63,7 @@ def sent(monkeypatch):
 
 def map_with(model, interruption):
     """`interruption` comes once, after the first rows."""
-    run, pending = MapRun(backend_of(model), Rows(PROMPTS), SHORT), [interruption]
+    run, pending = MapRun(backend_of(model), Rows(PROMPTS), MapOptions.checked(SHORT)), [interruption]
 
     def progress(stage, fraction):
         if fraction and pending:

@@ -9,6 +9,7 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
+from jupyter_llm.core.options import MapOptions
 from jupyter_llm.core.units import MIB
 from jupyter_llm.manager.acquire import Acquisition
 from jupyter_llm.manager.devices import engine_build
@@ -138,7 +139,10 @@ def test_requests_share_one_failed_load_after_a_server_dies(tiny_path, two, serv
             server.engine.kill()
 
     with fails("rpc-unreachable", server.endpoint):
-        reporting_to(kill_the_server, MapRun(backend_of(model), Rows(map(str, range(500))), {"max_tokens": 4}).run)
+        reporting_to(
+            kill_the_server,
+            MapRun(backend_of(model), Rows(map(str, range(500))), MapOptions.checked({"max_tokens": 4})).run,
+        )
     assert len(attempts) == 1
     with fails("rpc-unreachable"):
         list(model.chat("a"))

@@ -1,5 +1,7 @@
 """What a chat is told of the notebook, in a real kernel."""
 
+import re
+
 import pytest
 
 from tests.support.kernel import Kernel
@@ -64,7 +66,7 @@ def test_a_file_and_its_warning(kernel, tmp_path):
     (tmp_path / "my notes.txt").write_bytes("café {{a}}".encode("cp1252"))
     sent, shown = ask(kernel, f"--file '{tmp_path / 'my notes.txt'}'")
     assert "café {{a}}" in sent
-    assert "read as cp1252" in shown
+    assert re.search(r"read as cp125\d: café", shown)
 
 
 def test_hits_go_in_whole_and_numbered_and_are_listed_under_the_answer(kernel, tiny_path, embedder_path):

@@ -43,11 +43,17 @@ def test_no_text_can_leave_its_block(text):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        *(("Größe;Preis\ncafé;3 €\n", name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(
+            ("Größe;Preis\ncafé;3 €\n", name)
+            for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")
+        ),
+        ("a plain line\n" * 30_000 + "café", "cp1252"),
+        ("C++ and ~{braces~} \x1b[31min red\x1b[0m\b\b\b é\n", "utf-8"),
         ("name,city\nJosé,São Paulo\nRenée,Besançon\n", "latin-1"),
         ("Встреча переносится на вторник, в десять часов утра.\n", "cp1251"),
         ("会議は火曜日の午前十時に変更になりました。資料を持ってきてください。\n", "shift_jis"),
     ],
+    ids=lambda value: value[:12],
 )
 def test_the_encodings_that_people_save_in(text, encoding):
     document = document_of("a.csv", text.replace("\n", "\r\n").encode(encoding))

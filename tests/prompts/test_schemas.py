@@ -10,6 +10,7 @@ import pydantic
 import pytest
 from pydantic import Field
 
+from jupyter_llm.core.options import CallOptions
 from jupyter_llm.prompts.constraints import answer_type, closed
 from jupyter_llm.prompts.schemas.description import describe_fields
 from tests.support.helpers import fails
@@ -25,7 +26,7 @@ class Mood(enum.Enum):
 
 
 def typed(schema):
-    return answer_type({"schema": schema})
+    return answer_type(CallOptions(schema=schema))
 
 
 def test_a_dict_of_type_names_is_read_as_fields(smol):
@@ -187,8 +188,12 @@ def test_fields_are_described():
 
 
 def test_answers_without_fields_are_described():
-    assert describe_fields(answer_type({"choices": [Mood.GLAD, Mood.SAD]})) == "Answer with one word: glad or sad."
-    assert describe_fields(answer_type({"choices": ["very glad", "sad"]})) == "Answer with one of: very glad, sad."
+    assert (
+        describe_fields(answer_type(CallOptions(choices=[Mood.GLAD, Mood.SAD]))) == "Answer with one word: glad or sad."
+    )
+    assert (
+        describe_fields(answer_type(CallOptions(choices=["very glad", "sad"]))) == "Answer with one of: very glad, sad."
+    )
     assert describe_fields(typed(set[Mood])).endswith('may be several, out of "glad", "sad".')
     assert describe_fields(typed({})) == "Answer in JSON: any value."
     assert "list, each item list" in describe_fields(typed({"type": "array", "items": {"$ref": "#"}}))

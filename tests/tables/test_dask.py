@@ -160,7 +160,8 @@ def test_head_computes_one_partition_and_reports_on_it(tiny, monkeypatch):
     lazy = tiny.map(in_parts(list("abcdef"), 3), max_tokens=1)
     assert ids(lazy.findings) == ["rows-left-out"]
     assert len(lazy.head(2)) == len(sent) == 2
-    assert [found.evidence for found in lazy.findings] == ["rows: 0, 1"]
+    assert lazy.findings[0].evidence == "rows: 0, 1"
+    assert lazy.findings[1].summary == "These findings are of 1 of the 3 partitions."
 
 
 @pytest.mark.parametrize("options", [{}, {"calibrate": True}, {"temperature": 1, "seed": 1}])
@@ -209,7 +210,7 @@ def test_findings_are_logged_early_and_summed_when_the_rows_never_come_back(tiny
     assert found["context-overflow"].evidence.startswith("rows: 2, 5, 8, 11, 14, 17")
     assert "12 of 12 rows" in found["labels-one-sided"].summary
     assert "rows-left-out" not in found
-    assert caplog.text.count("In one partition: 1 row failed") == 1
+    assert caplog.text.count("In one partition: 1 row failed") == 2
     assert caplog.text.count("6 rows failed") == 2
 
 
@@ -244,6 +245,26 @@ def test_a_checkpoint_resumes_under_pandas_and_other_partitions(tiny, tmp_path, 
     options["checkpoint"].unlink()
     tiny.map(in_parts(prompts, 2), **options).compute()
     assert len(sent) == len(prompts)
+
+
+@pytest.mark.parametrize("refreshes_again", [True, False])
+def test_a_stopped_refresh_continues_over_the_whole_table(tiny, tmp_path, monkeypatch, refreshes_again):
+    table, options = in_parts(list("abcdef"), 3), {"max_tokens": 1, "checkpoint": tmp_path / "rows.jsonl"}
+    tiny.map(table, **options).compute()
+    sent = watch_requests(tiny, monkeypatch)
+    tiny.map(table, refresh=True, **options).head(2)
+    assert len(sent) == 2
+    tiny.map(table, refresh=refreshes_again, **options).compute()
+    assert len(sent) == 6
+    tiny.map(table, refresh=True, **options).compute()
+    assert len(sent) == 12
+
+
+def test_each_sampling_of_a_table_is_stored_apart(tiny, tmp_path):
+    table = in_parts(list("abab"), 2)
+    options = {"temperature": 2, "max_tokens": 8, "checkpoint": tmp_path / "rows.jsonl"}
+    first, second = tiny.map(table, **options), tiny.map(table, **options)
+    assert first.compute().tolist() == first.compute().tolist() != second.compute().tolist()
 
 
 def test_a_process_parses_each_stored_row_once(tiny, tmp_path, monkeypatch):

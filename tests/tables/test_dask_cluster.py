@@ -20,7 +20,9 @@ from distributed import Client, LocalCluster, Nanny
 import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
 from jupyter_llm.backends.factory import backend_for
+from jupyter_llm.backends.origin import Origin
 from jupyter_llm.backends.recipe import LocalRecipe
+from jupyter_llm.core.options import LoadOptions
 from jupyter_llm.files.source import Source
 from jupyter_llm.tables.cluster.hosts import CallersModel
 from tests.support import cards
@@ -172,7 +174,9 @@ def test_a_worker_with_no_card_says_that_it_runs_on_the_cpu(model, monkeypatch):
 
 def test_named_cards_and_replicas_stand_under_any_grant(simulated, tiny_path, monkeypatch):
     named = {"gpu": ["0", "1"], "replicas": 2, "ctx": 512}
-    backend = backend_for("copies", LocalRecipe(Source.of(tiny_path), named).as_data())
+    backend = backend_for(
+        "copies", LocalRecipe(Source.of(tiny_path), LoadOptions(**named), Origin.of(tiny_path, named)).as_data()
+    )
     shipped = pickle.loads(pickle.dumps(CallersModel("copies", backend)))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
     with pytest.raises(llm.LLMError, match="load without `gpu`, `replicas`"):

@@ -14,6 +14,7 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
+from jupyter_llm.core.options import MapOptions
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
 from jupyter_llm.worker.serving.admission import MAX_REQUESTS
@@ -38,7 +39,7 @@ def sent(tiny, monkeypatch):
 
 
 def interrupted(model, prompts, **options):
-    run = MapRun(backend_of(model), Rows(prompts), options)
+    run = MapRun(backend_of(model), Rows(prompts), MapOptions.checked(options))
 
     def stop_half_way(stage, fraction):
         if fraction > 0.3:
@@ -158,7 +159,7 @@ def test_another_file_is_not_taken_for_a_checkpoint(tiny, tmp_path):
 
 
 def test_a_map_outlives_its_worker(tiny):
-    run, pid = MapRun(backend_of(tiny), Rows(PROMPTS), {"max_tokens": 4}), tiny.pid
+    run, pid = MapRun(backend_of(tiny), Rows(PROMPTS), MapOptions.checked({"max_tokens": 4})), tiny.pid
     reporting_to(
         lambda stage, fraction: (
             fraction > 0.1 and tiny.pid == pid and status_is_alive(pid) and os.kill(pid, signal.SIGKILL)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from ...core.cancellation import Cancellation
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.json_values import JsonObject
-from ...core.options import Options
+from ...core.options import ConnectOptions
 from ...protocol.events import Cancelled, Failed, Outcome, Update
 from ...protocol.requests import ModelRequest
 from ..base import Backend, Handler, Status, UnmeasuredPlacement
@@ -113,14 +113,14 @@ class _Servers:
         return Status(UnmeasuredPlacement(f"{', '.join(hosts)} (remote, unverified)"))
 
 
-def connect(urls: list[str], key: str | None, named: Options, origin: Origin) -> Backend:
+def connect(urls: list[str], key: str | None, named: ConnectOptions, origin: Origin) -> Backend:
     """A server that is down is a warning, so long as one is up."""
     endpoints = [Endpoint(url, key) for url in urls]
     addresses = [endpoint.url for endpoint in endpoints]
     if len(set(addresses)) < len(addresses):
         raise invalid("A server is named twice.", "Give each once. `--parallel` sends one more at a time.")
     with ThreadPoolExecutor(len(endpoints)) as pool:
-        asked = {endpoint.url: pool.submit(served_name, endpoint, named.get("model")) for endpoint in endpoints}
+        asked = {endpoint.url: pool.submit(served_name, endpoint, named.model) for endpoint in endpoints}
     names: dict[str, str] = {}
     failures: dict[str, Finding] = {}
     for url, answer in asked.items():
@@ -130,8 +130,8 @@ def connect(urls: list[str], key: str | None, named: Options, origin: Origin) ->
             failures[url] = problem.finding
             if not problem.finding.retryable or len(failures) == len(endpoints):
                 raise
-    parallel = named.get("parallel", DEFAULT_PARALLEL)
-    recipe = RemoteRecipe(addresses, _common_name(names), parallel, origin, named.get("version"))
+    parallel = named.parallel or DEFAULT_PARALLEL
+    recipe = RemoteRecipe(addresses, _common_name(names), parallel, origin, named.version)
     return _backend(endpoints, recipe, failures, held=True)
 
 

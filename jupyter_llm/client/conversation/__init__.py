@@ -10,11 +10,12 @@ from typing import Any, Literal
 from ...backends.base import Handle, backend_of
 from ...core import options as declared
 from ...core.findings import invalid
+from ...core.options import CallOptions
 from ...core.signatures import given, public_call
-from ...prompts.constraints import CONSTRAINTS
 from ...prompts.messages import as_content, as_text
 from ...prompts.turn import build_turn
 from ...protocol.messages import TextPart, as_openai_content
+from ...results.store import checkpoint_for
 from ...views.blocks import Block
 from ...views.viewable import Viewable, blocks_of
 from .. import pickles
@@ -84,12 +85,13 @@ class Conversation(Viewable):
         >>> [message["role"] for message in conversation.messages]
         ['user', 'assistant']
         """
-        options = given(declared.TURN, locals())
+        options = CallOptions.checked(given(declared.TURN, locals()))
         if not self._model:
             raise invalid("This conversation has no model.", "Make it with `model.conversation()`.")
         question = build_turn(options, (TextPart(as_text(text)),))
-        reply = self._history.ask(backend_of(self._model), question, options)
-        return self._history.add(question, reply, typed=any(options.get(kind) is not None for kind in CONSTRAINTS))
+        backend = backend_of(self._model)
+        reply = self._history.ask(backend, question, options, checkpoint_for(backend, options))
+        return self._history.add(question, reply, typed=bool(options.constraints))
 
     @property
     def messages(self) -> list[dict[str, Any]]:

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...backends.base import Backend
-from ...core import options as declared
-from ...core.options import Options
+from ...core.options import CallOptions
 from ...prompts.generation import chat_for, settings_for
 from ...prompts.media.thumbnails import thumbnails
 from ...prompts.messages import check_size
 from ...protocol.events import Answer
 from ...protocol.messages import ChatMessage, Content, as_openai_content, text_message, text_of
-from ...results.store import checkpoint_for
+from ...results.store import Checkpoint
 from ...views.blocks import Block, Code, Note
 from ...views.viewable import Viewable
 from ..reply import Reply, start_reply, stream_of
@@ -67,11 +66,16 @@ class History(Viewable):
         self._running: list[_Asked] = []
 
     def ask(
-        self, backend: Backend, question: Content, options: Options, *, system: str | None = None, echo: bool = False
+        self,
+        backend: Backend,
+        question: Content,
+        named: CallOptions,
+        checkpoint: Checkpoint | None,
+        *,
+        system: str | None = None,
+        echo: bool = False,
     ) -> Reply:
         """Start the next answer, perhaps under a new system message. It is not remembered unless it is added."""
-        named = declared.validate(declared.TURN, options)
-        checkpoint = checkpoint_for(backend, named)
         defaults = backend.info.defaults
         settings = settings_for(defaults, named)
         turns = self.turns

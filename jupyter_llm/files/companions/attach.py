@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.findings import Finding, LLMError, error, invalid
-from ...core.options import Options
+from ...core.options import LoadOptions
 from ...core.paths import expand_home
 from .. import hub, names
 from ..convert import cache, peft
@@ -17,9 +17,9 @@ from .adapter import check_adapter
 from .projector import beside, check_projector
 
 
-def with_companions(source: Source, options: Options) -> Source:
+def with_companions(source: Source, options: LoadOptions) -> Source:
     """Fetched, converted and checked."""
-    return _with_adapter(_with_projector(source, options.get("projector")), options.get("adapter"))
+    return _with_adapter(_with_projector(source, options.projector), options.adapter)
 
 
 def left_out(problem: Finding) -> Finding:

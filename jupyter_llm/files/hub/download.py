@@ -16,7 +16,6 @@ from ...core.findings import error, writing
 from ...core.replay import is_replay_only, never_stored
 from ...core.units import MIB, format_size
 from . import receipts, store, xet
-from .errors import is_network_error
 from .waiting import await_call, await_chunks
 
 if TYPE_CHECKING:
@@ -161,14 +160,16 @@ class _Transfer:
         return "the transfer ended early"
 
     def _get_plainly(self) -> None:
+        import httpx2
+
         failures = 0
         while self._missing() > 0:
             have = self._partial.stat().st_size
             try:
                 self._append(read_range(self._url, have))
-            except Exception as problem:
+            except httpx2.RequestError:
                 failures += 1
-                if not is_network_error(problem) or failures >= _ATTEMPTS:
+                if failures >= _ATTEMPTS:
                     raise
             else:
                 if self._partial.stat().st_size == have:

@@ -11,13 +11,9 @@ from .. import names
 from .store import cache_root, cached_models
 
 
-def is_network_error(problem: Exception) -> bool:
-    # By name, as the HTTP library differs between releases of huggingface_hub.
-    return any(kind.__name__ == "RequestError" for kind in type(problem).__mro__)
-
-
 @contextlib.contextmanager
 def hub_errors(repo: str) -> Iterator[None]:
+    import httpx2
     from huggingface_hub import errors
 
     try:
@@ -34,7 +30,7 @@ def hub_errors(repo: str) -> Iterator[None]:
         raise error(cause, f"The hub refused {repo} with status {status}.") from None
     except Exception as problem:
         offline = (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, errors.FileMetadataError)
-        if isinstance(problem, (*offline, json.JSONDecodeError)) or is_network_error(problem):
+        if isinstance(problem, (*offline, json.JSONDecodeError, httpx2.RequestError)):
             cached = ", ".join(names.selectors(sorted(cached_models(repo))))
             evidence = f"{type(problem).__name__}: {problem}" + (f"\nin the cache: {cached}" if cached else "")
             raise error("hub-unreachable", f"Cannot get {repo} from the hub or the cache.", evidence) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...core.causes import Severity
 from ...core.findings import Finding, finding
-from ...core.options import Options
+from ...core.options import LoadOptions
 from ...core.units import count, format_size
 from ...files.check import ModelInfo
 from ...hardware.host import usable_cores
@@ -23,7 +23,13 @@ _NO_CUDA_ATTENTION = ("iq4_nl",)
 
 class Explainer:
     def __init__(
-        self, info: ModelInfo, model: Footprint, options: Options, devices: Devices, free: FreeMemory, fitter: Fitter
+        self,
+        info: ModelInfo,
+        model: Footprint,
+        options: LoadOptions,
+        devices: Devices,
+        free: FreeMemory,
+        fitter: Fitter,
     ) -> None:
         self._info = info
         self._model = model
@@ -41,7 +47,7 @@ class Explainer:
     @property
     def _cpu_severity(self) -> Severity:
         """Of anything that makes the CPU do a device's work."""
-        return "error" if self._options.get("strict") else "warning"
+        return "error" if self._options.strict else "warning"
 
     def _compromises(self, choice: Choice, request: PlacementRequest) -> Iterator[Finding]:
         shape = choice.shape
@@ -62,8 +68,8 @@ class Explainer:
             fix = f"Find {needed} more GPU memory. If you need no images, use `--projector none`."
             yield finding("partial-offload", summary, fix=fix, severity=self._cpu_severity)
         remark = projector.reduction(offloaded=choice.offloads_projector)
-        if "image_tokens" in self._options:
-            remark = projector.departure_from(self._options["image_tokens"])
+        if self._options.image_tokens is not None:
+            remark = projector.departure_from(self._options.image_tokens)
         if remark:
             yield remark
 
@@ -73,18 +79,18 @@ class Explainer:
         cores = usable_cores()
         if trained and choice.shape.ctx > trained:
             yield finding("context-beyond-training", evidence=f"ctx={choice.shape.ctx}, trained for {trained}")
-        if options.get("threads", 0) > cores:
-            summary = f"{options['threads']} threads compete for {count(cores, 'core')}."
+        if (options.threads or 0) > cores:
+            summary = f"{options.threads} threads compete for {count(cores, 'core')}."
             yield finding("cpu-threads-oversubscribed", summary)
-        if options.get("cpu_moe") and not self._model.has_experts:
+        if options.cpu_moe and not self._model.has_experts:
             summary = "`cpu_moe` does nothing: the model has no experts."
             yield finding("option-not-applied", summary, fix="Leave it out.")
-        if "image_tokens" in options and not self._model.projector:
+        if options.image_tokens is not None and not self._model.projector:
             summary = "`image_tokens` does nothing: the model has no projector."
             yield finding("option-not-applied", summary, fix="Leave it out.")
         on_cuda = any(target.engine_name.startswith("CUDA") for target in choice.targets)
-        if on_cuda and options.get("kv_type") in _NO_CUDA_ATTENTION:
-            summary = f"CUDA has no attention kernel for `{options['kv_type']}`, so the much slower CPU does that work."
+        if on_cuda and options.kv_type in _NO_CUDA_ATTENTION:
+            summary = f"CUDA has no attention kernel for `{options.kv_type}`, so the much slower CPU does that work."
             yield finding("kv-type-not-accelerated", summary, severity=self._cpu_severity)
 
     def _refusal(self, choice: Choice, max_ctx: int) -> Finding:
@@ -117,7 +123,7 @@ class Explainer:
         fitter = self._fitter
         offloaded = sum(choice.layers)
         total = self._fitter.total_layers
-        are = "would be" if self._options.get("strict") else "are"
+        are = "would be" if self._options.strict else "are"
         summary = f"Only {offloaded} of {total} layers {are} offloaded; the rest run on the much slower CPU."
         if offloaded == total:
             layers = count(len(choice.expert_layers_in_ram), "layer")
@@ -132,15 +138,15 @@ class Explainer:
         return finding("partial-offload", summary, evidence, fix, self._cpu_severity)
 
     def _ways_to_fit(self, whole: Choice, shortfall: int) -> Iterator[str]:
-        if whole.fits and "gpu_layers" in self._options:
+        if whole.fits and self._options.gpu_layers is not None:
             yield "leave out `--gpu-layers`"
             return
         fitting = self._fitter.largest_ctx(whole, max(256, whole.shape.ctx - 256))
         if fitting:
             yield f"use `--ctx {fitting}`"
-        if self._model.has_experts and self._options.get("cpu_moe") is False:
+        if self._model.has_experts and self._options.cpu_moe is False:
             yield "try `--cpu-moe`"
-        if "kv_type" not in self._options and sum(device.kv for device in whole.memory) * _SAVED_BY_Q8_0 >= shortfall:
+        if self._options.kv_type is None and sum(device.kv for device in whole.memory) * _SAVED_BY_Q8_0 >= shortfall:
             yield "use `--kv-type q8_0`"
         if self._model.projector:
             yield "use `--projector none` if you need no images"

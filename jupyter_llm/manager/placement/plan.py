@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...core.findings import Finding, LLMError, invalid
-from ...core.options import DEFAULT_CTX, DEFAULT_PARALLEL, Options
+from ...core.options import DEFAULT_CTX, DEFAULT_PARALLEL, LoadOptions
 from ...core.units import count
 from ...files.check import ModelInfo
 from ...files.companions.attach import left_out
@@ -47,7 +47,7 @@ class _Concessions:
 
 class Planner:
     def __init__(
-        self, info: ModelInfo, wanted: Wanted, options: Options, devices: Devices, workers: Sequence[Worker]
+        self, info: ModelInfo, wanted: Wanted, options: LoadOptions, devices: Devices, workers: Sequence[Worker]
     ) -> None:
         self._info = info
         self._version = [wanted.files, wanted.engine]
@@ -55,34 +55,34 @@ class Planner:
         self._devices = devices
         self._workers = workers
         self._free = find_free_memory(devices, options, workers)
-        self._model = measure_footprint(info, options.get("kv_type", "f16"), self._version)
+        self._model = measure_footprint(info, options.kv_type or "f16", self._version)
         self._projector_findings: list[Finding] = []
         if info.projector and not info.embeds:
             self._add_projector(wanted)
         self._trained = info.context or DEFAULT_CTX
         self._request = PlacementRequest(
-            ctx=options.get("ctx", min(DEFAULT_CTX, self._trained)),
-            parallel=options.get("parallel", DEFAULT_PARALLEL),
-            may_shrink_ctx="ctx" not in options,
-            may_shrink_parallel="parallel" not in options,
-            may_grow_to=0 if "ctx" in options or info.embeds else self._trained,
-            use_every_target=isinstance(options.get("gpu"), list) or bool({"rpc", "tensor_split"} & options.keys()),
-            gpu_layers=options.get("gpu_layers"),
-            tensor_split=options.get("tensor_split"),
-            cpu_moe=options.get("cpu_moe"),
+            ctx=options.ctx or min(DEFAULT_CTX, self._trained),
+            parallel=options.parallel or DEFAULT_PARALLEL,
+            may_shrink_ctx=options.ctx is None,
+            may_shrink_parallel=options.parallel is None,
+            may_grow_to=0 if options.ctx is not None or info.embeds else self._trained,
+            use_every_target=isinstance(options.gpu, list) or bool(options.rpc or options.tensor_split),
+            gpu_layers=options.gpu_layers,
+            tensor_split=options.tensor_split,
+            cpu_moe=options.cpu_moe,
         )
         layers = len(self._model.layers)
-        if options.get("gpu_layers", -1) > 0:
-            layers = min(layers, options["gpu_layers"])
+        if options.gpu_layers and options.gpu_layers > 0:
+            layers = min(layers, options.gpu_layers)
         if self._request.use_every_target and layers < len(self._free.targets):
             summary = f"{count(layers, 'layer')} cannot be spread over {len(self._free.targets)} devices."
             raise invalid(summary, "Name fewer devices.")
 
     def _add_projector(self, wanted: Wanted) -> None:
         try:
-            found = measure_projector(self._info, self._options.get("image_tokens"), [self._version, wanted.projector])
+            found = measure_projector(self._info, self._options.image_tokens, [self._version, wanted.projector])
         except LLMError as problem:
-            if {"projector", "image_tokens"} & self._options.keys():
+            if self._options.projector or self._options.image_tokens:
                 raise
             self._projector_findings.append(left_out(problem.finding))
         else:
@@ -183,7 +183,7 @@ class Planner:
         return Layout(
             ctx=choice.shape.ctx,
             parallel=choice.shape.parallel,
-            kv_type=self._options.get("kv_type", "f16"),
+            kv_type=self._options.kv_type or "f16",
             expert_layers_in_ram=choice.expert_layers_in_ram,
             offloads=list(map(Offload, choice.targets, choice.layers, names)),
             embeds=self._info.embeds,

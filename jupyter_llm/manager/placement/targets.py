@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...core.findings import Finding, LLMError, error, invalid
-from ...core.options import Options, split_endpoint
+from ...core.options import LoadOptions
+from ...core.options.parse import split_endpoint
 from ...core.process import run_job
 from ...core.units import MIB
 from ...logs.diagnose.judge import last_lines
@@ -68,34 +69,36 @@ class FreeMemory:
         return replace(self, targets=targets)
 
 
-def find_free_memory(devices: Devices, options: Options, workers: Sequence[Worker]) -> FreeMemory:
+def find_free_memory(devices: Devices, options: LoadOptions, workers: Sequence[Worker]) -> FreeMemory:
     cpu = devices[-1]
-    gpu = options.get("gpu")
-    layers = options.get("gpu_layers")
+    gpu = options.gpu
+    layers = options.gpu_layers
     if cpu.finding:
         raise LLMError(cpu.finding)
-    if "rpc" in options and "RPC" not in devices.survey.backends:
+    if options.rpc is not None and "RPC" not in devices.survey.backends:
         raise error("rpc-unavailable", evidence=f"the engine's backends: {', '.join(devices.survey.backends)}")
-    on_devices = isinstance(gpu, list) or "rpc" in options
-    if (layers == 0 and on_devices) or (gpu == "cpu" and not on_devices and (layers or "tensor_split" in options)):
+    on_devices = isinstance(gpu, list) or options.rpc is not None
+    if (layers == 0 and on_devices) or (
+        gpu == "cpu" and not on_devices and (layers or options.tensor_split is not None)
+    ):
         raise invalid("These options ask both for the CPU alone and for other devices.", "Leave out one of them.")
-    automatic = gpu is None and "rpc" not in options and layers != 0
+    automatic = gpu is None and options.rpc is None and layers != 0
     cards = choose_cards(devices, gpu) if isinstance(gpu, list) else [d for d in devices.gpus if d.usable and automatic]
-    targets = [*map(_local, cards), *(t for entry in options.get("rpc", []) for t in _remote(entry, workers))]
+    targets = [*map(_local, cards), *(t for entry in (options.rpc or []) for t in _remote(entry, workers))]
     counted = {(card.uuid, process.pid): process.memory or 0 for card in cards for process in card.processes}
     memory = FreeMemory(targets, (cpu.free or 0) - RAM_MARGIN, counted=counted)
     if automatic and not targets:
-        if layers or options.get("strict") or "tensor_split" in options:
+        if layers or options.strict or options.tensor_split is not None:
             raise LLMError(replace(devices.why_no_gpu(), severity="error"))
         on_cpu = [
             replace(f, severity="warning", summary=f"The model runs on the CPU. {f.summary}")
             for f in devices.findings[:1]
         ]
         return replace(memory, findings=on_cpu)
-    if "tensor_split" in options and len(options["tensor_split"]) != len(targets):
+    if options.tensor_split is not None and len(options.tensor_split) != len(targets):
         names = ", ".join(target.label for target in targets)
         raise invalid(
-            f"`tensor_split` has {len(options['tensor_split'])} shares, for {names}.",
+            f"`tensor_split` has {len(options.tensor_split)} shares, for {names}.",
             "Give one share for each.",
         )
     return memory

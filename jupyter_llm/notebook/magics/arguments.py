@@ -75,7 +75,7 @@ def _connect(parser: Parser) -> None:
 def _chat(parser: Parser) -> None:
     """Send the cell to a model, and stream the answer."""
     parser.add_argument("model", nargs="?", metavar="MODEL", help=_WRITER)
-    _out(parser.declare(options.CHAT | options.declare(_IMAGE)), "the answer (its text, code or parsed value)")
+    _out(parser.declare(options.CHAT | {"images": _IMAGE}), "the answer (its text, code or parsed value)")
     _conversation(parser)
     parser.add_argument("--new", action="store_true", help="Start the conversation afresh.")
     parser.add_argument("--no-history", action="store_true", help="Neither read nor add to the conversation.")

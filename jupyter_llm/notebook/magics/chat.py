@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 from ...backends.base import backend_of
 from ...client.conversation.history import History
 from ...client.model import Model
 from ...client.reply import stream_of
-from ...core import options as declared
 from ...core.findings import invalid
-from ...core.options import DEFAULT_CTX, Options
+from ...core.options import DEFAULT_CTX, CallOptions
+from ...core.options.declaration import Keywords
 from ...core.units import count
 from ...microscope.tokens import ShownPrompt
-from ...prompts.constraints import CONSTRAINTS
 from ...prompts.media.thumbnails import thumbnails
 from ...prompts.messages import as_text
 from ...prompts.turn import build_turn
@@ -39,16 +39,18 @@ class Chats:
         self.conversations: dict[str, History] = {}
         self._answered_in_run: dict[str, int] = {}
 
-    def ask(self, model: Model, arguments: argparse.Namespace, defaults: Options, cell: str) -> None:
+    def ask(self, model: Model, arguments: argparse.Namespace, defaults: Keywords, cell: str) -> None:
         own = fields.with_variables(arguments.options, self._shell.user_ns)
-        options = {name: value for name, value in (defaults | own).items() if value is not None and name != "system"}
+        keywords = defaults | own | {"system": None}  # which belongs to the conversation
+        options = CallOptions.checked(keywords | {"images": self._images(keywords.get("images") or [])})
+        if arguments.format == "json" and not options.constraints:
+            options = replace(options, schema={"type": "object"})
         backend = backend_of(model)
-        checkpoint_for(backend, declared.validate(declared.REPLAY, {"checkpoint": options.get("checkpoint")}))
+        checkpoint = checkpoint_for(backend, options)
         status = backend.ensure_loaded()
         sees = status.sees
-        options["images"] = self._images(options)
         room = (status.context or DEFAULT_CTX) // 2  # in characters, as a digit may be a whole token
-        question, notes = self._question(arguments, cell, room, sees=sees, has_images=bool(options["images"]))
+        question, notes = self._question(arguments, cell, room, sees=sees, has_images=bool(options.images))
         with emitting_to(lambda found: notes.append(f"{found.summary} {found.fix}")):
             prompt = build_turn(options, question)
         # The work is done on a copy, so a turn that fails leaves the history as it was.
@@ -58,11 +60,9 @@ class Chats:
         system = self._system(own, arguments, notes)
         if system is None and draft.system_after(draft.turns) is None:
             draft.default_system = self._system(defaults, arguments, notes)
-        if arguments.format == "json" and not options.keys() & set(CONSTRAINTS):
-            options["schema"] = {"type": "object"}
-        typed = bool(options.keys() & set(CONSTRAINTS))
-        style = "json" if "schema" in options and arguments.format == "markdown" else arguments.format
-        reply = draft.ask(backend, prompt, options, system=system, echo=arguments.show_prompt)
+        typed = bool(options.constraints)
+        style = "json" if options.schema is not None and arguments.format == "markdown" else arguments.format
+        reply = draft.ask(backend, prompt, options, checkpoint, system=system, echo=arguments.show_prompt)
         with stream_of(reply).cancel_on_error():  # a traceback would keep the reply, and so its answer, alive
             if sees and images_of(prompt):
                 show(self._shell, View(thumbnails(images_of(prompt))))
@@ -85,17 +85,17 @@ class Chats:
         answer = view.finish(notes)
         if answer.prompt:
             show(self._shell, ShownPrompt.of(answer, stream.last_usage, replayed=stream.replayed))
-        if "logprobs" in options and reply.logprobs:
+        if options.logprobs is not None and reply.logprobs:
             show(self._shell, reply.logprobs)
         if arguments.out and not (typed and view.interrupted):
             self._shell.user_ns[arguments.out] = reply.data if typed else value
         if view.interrupted:
             raise Stopped
 
-    def _images(self, options: Options) -> list[Any]:
+    def _images(self, values: list[Any]) -> list[Any]:
         """Those of `--image`."""
         given: list[Any] = []
-        for value in options.get("images", []):
+        for value in values:
             if isinstance(value, str):
                 value = fields.image_named(value, self._shell.user_ns) if value else self._plots.last
             given += value if isinstance(value, list | tuple) else [value]
@@ -123,7 +123,7 @@ class Chats:
             before.append(context.tables_named_in(*self._cells.failing_line(), room, notes))
         return joined([*(f"{text}\n\n" for text in before if text), *pieces]), notes
 
-    def _system(self, options: Options, arguments: argparse.Namespace, notes: list[str]) -> str | None:
+    def _system(self, options: Keywords, arguments: argparse.Namespace, notes: list[str]) -> str | None:
         if options.get("system") is None:
             return None
         text = as_text(options["system"])

@@ -18,6 +18,7 @@ from traitlets import Bool, Dict, Unicode, observe
 
 from ...core import options, replay
 from ...core.findings import invalid, suggest
+from ...core.options.declaration import Keywords
 from ...core.paths import expand_home
 from ...core.units import count
 from ...views.blocks import Note
@@ -119,7 +120,7 @@ class LLMMagics(Magics):
             model = self._session.load(*self._source_and_options(arguments))
         self._show(model, arguments, output)
 
-    def _source_and_options(self, arguments: argparse.Namespace) -> tuple[str, options.Options]:
+    def _source_and_options(self, arguments: argparse.Namespace) -> tuple[str, Keywords]:
         source = self.default_model if arguments.source is None else arguments.source
         if source == options.DEFAULT_MODEL and arguments.source is None and "quant" in arguments.options:
             source = source.rpartition(":")[0]

@@ -13,7 +13,8 @@ from ...client.session import Session
 from ...core.findings import LLMError
 from ...core.flags import Parser
 from ...core.frames import as_frame, frame_library, is_dask
-from ...core.options import OneOf, Option
+from ...core.options.declaration import Option
+from ...core.options.parse import OneOf
 from ...files import catalog
 from ...files.convert.checkpoint import QUANTS
 from ...hardware.nvidia import read_driver

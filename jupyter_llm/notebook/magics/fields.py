@@ -13,7 +13,8 @@ from typing import Any
 
 from ...core.findings import invalid, suggest
 from ...core.frames import as_frame, frame_library, is_dask
-from ...core.options import IMAGES, validate
+from ...core.options import IMAGES
+from ...core.options.declaration import validate
 from ...core.units import count, shorten
 from ...prompts.media.kinds import is_array_of_pixels, is_image, names_image
 from ...prompts.media.reading import read_image

@@ -12,7 +12,7 @@ from ...backends.base import Backend, backend_of
 from ...client.model import Model
 from ...core.findings import invalid
 from ...core.frames import is_dask
-from ...core.options import Options
+from ...core.options import MAP, MapOptions
 from ...core.units import count, format_duration
 from ...microscope.tokens import ShownPrompt
 from ...protocol.events import Answer
@@ -35,7 +35,7 @@ def map_cell(shell: Any, model: Model, arguments: argparse.Namespace, cell: str)
     table = variable(arguments.table, namespace)
     if arguments.out == arguments.table:
         raise invalid(f"`--out {arguments.out}` would replace the table itself.", "Give it another name.")
-    options = with_variables(arguments.options, namespace)
+    options = MapOptions.checked(with_variables(arguments.options, namespace), MAP)
     variables = functools.partial(text_for_every_row, namespace=namespace)
     if is_dask(table) and not arguments.truth:
         _map_lazily(shell, model, arguments, template, table, options, variables)
@@ -62,7 +62,7 @@ def _map_lazily(
     arguments: argparse.Namespace,
     template: str,
     table: Any,
-    options: Options,
+    options: MapOptions,
     variables: Variables,
 ) -> None:
     from ...tables.partitions import map_lazily  # Dask is optional

@@ -12,6 +12,7 @@ import numpy as np
 from ...backends.base import backend_of
 from ...client.model import Model
 from ...core.findings import LLMError
+from ...core.options import CallOptions
 from ...microscope.distribution import Candidate, NextTokens, draw, predict
 from ...microscope.tokens import visible
 from ...prompts.messages import as_text
@@ -96,7 +97,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._news = news
 
     def _show(self) -> None:
-        self.next_tokens = NextTokens(self._predicted, {name: slider.value for name, slider in self.sliders.items()})
+        shaping = CallOptions(**{name: slider.value for name, slider in self.sliders.items()})
+        self.next_tokens = NextTokens(self._predicted, shaping)
         candidates = self.next_tokens[:_BUTTONS]
         self._offered = (self._predicted.prompt_ids, candidates)  # one value, as clicks come on another thread
         for button, candidate in zip(self.buttons, candidates, strict=False):

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from ...backends.base import backend_of
 from ...client.model import Model
 from ...client.session import Session
-from ...core import options as declared
 from ...core.findings import finding
-from ...core.options import Options
+from ...core.options import LoadOptions
+from ...core.options.declaration import Keywords
 from ...core.paths import expand_home
 from ...core.units import format_size
 from ...files import catalog, hub, names
@@ -44,8 +44,8 @@ def look_up(text: str) -> Source | None:
     return found
 
 
-def forecast(session: Session, source: Source, options: Options) -> Iterator[Block]:
-    named = source.load_options | declared.validate(declared.LOAD, options)
+def forecast(session: Session, source: Source, options: Keywords) -> Iterator[Block]:
+    named = source.load_options | LoadOptions.checked(options)
     wanted = Wanted(with_companions(source, named), build_id(), named)
     records = [worker.record for worker in Registry().workers()]
     running = [record for record in records if wanted.is_model_of(record) and record.state != "draining"]
@@ -65,7 +65,7 @@ def forecast(session: Session, source: Source, options: Options) -> Iterator[Blo
         yield Note(f"Load downloads {source.name}: {format_size(source.remote.size)}.")
 
 
-def _sharing(name: str, pid: int, options: Options) -> Iterator[Block]:
+def _sharing(name: str, pid: int, options: Keywords) -> Iterator[Block]:
     yield Title(name, f"running already · pid {pid}")
     yield Note("Load shares the running model, and takes no more memory.")
     for worker in status.statuses():
@@ -74,7 +74,7 @@ def _sharing(name: str, pid: int, options: Options) -> Iterator[Block]:
             yield from _kept_context(worker.placement, options)
 
 
-def _kept_context(placement: Placement, options: Options) -> Iterator[Block]:
+def _kept_context(placement: Placement, options: Keywords) -> Iterator[Block]:
     asked = options.get("ctx")
     if isinstance(asked, int) and asked < placement.ctx:
         summary = f"The running model is shared, so it keeps its context of {placement.ctx:,} tokens."
@@ -82,7 +82,7 @@ def _kept_context(placement: Placement, options: Options) -> Iterator[Block]:
         yield Callout(finding("option-not-applied", summary, fix=fix))
 
 
-def loaded(session: Session, model: Model, options: Options) -> Iterator[Block]:
+def loaded(session: Session, model: Model, options: Keywords) -> Iterator[Block]:
     yield from blocks_of(model)
     if isinstance(model.placement, Placement):
         yield from _kept_context(model.placement, options)

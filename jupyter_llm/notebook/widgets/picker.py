@@ -16,7 +16,7 @@ from ...client.session import Session
 from ...core import activity
 from ...core.cancellation import Cancellation
 from ...core.findings import Finding, LLMError, as_finding
-from ...core.options import Options
+from ...core.options.declaration import Keywords
 from ...core.units import format_size
 from ...files.catalog import FoundModel
 from ...files.source import Source
@@ -45,13 +45,13 @@ class _Selection:
     """Any change makes a new one, so what was found out about the last cannot be shown for it."""
 
     source: str | None
-    options: Options
+    options: Keywords
     broken: bool = False
     model: Model | None = None  # once Load has loaded it, and for as long as it stays loaded
 
 
 class Picker(Panel):
-    def __init__(self, session: Session, defaults: Options | None = None) -> None:
+    def __init__(self, session: Session, defaults: Keywords | None = None) -> None:
         """`defaults` are those of `%llm_load`."""
         models = lookup.models()
         devices = recent_inventory()
@@ -179,7 +179,7 @@ class Picker(Panel):
                 self._row = shown[0].source if shown else None
             self._changed()
 
-    def _options(self) -> Options:
+    def _options(self) -> Keywords:
         options = {"gpu": self.device.value, "ctx": self.context.value, "kv_type": self.kv_type.value}
         if self.device.value == _REPLICAS:
             options |= {"gpu": "", "replicas": "auto"}

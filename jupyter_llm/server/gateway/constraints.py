@@ -7,7 +7,8 @@ from typing import Any
 
 from ...core.findings import invalid
 from ...core.json_values import JsonObject
-from ...core.options import MAX_CONSTRAINT, Options
+from ...core.options.declaration import Keywords
+from ...core.options.parse import MAX_CONSTRAINT
 from .unsupported import not_supported
 
 _OUR_NAMES = {
@@ -27,7 +28,7 @@ _OUR_NAMES = {
 _ALWAYS_SO = ("disable_any_whitespace", "disable_additional_properties", "disable_fallback")
 
 
-def read(sent: JsonObject, options: Options) -> Options:
+def read(sent: JsonObject, options: Keywords) -> Keywords:
     """One constraint at most. `options` are those that the API's own fields gave, such as a JSON format's schema."""
     given = _given(sent)
     if not given:
@@ -62,7 +63,7 @@ def _given(sent: JsonObject) -> JsonObject:
     return given
 
 
-def _choices(name: str, labels: Any, *, with_logprobs: bool) -> Options:
+def _choices(name: str, labels: Any, *, with_logprobs: bool) -> Keywords:
     if not isinstance(labels, list) or not labels or not all(isinstance(label, str) and label for label in labels):
         raise invalid(f"`{name}` is not a list of texts.", 'Write it as ["yes", "no"].')
     if with_logprobs:  # labels are decided whole, which leaves no tokens to rate

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,7 +12,8 @@ from ...client.model import Model
 from ...core import options as declared
 from ...core.findings import invalid
 from ...core.json_values import JsonObject
-from ...core.options import Options
+from ...core.options import CallOptions
+from ...core.options.declaration import Keywords
 from ...prompts.generation import chat_for, settings_for
 from ...prompts.messages import as_text
 from ...protocol.messages import ChatMessage
@@ -28,8 +30,8 @@ class Generation:
     """It is checked before its model is loaded, and then laid over the model's Modelfile."""
 
     prompt: list[ChatMessage] | str
-    named: Options
-    lifted: Options  # these lift a Modelfile's setting too, which leaving them out would not
+    named: CallOptions
+    lifted: Keywords  # these lift a Modelfile's setting too, which leaving them out would not
     offered: OfferedTools
     continues: bool
     grammar: str | None
@@ -39,7 +41,7 @@ class Generation:
         cls,
         sent: JsonObject,
         prompt: list[ChatMessage] | str,
-        given: Options,
+        given: Keywords,
         offered: OfferedTools,
         *,
         continues: bool = False,
@@ -48,7 +50,7 @@ class Generation:
         constraint = constraints.read(sent, given)
         grammar = constraint.pop("grammar", None)
         lifted = {name: meaning for name, meaning in MINUS_ONE.items() if given.get(name) == -1}
-        named = declared.validate(declared.ROW, given | constraint | lifted)
+        named = CallOptions.checked(given | constraint | lifted, declared.ROW)
         has_made_calls = not isinstance(prompt, str) and any(message.tool_calls for message in prompt)
         if offered.choice == "none" and not has_made_calls:  # else it must be kept from imitating them
             offered = OfferedTools([], "none", offered.parallel)
@@ -59,10 +61,11 @@ class Generation:
     def request_for(self, model: Model, *, stream: bool) -> Generate:
         defaults = backend_of(model).info.defaults
         # A client's stop strings end even a constrained answer, as on other servers. A Modelfile's do not.
-        named = {name: value for name, value in self.named.items() if name != "stop"}
+        named = dataclasses.replace(self.named, stop=None)
         options = replace(settings_for(defaults, named).options, grammar=self.grammar, **self.lifted)
-        if "stop" in self.named:
-            options = replace(options, stop=self.named["stop"])
+        has_stops = self.named.stop is not None
+        if has_stops:
+            options = replace(options, stop=self.named.stop)
         if self.offered.tools:
             options = replace(options, tools=self.offered.tools, tool_choice=self.offered.choice)
         prompt: RawText | Chat
@@ -71,14 +74,14 @@ class Generation:
         else:
             prompt = replace(chat_for(defaults, self.prompt), continues=self.continues)
         detail: LabelDetail = "likely" if options.temperature else "winner"
-        return Generate(prompt, options, stream=stream, label_detail=detail, stops_constraint="stop" in self.named)
+        return Generate(prompt, options, stream=stream, label_detail=detail, stops_constraint=has_stops)
 
 
-def _check_goes_with_tools(named: Options, grammar: str | None) -> None:
-    if grammar or "choices" in named or "regex" in named:
+def _check_goes_with_tools(named: CallOptions, grammar: str | None) -> None:
+    if grammar or named.choices or named.regex:
         fix = "Leave out one of them, or constrain the answer with a JSON format."
         raise invalid("`tools` cannot be combined with a list of choices, a pattern or a grammar.", fix)
-    if "schema" in named and named.get("stop"):
+    if named.schema is not None and named.stop:
         raise invalid("`stop` cannot be combined with both `tools` and a JSON format.", "Leave it out.")
 
 

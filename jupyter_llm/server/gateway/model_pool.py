@@ -11,7 +11,7 @@ from ...backends.base import backend_of
 from ...client.model import Model
 from ...client.session import Session
 from ...core.findings import LLMError, error, suggest
-from ...core.options import Options
+from ...core.options.declaration import Keywords
 from ...core.storage import digest
 from ...core.units import shorten
 from ...files import catalog
@@ -66,21 +66,21 @@ def look_up(name: str) -> Source:
 
 @dataclass(frozen=True)
 class _Load:
-    options: Options
+    options: Keywords
     model: asyncio.Future[Model]
 
 
 class ModelPool:
     """Used only on the event loop. Clients that wait for one load share it, and hold no thread meanwhile."""
 
-    def __init__(self, load_options: Options | None = None) -> None:
+    def __init__(self, load_options: Keywords | None = None) -> None:
         """`load_options` apply to every model."""
         self._load_options = load_options or {}
         self._session = Session()
-        self._held: dict[str, tuple[Model, Options]] = {}
+        self._held: dict[str, tuple[Model, Keywords]] = {}
         self._loading: dict[str, _Load] = {}
 
-    async def get(self, name: str, options: Options) -> Model:
+    async def get(self, name: str, options: Keywords) -> Model:
         model = self._ready(name, options)
         if model:
             return model
@@ -106,7 +106,7 @@ class ModelPool:
         self._held.pop(source.name, None)
         await in_own_thread(lambda: self._session.unload(source.name))
 
-    def _ready(self, name: str, options: Options) -> Model | None:
+    def _ready(self, name: str, options: Keywords) -> Model | None:
         """The model, if it can be had without waiting."""
         if name not in self._held:
             return None
@@ -118,7 +118,7 @@ class ModelPool:
             return None
         return model
 
-    def _merged(self, name: str, options: Options) -> Options:
+    def _merged(self, name: str, options: Keywords) -> Keywords:
         """The context only grows, so clients that alternate between two sizes cost one reload."""
         _, had = self._held.get(name, (None, {}))
         merged = had | options
@@ -126,7 +126,7 @@ class ModelPool:
             merged["ctx"] = max(had["ctx"], merged["ctx"])
         return merged
 
-    async def _load(self, source: Source, options: Options) -> Model:
+    async def _load(self, source: Source, options: Keywords) -> Model:
         try:
             model = await in_own_thread(lambda: self._session.load(source, self._load_options | options))
         finally:

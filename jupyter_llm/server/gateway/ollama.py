@@ -13,7 +13,7 @@ from typing import Any
 from ...core import options as declared
 from ...core.findings import error
 from ...core.json_values import JsonObject
-from ...core.options import Options
+from ...core.options.declaration import Keywords, validate
 from ...core.storage import digest
 from ...files import catalog, modelfile
 from ...files.check import check
@@ -72,7 +72,7 @@ class _Body(requests.GenerationBody, kw_only=True):
     think: Any = None
 
 
-def _translate(key: str, value: Any) -> Options | None:
+def _translate(key: str, value: Any) -> Keywords | None:
     """None for an option that is not applied."""
     if key in ("num_gpu", "num_thread", "replicas"):
         return None
@@ -92,9 +92,9 @@ class OllamaRoute(Route):
     def frame(self, message: JsonObject) -> str:
         return json.dumps(message) + "\n"
 
-    def read_options(self, body: _Body | _ModelBody) -> tuple[Options, Options]:
+    def read_options(self, body: _Body | _ModelBody) -> tuple[Keywords, Keywords]:
         """The load options and the sampling options. Where a model goes is for its owner to say, not a client."""
-        named = declared.validate(declared.LOAD, {"keep_alive": body.keep_alive})
+        named = validate(declared.LOAD, {"keep_alive": body.keep_alive})
         unsupported.refuse_unless_neutral(body.options or {}, unsupported.GENERATION | {"grammar": ()})
         for key, value in (body.options or {}).items():
             ours = _translate(key, value)
@@ -161,7 +161,7 @@ class Chat(OllamaRoute):
             self.write(whole | _ending(answer, started, load_seconds) | self.warnings)
         await self.release_if_asked(body)
 
-    async def _only_load_or_unload(self, body: _Body, load: Options) -> None:
+    async def _only_load_or_unload(self, body: _Body, load: Keywords) -> None:
         if self._let_go:
             await self.release_if_asked(body)
         else:
@@ -169,7 +169,7 @@ class Chat(OllamaRoute):
         self.write(self._part(body, Text()) | {"done": True, "done_reason": "unload" if self._let_go else "load"})
 
 
-def _own_options(body: _Body) -> Options:
+def _own_options(body: _Body) -> Keywords:
     return {
         "schema": {"type": "object"} if body.format == "json" else body.format or None,
         "think": _think(body.think),
@@ -284,7 +284,7 @@ class Show(OllamaRoute):
             {
                 "modified_at": _stamp(source.path.stat().st_mtime),
                 "template": info.template or "",
-                "system": source.chat_options.get("system", ""),
+                "system": source.chat_options.system or "",
                 "details": _details(info.architecture, info.quant, info.parameters),
                 "model_info": {**metadata, "general.parameter_count": info.parameters},
                 "capabilities": capabilities,

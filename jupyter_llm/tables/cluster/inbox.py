@@ -19,25 +19,37 @@ import msgspec
 from ...core.findings import Finding
 from ...views.blocks import printable
 from ...views.findings import emit
-from .positions import Position
 from .summaries import Summary, label_findings, partition_findings
+
+
+@dataclass(frozen=True)
+class Position:
+    computation: str
+    number: int  # of the partition
 
 
 class Inbox:
     """The summaries of a map's latest computation. It lives in the caller's process, and pickles as a `Messenger`."""
 
-    def __init__(self, remarks: list[Finding], choices: list[str]) -> None:
+    def __init__(self, remarks: list[Finding], choices: list[str], table: Any) -> None:
         self._remarks = remarks
         self._choices = choices
         self._topic = f"jupyter-llm-{uuid.uuid4().hex}"
         self._caller = threading.current_thread()
         self._context = contextvars.copy_context()
         self._lock = threading.RLock()
-        self._begin("", 0)
+        self._table = table
+        self._counted: int | None = None
+        self._begin("")
 
-    def _begin(self, computation: str, partitions: int) -> None:
+    def _count_partitions(self) -> int:
+        """Dask's optimiser joins small ones. It may read the table, so it is asked only during a computation."""
+        if self._counted is None:
+            self._counted = self._table.optimize().npartitions
+        return self._counted
+
+    def _begin(self, computation: str) -> None:
         self._computation = computation
-        self._partitions = partitions
         self._summaries: dict[int, Summary] = {}  # by number, so a partition that is computed again counts once
         self._unlogged: set[int] = set()
         self._warned: set[str] = set()
@@ -46,10 +58,10 @@ class Inbox:
         """Each kind of warning is logged when it first appears, as a map may take hours, and the sums at the end."""
         with self._lock:
             if position.computation != self._computation:
-                self._begin(position.computation, position.partitions)
+                self._begin(position.computation)
             self._summaries[position.number] = summary
             self._unlogged.add(position.number)
-            if len(self._unlogged) == self._partitions:
+            if len(self._unlogged) == self._count_partitions():
                 self._unlogged.clear()
                 emit(self.findings)
                 return
@@ -60,7 +72,8 @@ class Inbox:
     def record(self, summaries: list[Summary]) -> list[Finding]:
         """For those that came back with the rows."""
         with self._lock:
-            self._begin("", len(summaries))
+            self._begin("")
+            self._counted = len(summaries)
             self._summaries = dict(enumerate(summaries))
             return self.findings
 
@@ -68,10 +81,10 @@ class Inbox:
     def findings(self) -> list[Finding]:
         with self._lock:
             summaries = [self._summaries[number] for number in sorted(self._summaries)]
-            partitions = self._partitions
         if not summaries:
             return [*self._remarks, Finding("rows-left-out", "info", "No partition has reported yet.")]
         found = [*partition_findings(summaries), *self._remarks, *label_findings(summaries, self._choices)]
+        partitions = self._count_partitions()
         if len(summaries) < partitions:
             summary = f"These findings are of {len(summaries):,} of the {partitions:,} partitions."
             found.append(Finding("rows-left-out", "info", summary))
@@ -84,6 +97,7 @@ class Inbox:
             return Messenger, (None,)
         if threading.current_thread() is self._caller:  # a scheduler in this process pickles it too
             self._context = contextvars.copy_context()
+            self._count_partitions()  # not on the client's own thread, which could not wait for it
         client.subscribe_topic(self._topic, self._hear)
         return Messenger, (self._topic,)
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import pandas
 
+from ...backends.base import Backend
 from ...core.findings import Finding, error
-from ...core.options import Options
+from ...core.options import MapOptions
 from ...core.storage import digest
 from ...prompts.constraints import answer_type
 from ...results.records import StoredAnswer
@@ -19,12 +20,11 @@ from .. import labels
 from ..inputs.questions import prompt_digest
 from ..inputs.rows import Rows
 from ..inputs.template import Template
-from ..mapping import MapRun
+from ..mapping import MapRun, Partition
 from ..outputs.results import PartitionShape, Unanswered
 from ..report import RowFinding
 from .hosts import CallersModel, ShippedModel, this_host
-from .inbox import Inbox, Messenger
-from .positions import Position
+from .inbox import Inbox, Messenger, Position
 from .summaries import Summary
 
 
@@ -67,8 +67,9 @@ class Steps:
     model: CallersModel | ShippedModel
     inbox: Inbox | Messenger
     template: Template | None  # None if the rows are whole prompts
-    options: Options
+    options: MapOptions
     choices: list[str]
+    draw: int  # how many times the table has been sampled before
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:
@@ -82,27 +83,37 @@ class Steps:
         return boxed(self._prompts(self._rows(partition)))
 
     def _prompts(self, rows: Rows) -> Counter[str]:
-        filled = filter(None, rows.cells(blank=self.options.get("missing") == "blank"))
+        filled = filter(None, rows.cells(blank=self.options.missing == "blank"))
         return Counter(prompt_digest(rows.template.fill(cells)) for cells in filled)
 
-    def answer(self, partition: Any, ordinal: Any = None, repeats: Repeats | None = None) -> Any:
+    def _map(self, rows: Rows, ordinal: Any, repeats: Repeats | None) -> tuple[Backend, MapRun]:
+        earlier = repeats.before(ordinal.item() - 1, self._prompts(rows)) if repeats else {}
+        self._find_checkpoint()
+        backend = self.model.backend()
+        run = MapRun(backend, rows, self.options, Partition(earlier, self.draw))
+        self.model.check(backend)
+        return backend, run
+
+    def list_stale(self, partition: Any, ordinal: Any, repeats: Repeats | None) -> Any:
+        rows = self._rows(partition)
+        if not rows.count:
+            return boxed(None)
+        _, run = self._map(rows, ordinal, repeats)
+        run.batch.read_keys()
+        return boxed(run.batch.store.forgetting(run.batch.keys))
+
+    def answer(self, partition: Any, ordinal: Any, repeats: Repeats | None, _refreshed: Any) -> Any:
         rows = self._rows(partition)
         if not rows.count:
             return boxed(Answered(partition.index, [], {}, [], []))
-        earlier = {}
-        if repeats:
-            earlier = repeats.before(ordinal.item() - 1, self._prompts(rows))
-        self._find_checkpoint()
-        backend = self.model.backend()
-        run = MapRun(backend, rows, self.options, earlier)
-        self.model.check(backend)
+        backend, run = self._map(rows, ordinal, repeats)
         run.run()
         notices = self.model.findings(backend, run.report.notices)
         return boxed(Answered(partition.index, run.answers, run.unanswered, notices, run.report.row_findings))
 
     def _find_checkpoint(self) -> None:
         """The caller made the file, so a folder of the same name on this host's own disk is found out too."""
-        path = self.options["checkpoint"]
+        path = self.options.checkpoint
         if path and not os.path.exists(path):
             summary = f"A Dask worker on {this_host()} cannot see the checkpoint {path}."
             fix = "Put it on a disk that every host has at that path. If you deleted it, call `map` again."
@@ -120,17 +131,17 @@ class Steps:
         return boxed(Finished(self.result(answered.index, answers, answered.unanswered), summary))
 
     def result(self, index: Any, answers: list[StoredAnswer | None], unanswered: dict[int, Unanswered]) -> Any:
-        details = bool(self.options.get("details"))
-        truncates = self.options.get("overflow") == "truncate"
+        details = bool(self.options.details)
+        truncates = self.options.overflow == "truncate"
         rows = Rows(pandas.Series(index=index, dtype=object))
         shape = PartitionShape(rows, answer_type(self.options), details=details, truncates=truncates)
         result = shape.build(answers, unanswered, [])
         result.attrs.clear()
         return result
 
-    def deliver(self, box: Any, position: Position) -> Any:
+    def deliver(self, box: Any, computation: str, partition_info: Any = None) -> Any:
         finished: Finished = box.item()
-        self.inbox.report(position, finished.summary)
+        self.inbox.report(Position(computation, partition_info["number"]), finished.summary)
         return finished.result
 
 

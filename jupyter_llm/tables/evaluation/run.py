@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ...backends.base import Backend
-from ...core import options as declared
 from ...core.findings import Finding, finding, invalid, suggest
 from ...core.frames import (
     column_names,
@@ -19,9 +19,9 @@ from ...core.frames import (
     named_column,
     row_label,
 )
-from ...core.options import Options
+from ...core.options import MapOptions
 from ...core.units import brief, count
-from ...prompts.constraints import CONSTRAINTS, label_of
+from ...prompts.constraints import label_of
 from ..inputs.examples import match_label
 from ..inputs.images import for_people
 from ..inputs.rows import Rows
@@ -37,7 +37,7 @@ class EvaluationRun:
     """Every prompt and option is checked before the first row is computed."""
 
     def __init__(
-        self, backend: Backend, prompts: Any, frame: Any, truth: Any, options: Options, variables: Variables | None
+        self, backend: Backend, prompts: Any, frame: Any, truth: Any, options: MapOptions, variables: Variables | None
     ) -> None:
         if is_dask(frame):
             summary = "`evaluate` keeps every row to show its mistakes, so it does not take a Dask table."
@@ -47,9 +47,9 @@ class EvaluationRun:
         self._frame = frame
         self._library = frame_library(frame) or ""
         truths = list(named_column(frame, str(truth)))
-        options = declared.validate(declared.MAP, options) | {"details": True}  # once, as an iterator runs out
-        if not options.keys() & {*CONSTRAINTS, "stop"}:
-            options["choices"] = _distinct(truths, truth)
+        options = replace(options, details=True)
+        if not (options.constraints or options.stop is not None):
+            options = replace(options, choices=_distinct(truths, truth))
         self._rows = {name: Rows(template, frame, variables) for name, template in _by_name(prompts).items()}
         self.maps = {name: MapRun(backend, rows, options) for name, rows in self._rows.items()}
         first = next(iter(self.maps.values()))

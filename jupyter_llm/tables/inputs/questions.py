@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ...backends.base import Backend
 from ...core.findings import error, invalid
-from ...core.options import Options
+from ...core.options import CallOptions, MapOptions
 from ...core.storage import digest
 from ...prompts.generation import chat_for, settings_for
 from ...prompts.messages import as_text, check_length
@@ -22,8 +22,6 @@ from ...results.records import StoredAnswer
 from .examples import Example, read_examples
 from .images import ImageCell, has_pictures, holds_text, names_pictures
 from .rows import Cells, Rows
-
-_ONLY_FOR_MAPS = ("examples", "describe", "calibrate", "details", "overflow", "missing", "as_text")
 
 
 @dataclass(frozen=True)
@@ -40,42 +38,43 @@ def prompt_digest(prompt: str) -> str:
 class Questions:
     """Making one checks the options, and does not load the model."""
 
-    def __init__(self, backend: Backend, rows: Rows, named: Options, earlier: Mapping[str, int] | None = None) -> None:
-        """`named` has been validated. `earlier` counts the prompts of the partitions before these rows, by digest."""
+    def __init__(
+        self, backend: Backend, rows: Rows, named: MapOptions, earlier: Mapping[str, int] | None = None
+    ) -> None:
+        """`earlier` counts the prompts of the partitions before these rows, by digest."""
         self._backend = backend
         self._info = backend.info
         self._rows = rows
         self._earlier = earlier
-        asked = {name: value for name, value in named.items() if name not in _ONLY_FOR_MAPS}
-        self._settings = settings_for(self._info.defaults, {"temperature": 0.0} | asked)
+        self._settings = settings_for(self._info.defaults, CallOptions(temperature=0.0) | named)
         self.answer_type = self._settings.answer_type
         self.labels: list[str] = self._settings.options.choices or []
-        self.truncates = named.get("overflow") == "truncate"
-        self.calibrates = bool(named.get("calibrate"))
+        self.truncates = named.overflow == "truncate"
+        self.calibrates = bool(named.calibrate)
         self.samples = bool(self._settings.options.temperature)
         self.is_seeded = self._settings.options.seed is not None
-        self._details = bool(named.get("details"))
-        self._blank = named.get("missing") == "blank"
+        self._details = bool(named.details)
+        self._blank = named.missing == "blank"
         self._check()
         self.findings = list(rows.template.findings)
-        if not named.get("as_text"):
+        if not named.as_text:
             self._decide_on_images()
         self.examples: list[Example] = []
-        if "examples" in named:
-            self.examples = read_examples(named["examples"], rows, self.answer_type, blank=self._blank)
+        if named.examples is not None:
+            self.examples = read_examples(named.examples, rows, self.answer_type, blank=self._blank)
         self._system = self._settings.system
         self._ending = ""
-        description = self._description() if named.get("describe") else ""
+        description = self._description() if named.describe else ""
         if description and self.labels:  # which work best last
             self._ending = f"\n\n{description}"
         self._turns = [message for example in self.examples for message in self._as_turn(example)]
         self._examples_have_images = any(message.images for message in self._turns)
         form_digest = RowForm.digest_of(self._request((TextPart(self._ending),)), description)
         if description and not self.labels:  # a schema's may be long, so it goes where it is computed once
-            system = self._info.defaults.options.get("system") if self._system is None else self._system
+            system = self._info.defaults.options.system if self._system is None else self._system
             self._system = f"{system}\n\n{description}" if system else description
         constraint = self.answer_type.constraint if self.answer_type else None
-        self._form = RowForm(self._request((TextPart(self._ending),)), constraint, form_digest)
+        self.form = RowForm(self._request((TextPart(self._ending),)), constraint, form_digest)
 
     def _decide_on_images(self) -> None:
         """An answer from a picture's name is not one about the picture. And no text makes a file leave this machine."""
@@ -142,7 +141,7 @@ class Questions:
                 repeat = repeats[same]
                 repeats[same] += 1
             has_images = self._examples_have_images or any(isinstance(cell, ImageCell) for cell in cells)
-            yield Question(number, cells, RowKey(self._form, prompt, repeat, has_images))
+            yield Question(number, cells, RowKey(self.form, prompt, repeat, has_images))
 
     def request(self, question: Question) -> Generate:
         template = self._rows.template

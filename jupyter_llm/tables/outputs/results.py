@@ -32,7 +32,7 @@ class Results(list[Any]):
     findings: list[Finding]
 
 
-class Shape:
+class ResultShape:
     """It is made before any work is done, so that a result that cannot be built is refused in time."""
 
     def __init__(self, rows: Rows, typed: AnswerType | None, *, details: bool, truncates: bool) -> None:
@@ -129,7 +129,7 @@ class Shape:
         return columns
 
 
-class PartitionShape(Shape):
+class PartitionShape(ResultShape):
     """Every partition of a Dask table has the same types, whatever its rows hold."""
 
     def _column(self, name: str, values: list[Any], *expected: type) -> Any:

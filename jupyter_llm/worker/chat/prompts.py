@@ -12,7 +12,7 @@ import msgspec
 
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.json_values import JsonObject
-from ...core.options import GENERIC_TEMPLATE
+from ...core.options.parse import GENERIC_TEMPLATE
 from ...core.sequences import common_prefix
 from ...core.units import count
 from ...protocol.messages import ChatMessage, Tool

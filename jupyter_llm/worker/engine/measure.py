@@ -85,7 +85,7 @@ def prove(placement: Placement, record: Record, log: str) -> list[Finding]:
                     severity="info",
                 )
             )
-    if record.named.get("mlock") and "failed to mlock" in log:
+    if record.named.mlock and "failed to mlock" in log:
         found.append(
             finding("option-not-applied", "The weights could not be locked in memory.", fix="Raise `ulimit -l`.")
         )

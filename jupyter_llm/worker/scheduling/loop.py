@@ -50,7 +50,7 @@ class Loop:
         self._sequences: list[SequenceTask] = []
         self._embeddings: list[Embedding] = []
         self._pace = Pace(engine.batch_size)
-        self._threads = None if "threads" in record.named else ThreadCount(record.threads, read_cpu())
+        self._threads = None if record.named.threads else ThreadCount(record.threads, read_cpu())
         self._flushed_at = self._encoding_since = 0.0
         self._stopped = False
         self.throughput = Throughput()

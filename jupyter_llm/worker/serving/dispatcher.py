@@ -48,7 +48,7 @@ class Dispatcher:
         self._lock = threading.RLock()
         self._peers: set[Peer] = set()
         self._admission = Admission()
-        self._lifetime = Lifetime(time.monotonic(), record.named.get("keep_alive"))
+        self._lifetime = Lifetime(time.monotonic(), record.named.keep_alive)
         self._closing_reason = ""
         self.service: Service | None = None
         self.first_holder = threading.Event()

@@ -52,7 +52,7 @@ class Service:
         layout = record.layout
         self._record = record
         self._log = ggml.start(needs_cards=bool(layout.cards))
-        engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
+        engine = Engine(record.path, layout, mlock=bool(record.named.mlock), progress=progress)
         self._weights_log = self._log.take()
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
         self._files_version = local_fingerprint(Path(record.path), layout.adapter)

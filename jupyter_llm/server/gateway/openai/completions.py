@@ -13,7 +13,7 @@ import msgspec
 from ....backends.openai_format import as_tool_calls
 from ....core.findings import error, invalid
 from ....core.json_values import JsonObject, JsonSchema
-from ....core.options import Options
+from ....core.options.declaration import Keywords
 from ....protocol.events import Answer, Text, Usage
 from ....protocol.messages import ChatMessage
 from .. import requests
@@ -69,7 +69,7 @@ class Completions(Route):
         fix = "Send each prompt, as text, in a request of its own."
         raise error("unsupported", "`prompt` must be one string.", fix=fix)
 
-    def own_options(self, sent: JsonObject, body: _Body) -> Options:
+    def own_options(self, sent: JsonObject, body: _Body) -> Keywords:
         return {"logprobs": body.logprobs, "max_tokens": sent.get("max_tokens", _COMPLETION_TOKENS)}
 
     def choice(self, event: Text | Answer, *, streaming: bool) -> JsonObject:
@@ -136,7 +136,7 @@ class ChatCompletions(Completions):
     def prompt(self, body: _Body) -> list[ChatMessage] | str:
         return requests.read_messages(body.messages)
 
-    def own_options(self, sent: JsonObject, body: _Body) -> Options:
+    def own_options(self, sent: JsonObject, body: _Body) -> Keywords:
         return {"logprobs": body.alternatives, "think": fields.think(sent)}
 
     def choice(self, event: Text | Answer, *, streaming: bool) -> JsonObject:

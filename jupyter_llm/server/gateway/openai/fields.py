@@ -8,7 +8,7 @@ import msgspec
 
 from ....core import options as declared
 from ....core.json_values import JsonObject
-from ....core.options import Options
+from ....core.options.declaration import Keywords
 from .. import requests
 from ..unsupported import not_supported
 
@@ -36,7 +36,7 @@ class _Thinking(msgspec.Struct):
     chat_template_kwargs: JsonObject | None = None
 
 
-def sampling(sent: JsonObject) -> Options:
+def sampling(sent: JsonObject) -> Keywords:
     return {name: sent[spelling] for spelling, name in _SPELLINGS.items() if sent.get(spelling) is not None}
 
 

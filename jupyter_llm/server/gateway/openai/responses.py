@@ -10,7 +10,7 @@ import msgspec
 
 from ....core.findings import error, invalid
 from ....core.json_values import JsonObject, JsonSchema
-from ....core.options import Options
+from ....core.options.declaration import Keywords
 from ....core.units import brief
 from ....protocol.events import Text
 from .. import requests
@@ -114,7 +114,7 @@ def _refuse_state(sent: JsonObject) -> None:
             raise error("unsupported", f"`{name}` needs a server that keeps state, and this one does not.", fix=fix)
 
 
-def _options(sent: JsonObject, body: _Body) -> Options:
+def _options(sent: JsonObject, body: _Body) -> Keywords:
     options = fields.sampling(sent) | {"think": fields.think(sent)}
     if body.text and body.text.verbosity not in (None, "medium"):
         raise not_supported("text.verbosity")
@@ -169,9 +169,9 @@ def _settings(sent: JsonObject, generation: Generation) -> JsonObject:
     repeated = ("model", "instructions", "reasoning", "top_logprobs", "user")
     return {
         **{name: sent.get(name) for name in repeated},
-        "temperature": generation.named.get("temperature"),
-        "top_p": generation.named.get("top_p"),
-        "max_output_tokens": generation.named.get("max_tokens"),
+        "temperature": generation.named.temperature,
+        "top_p": generation.named.top_p,
+        "max_output_tokens": generation.named.max_tokens,
         "metadata": sent.get("metadata") or {},
         "text": sent.get("text") or {"format": {"type": "text"}},
         "tools": sent.get("tools") or [],
