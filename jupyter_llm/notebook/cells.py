@@ -35,7 +35,7 @@ class Stopped(KeyboardInterrupt):
 
 
 def running_cell() -> CellRun | None:
-    """Where a front end gives cells no ids, a cell is known by its code."""
+    """The cell that is running. Where a front end gives cells no ids, it is known by its code."""
     shell: Any = get_ipython()
     if not shell:
         return None
@@ -43,23 +43,23 @@ def running_cell() -> CellRun | None:
         cells = shell.history_manager.input_hist_raw
         return CellRun(cells[-1], str(len(cells))) if cells[-1] else None
     message = shell.parent_header
-    cell = _id_in(message) or message.get("content", {}).get("code", "")
+    cell = _cell_id(message) or message.get("content", {}).get("code", "")
     return CellRun(cell, message.get("header", {}).get("msg_id", ""))
 
 
-def _id_in(message: Any) -> str | None:
+def _cell_id(message: Any) -> str | None:
     metadata = message.get("metadata", {})
     found: str | None = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
     return found
 
 
 def has_front_end(shell: Any) -> bool:
-    """A terminal would print every update of a display again."""
+    """Whether the shell is a kernel, and not a terminal, which would print every update of a display again."""
     return getattr(shell, "kernel", None) is not None
 
 
 def add_completer(shell: Any, complete: Callable[[str, str], list[str]]) -> None:
-    """For magics' lines. It gets the line up to the cursor, and the end of it that a match replaces."""
+    """Complete magics' lines. `complete` gets the line up to the cursor, and the end of it that a match replaces."""
     if not hasattr(completer, "context_matcher"):  # before IPython 8.6, Python's own names are offered as well
         shell.set_hook("complete_command", lambda _, at: complete(at.text_until_cursor, at.symbol), re_key=r"\s*%")
         return
@@ -75,11 +75,11 @@ def add_completer(shell: Any, complete: Callable[[str, str], list[str]]) -> None
 
 
 def _allow_empty_chat(lines: list[str]) -> list[str]:
-    """IPython refuses a cell magic with no body, but `%%chat --error` needs none."""
+    """The lines, with a blank body if `%%chat --error` has none, which IPython would refuse."""
     return [*lines, "\n"] if len(lines) == 1 and lines[0].startswith("%%chat") else lines
 
 
-def _is_slip(problem: BaseException, source: str) -> bool:
+def _is_magic_mistake(problem: BaseException, source: str) -> bool:
     """Whether a magic was misspelt, misplaced or misused, so that none of the user's code is at fault."""
     if isinstance(problem, SyntaxError | NameError):  # the question was read as Python
         return bool(_MEANT_AS_CHAT.search(source))
@@ -89,7 +89,7 @@ def _is_slip(problem: BaseException, source: str) -> bool:
     return isinstance(problem, UsageError)
 
 
-def _own_frames(problem: BaseException) -> list[tuple[traceback.FrameSummary, FrameType]]:
+def _user_frames(problem: BaseException) -> list[tuple[traceback.FrameSummary, FrameType]]:
     libraries = (
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         os.path.dirname(os.path.dirname(__file__)),
@@ -112,7 +112,7 @@ class Cells:
         self._added: set[str] = set()
         self.run = 0  # counts executions, silent ones too
         if earlier := getattr(sys, "last_value", None):
-            self._note(earlier, "")
+            self._remember_failure(earlier, "")
         shell.input_transformers_cleanup.append(_allow_empty_chat)
         shell.events.register("pre_run_cell", self._starting)
         shell.events.register("post_run_cell", self._finished)
@@ -124,18 +124,16 @@ class Cells:
 
     def _finished(self, result: Any = None) -> None:
         if problem := result and (result.error_before_exec or result.error_in_exec):
-            self._note(problem, result.info.raw_cell)
+            self._remember_failure(problem, result.info.raw_cell)
 
-    def _note(self, problem: BaseException, source: str) -> None:
-        if isinstance(problem, KeyboardInterrupt):
-            return
+    def _remember_failure(self, problem: BaseException, source: str) -> None:
         # A mistyped `%%chat --error` must not displace the error that the user wants to ask about.
-        if not _is_slip(problem, source):
+        if not isinstance(problem, KeyboardInterrupt) and not _is_magic_mistake(problem, source):
             self._failure = problem, source
 
     @property
     def id(self) -> str | None:
-        return self._announced_id or _id_in(getattr(self._shell, "parent_header", {}))
+        return self._announced_id or _cell_id(getattr(self._shell, "parent_header", {}))
 
     def add_below(self, code: str) -> bool:
         """Have the front end add a cell, unless the running one has already added this code."""
@@ -145,13 +143,13 @@ class Cells:
         return True
 
     def _is_first_time(self, code: str) -> bool:
-        """A kernel cannot see its notebook, so it has to remember; across restarts, if it knows which notebook."""
+        """Whether this cell has yet to add this code. A kernel cannot see its notebook, so it has to remember."""
         notebook = os.environ.get("JPY_SESSION_NAME")
         key = digest([notebook, self.id or self._source, code])
         if key in self._added:
             return False
         self._added.add(key)
-        if notebook and self.id:
+        if notebook and self.id:  # which outlast a restart
             remembered = read_memo(_ADDED_MEMO) or []
             if key in remembered:
                 return False
@@ -165,7 +163,7 @@ class Cells:
 
     def failing_line(self) -> tuple[str, Mapping[str, Any]]:
         """The user's own line that failed, and the variables that it could see."""
-        own = _own_frames(self._last_failure()[0])
+        own = _user_frames(self._last_failure()[0])
         if not own:
             return "", {}
         summary, frame = own[-1]
@@ -176,7 +174,7 @@ class Cells:
     def last_error(self, room: int, notes: list[str]) -> str:
         """The exception, its cell, and the frames in the user's own code. A message may have `room` characters."""
         problem, source = self._last_failure()
-        own = [frame for frame, _ in _own_frames(problem)]
+        own = [frame for frame, _ in _user_frames(problem)]
         source = source or ("".join(linecache.getlines(own[0].filename)) if own else "")
         lines = (f"  line {frame.lineno}, in {frame.name}: {frame.line}\n" for frame in own)
         frames = "".join(dict.fromkeys(lines))  # a recursion repeats them

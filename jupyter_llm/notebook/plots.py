@@ -10,7 +10,7 @@ from ..prompts.media.kinds import figure_of
 
 
 class Plots:
-    """Cells' results and `display` both pass through the shell's formatter, in every host, so this listens there."""
+    """A listener on the shell's formatter, through which cells' results and `display` pass in every host."""
 
     def __init__(self, shell: Any) -> None:
         self._last: Any = None

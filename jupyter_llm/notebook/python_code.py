@@ -18,6 +18,7 @@ _PYTHON = re.compile(r"\{?(?:i?python[\d.]*|py3?|pycon)\b", re.IGNORECASE)
 _ANNOUNCES_OUTPUT = re.compile(
     r"\b(?:outputs?|prints|results?|returns|error|get|see)(?: is| will be)?\W*$", re.IGNORECASE
 )
+_LEAD_IN_LENGTH = 80
 _MAGIC_LINE = re.compile(r"^([ \t]*)(?:%%?|!)[A-Za-z].*$", re.MULTILINE)
 _PROMPTED = re.compile(r"^(?:>>>|\.\.\.)(?: (.*))?$", re.MULTILINE)
 _OPENS_CODE = re.compile(r"(?:async )?def \w+\(|class \w+[(:]|(?:for|while|if|with) .*:$|try:$|@\w|[\w.]+ = |[\w.]+\(")
@@ -35,7 +36,7 @@ class CodeBlock:
 
 
 def code_blocks(answer: str) -> list[CodeBlock]:
-    """The fenced ones."""
+    """The answer's fenced code blocks."""
     answer = parsing.tidied(answer)
     lines = answer.split("\n")
     blocks = []
@@ -48,11 +49,9 @@ def code_blocks(answer: str) -> list[CodeBlock]:
 
 
 def python_in(answer: str) -> str:
-    """All of it, in order. Empty if there is none."""
+    """All the Python in the answer, in order. Empty if there is none."""
     answer = parsing.tidied(answer)
-    blocks = []
-    if not is_python(answer):  # if it is, any fence is in a string
-        blocks = code_blocks(answer)
+    blocks = [] if is_python(answer) else code_blocks(answer)  # in Python, any fence is in a string
     labelled = [block for block in blocks if _PYTHON.match(block.language)]
     found = []
     for block in blocks:
@@ -82,7 +81,7 @@ def is_python(code: str) -> bool:
 
 
 def _statements(code: str) -> list[ast.stmt] | None:
-    """None unless it parses, with IPython's magics and shell commands allowed."""
+    """The code's statements, with IPython's magics and shell commands allowed. None if it does not parse."""
     for source in (code, _MAGIC_LINE.sub(r"\1pass", code)):
         try:
             with warnings.catch_warnings():
@@ -94,7 +93,7 @@ def _statements(code: str) -> list[ast.stmt] | None:
 
 
 def _does_something(code: str) -> bool:
-    """`5.0`, `Done` and `KeyError: 'a'` parse too."""
+    """Whether the code has an effect, unlike `5.0`, `Done` and `KeyError: 'a'`, which parse too."""
     return any(map(_is_action, _statements(code) or []))
 
 
@@ -109,14 +108,12 @@ def _is_action(statement: ast.stmt) -> bool:
 
 
 def _is_output(block: CodeBlock) -> bool:
-    """Models label what their code prints as Python too."""
+    """Whether the block is a program's output, which models label as Python too."""
     if block.code.startswith("Traceback (most recent call last)"):
         return True
-    if not _ANNOUNCES_OUTPUT.search(block.lead_in[-80:]):
+    if not _ANNOUNCES_OUTPUT.search(block.lead_in[-_LEAD_IN_LENGTH:]) or _SURELY_CODE.search(block.code):
         return False
-    if not block.language:
-        return not _SURELY_CODE.search(block.code)
-    return not _does_something(block.code) and not _SURELY_CODE.search(block.code)
+    return not block.language or not _does_something(block.code)
 
 
 def _without_prompts(code: str) -> str:
@@ -127,7 +124,7 @@ def _without_prompts(code: str) -> str:
 
 
 def _among_prose(answer: str) -> str:
-    """Without fences, each statement at the margin is judged by itself."""
+    """The code in an answer without fences, where each statement at the margin is judged by itself."""
     if re.search(r"^>>> ", answer, re.MULTILINE):
         return _without_prompts(answer[answer.index(">>> ") :])
     lines = answer.split("\n")
@@ -161,7 +158,7 @@ def _is_broken_code(text: str) -> bool:
 
 
 def _end_of_statement(lines: list[str], start: int) -> int:
-    """The line after it, and after all that is indented under it."""
+    """The index of the line after the statement, and after all that is indented under it."""
     end = start + 1
     while end < len(lines):
         line = lines[end]
@@ -183,7 +180,7 @@ def _end_of_logical_line(lines: list[str], inside: int) -> int:
 
 
 def _is_unfinished(text: str) -> bool:
-    """Such as inside brackets or a long string, or after a decorator."""
+    """Whether the code stops inside brackets or a long string, or after a decorator."""
     if is_python(text):
         return False
     try:

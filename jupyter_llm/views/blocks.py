@@ -19,12 +19,13 @@ BORDER = "1px solid var(--jp-border-color2,#8884)"
 MONO = "font-family:var(--jp-code-font-family,monospace);font-size:12px"
 COLOURS = {"weights": "#3b82c4", "KV cache": "#3aa58b", "compute": "#a078c8"}
 SEVERITY_COLOURS = {"error": "#e0524d", "warning": "#e09a1a", "info": "#3b82c4"}
+_BAR_WIDTH = 20  # in characters
 _OPENS_MATHS = re.compile(r"\$|\\(?=[(\[]|begin\{|(?:eq)?ref\{)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """The text without the control characters that a terminal would obey."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
@@ -41,6 +42,10 @@ def fenced(code: str, language: str = "") -> str:
 
 def _prose(text: str) -> str:
     return re.sub(r"`([^`\n]+)`", rf'<code style="{MONO}">\1</code>', escape(text))
+
+
+def _text_bar(fraction: float) -> str:
+    return f"[{'#' * round(_BAR_WIDTH * fraction):.<{_BAR_WIDTH}}]"
 
 
 class Block:
@@ -116,8 +121,7 @@ class Bar(Block):
 
     def text(self) -> str:
         parts = ", ".join(f"{name} {format_size(size)}" for name, size in self.parts.items())
-        filled = round(20 * sum(self.parts.values()) / self._scale())
-        bar = "" if self.capacity is None else f"[{'#' * filled:.<20}] "
+        bar = "" if self.capacity is None else f"{_text_bar(sum(self.parts.values()) / self._scale())} "
         return f"{self.label}: {bar}{self._amount()} ({parts})"
 
     def html(self) -> str:
@@ -147,8 +151,9 @@ class Meter(Block):
     fraction: float | None
 
     def text(self) -> str:
-        done = self.fraction
-        return self.stage if done is None else f"[{'#' * round(20 * done):.<20}] {done:.0%} {self.stage}"
+        if self.fraction is None:
+            return self.stage
+        return f"{_text_bar(self.fraction)} {self.fraction:.0%} {self.stage}"
 
     def html(self) -> str:
         value = "" if self.fraction is None else f' value="{self.fraction:.3f}"'

@@ -22,7 +22,7 @@ def _times_logged(found: Finding, cell: CellRun) -> Iterator[int]:
 
 
 def _log(found: Finding) -> None:
-    """In a cell, a loop's warning is logged once."""
+    """Log a finding. In a cell, one that a loop repeats is logged once."""
     cell = settings.running_cell()
     if cell and cell.run and next(_times_logged(found, cell)):
         return
@@ -33,7 +33,7 @@ _sink = contextvars.ContextVar[Sink]("sink", default=_log)
 
 
 def emit(findings: Iterable[Finding]) -> None:
-    """All but `info`."""
+    """Show the user each warning and error among the findings."""
     for found in findings:
         if found.severity != "info":
             _sink.get()(found)
@@ -41,7 +41,7 @@ def emit(findings: Iterable[Finding]) -> None:
 
 @contextlib.contextmanager
 def emitting_to(sink: Sink) -> Iterator[None]:
-    """For a front end that shows warnings in its own way, rather than in the log."""
+    """Send findings to a front end that shows them in its own way, rather than to the log."""
     token = _sink.set(sink)
     try:
         yield

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from .blocks import COLOURS, MONO, MUTED, SEVERITY_COLOURS, Block, Table, escape, printable
 
+_MAX_OPACITY = 160  # of 255, so that text on it stays legible
+
 
 @dataclass
 class Chip:
@@ -27,23 +29,18 @@ class Chips(Block):
         return ("" if self.flowing else "|").join(chip.label for chip in self.chips)
 
     def html(self) -> str:
-        out = []
+        spans = []
         for chip in self.chips:
-            style = (
-                f"background:{chip.colour};border-radius:3px"
-                + ";border:1px solid #888;padding:0 2px;font-weight:600" * chip.marked
-            )
-            tile = "" if self.flowing else ";display:inline-block;margin:1px;padding:1px 3px;text-align:center"
-            caption = (
-                f'<span style="display:block;font-size:10px;{MUTED}">{escape(chip.caption)}</span>'
-                if chip.caption
-                else ""
-            )
-            out.append(
-                f'<span title="{html.escape(printable(chip.hover))}" '
-                f'style="{style}{tile}">{escape(chip.label)}{caption}</span>'
-            )
-        return f'<div style="{MONO};font-size:13px;white-space:pre-wrap;margin:4px 0">{"".join(out)}</div>'
+            style = f"background:{chip.colour};border-radius:3px"
+            if chip.marked:
+                style += ";border:1px solid #888;padding:0 2px;font-weight:600"
+            if not self.flowing:
+                style += ";display:inline-block;margin:1px;padding:1px 3px;text-align:center"
+            content = escape(chip.label)
+            if chip.caption:
+                content += f'<span style="display:block;font-size:10px;{MUTED}">{escape(chip.caption)}</span>'
+            spans.append(f'<span title="{html.escape(printable(chip.hover))}" style="{style}">{content}</span>')
+        return f'<div style="{MONO};font-size:13px;white-space:pre-wrap;margin:4px 0">{"".join(spans)}</div>'
 
 
 @dataclass
@@ -67,11 +64,8 @@ class Chart(Block):
                 bar = f'<span style="display:inline-block;height:10px;width:{width};background:{colour}"></span>'
                 amount = f"{value:.1%}" if value else "–"
                 cells.append(f'<div style="white-space:nowrap">{bar} <span style="{MUTED}">{amount}</span></div>')
-        grid = (
-            f"display:grid;grid-template-columns:max-content{' 1fr' * len(self.series)};gap:1px "
-            "10px;max-width:42em;align-items:center"
-        )
-        return f'<div style="{grid}">{"".join(cells)}</div>'
+        grid = f"display:grid;grid-template-columns:max-content{' 1fr' * len(self.series)};gap:1px 10px"
+        return f'<div style="{grid};max-width:42em;align-items:center">{"".join(cells)}</div>'
 
 
 @dataclass
@@ -125,7 +119,7 @@ class Matrix(Block):
             line = f'<th style="{cell};text-align:right">{escape(label)}</th>'
             for column, amount in enumerate(counts):
                 colour = COLOURS["KV cache"] if column == row else SEVERITY_COLOURS["error"]
-                opacity = round(160 * amount / max(1, sum(counts)))
+                opacity = round(_MAX_OPACITY * amount / max(1, sum(counts)))
                 line += f'<td style="{cell};background:{colour}{opacity:02x}">{amount:,}</td>'
             lines.append(line)
         body = "".join(f'<tr style="background:none">{line}</tr>' for line in lines)

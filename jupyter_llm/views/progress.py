@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..core import activity
 from ..core.activity import Display
@@ -13,6 +16,8 @@ from .blocks import Meter, printable
 
 ProgressBar = Callable[[], contextlib.AbstractContextManager[None]]
 _QUIET_SECONDS = 1.5
+_REDRAW_SECONDS = 0.2
+_LOG_SECONDS = 10
 
 
 def throttled(show: Display, seconds: float, delay: float = 0) -> Display:
@@ -29,33 +34,39 @@ def throttled(show: Display, seconds: float, delay: float = 0) -> Display:
 
 @contextlib.contextmanager
 def progress_line() -> Iterator[None]:
-    """One line on stderr, which is wiped at the end."""
-    width = 0
-    last = ""
+    """Progress on stderr: in a terminal a bar, which is wiped at the end, and in a log file a line now and then."""
+    stack = contextlib.ExitStack()
 
-    def show(stage: str, fraction: float | None) -> None:
-        nonlocal width, last
-        line = printable(Meter(stage, fraction).text())
-        if line != last:
-            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
-        width = max(width, len(line))
-        last = line
+    @functools.cache
+    def open_bar() -> Any:
+        from tqdm import tqdm  # late, as most work ends before a bar is due
 
-    # A terminal gets an animation; a log file, a line now and then.
-    watched = sys.stderr and sys.stderr.isatty()
-    try:
-        with activity.running(throttled(show, 0.2, _QUIET_SECONDS) if watched else throttled(show, 10, 10)):
-            yield
-    finally:
-        if width:
-            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
+        columns, rows = shutil.get_terminal_size()  # by its own measure, tqdm draws nothing if no size was set
+        bar = tqdm(total=1, bar_format="{desc}", ascii=".#", leave=False, ncols=columns - 1, nrows=rows)
+        return stack.enter_context(bar)
+
+    def draw(stage: str, fraction: float | None) -> None:
+        bar = open_bar()
+        bar.bar_format = "{desc}" if fraction is None else "[{bar:20}] {percentage:.0f}% {desc}"
+        bar.n = fraction or 0
+        bar.set_description_str(printable(stage))
+
+    def log(stage: str, fraction: float | None) -> None:
+        print(printable(Meter(stage, fraction).text()), file=sys.stderr, flush=True)
+
+    if sys.stderr and sys.stderr.isatty():
+        display = throttled(draw, _REDRAW_SECONDS, _QUIET_SECONDS)
+    else:
+        display = throttled(log, _LOG_SECONDS, _LOG_SECONDS)
+    with stack, activity.running(display):
+        yield
 
 
 _display: ProgressBar = progress_line
 
 
 def show_progress_with(display: ProgressBar) -> None:
-    """For the notebook front end, which this package may not import."""
+    """Replace the terminal's bar with the notebook's, which this package may not import."""
     global _display
     _display = display
 

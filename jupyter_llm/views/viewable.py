@@ -12,7 +12,7 @@ _CARD = "font-family:var(--jp-ui-font-family,sans-serif);font-size:13px;line-hei
 
 
 class Viewable:
-    """Subclasses write `_blocks`. Its underscore keeps it out of the public interface."""
+    """An object with a view. Subclasses write `_blocks`, whose underscore keeps it out of the public interface."""
 
     def __init_subclass__(cls) -> None:
         """IPython prefers a `__repr__` to an inherited printer, and a dataclass or a list is about to bring one."""

@@ -102,6 +102,8 @@ def test_what_is_maths(text, expected):
         ("[1]: https://example.com 'Never cited'", ["https://example.com"], "[1]: https://example.com Never cited"),
         ("![cat](https://example.com/c.png)", ["https://example.com/c.png"], "![cat](https://example.com/c.png)"),
         ("[a]() ![b]()", [], "a ![b]()"),
+        ("`a` http://xn--80ak6aa92e.com", ["http://xn--80ak6aa92e.com"], "a http://xn--80ak6aa92e.com"),
+        ("`a` in setup.py", [], "a in setup.py"),
         ("[a](javascript:x) [b](data.csv)", [], "[a](javascript:x) [b](data.csv)"),
     ],
 )

@@ -34,26 +34,22 @@ class AnswerView:
         self._stream.logs_warnings = False  # they are in the footer
         self._output = Output() if has_front_end(shell) else None
         self._printed = self._printed_calls = 0
-        self._events_shown: int | None = None
         self.interrupted = False
 
     def stream(self) -> None:
-        """Until the reply ends, however it does. After Stop, `interrupted` is set."""
+        """Show the reply as it comes, until it ends. After Stop, `interrupted` is set."""
+        events_shown = None
         try:
             outcome = self._stream.wait(beyond=0, seconds=_FIRST_UPDATE_SECONDS)
             while outcome is None:
-                self._update()
+                if len(self._stream.events) != events_shown:
+                    events_shown = len(self._stream.events)
+                    self._render([], self._activity())
                 outcome = self._stream.wait(seconds=UPDATE_SECONDS)
         except KeyboardInterrupt:
             self.interrupted = True
             self._stream.cancel()
             self._stream.wait()
-
-    def _update(self) -> None:
-        events = len(self._stream.events)
-        if events != self._events_shown:
-            self._events_shown = events
-            self._render([], self._activity())
 
     def _activity(self) -> str:
         stream = self._stream
@@ -104,7 +100,7 @@ class AnswerView:
         self._output.show(bundle)
 
     def _print(self, text: str, calls: list[str], small_print: list[str] | None) -> None:
-        """A terminal gets only what is new."""
+        """Write what is new to a terminal."""
         new = "".join(f"[{call}]\n" for call in calls[self._printed_calls :]) + text[self._printed :]
         if small_print is not None:
             new += "".join(f"\n[{line}]" for line in small_print) + "\n"

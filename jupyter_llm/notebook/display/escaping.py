@@ -26,12 +26,12 @@ def _entities(code: str) -> str:
 
 
 def prose(text: str) -> str:
-    """For the middle of a line."""
+    """The text escaped for the middle of a Markdown line."""
     return re.sub(r"&#(?:36|92);", r"<span>\g<0></span>", _entities(text))
 
 
 def html_line(text: str) -> str:
-    """For the inside of an element of ours, whether or not Markdown is read there."""
+    """The text escaped for the inside of an HTML element, whether or not Markdown is read there."""
     return prose(" ".join(printable(text).split())).replace("://", "&#58;//")
 
 
@@ -42,7 +42,7 @@ def code_span(code: str) -> str:
 
 
 def code_block(code: str, language: str = "") -> str:
-    """It must stand at the margin, where JupyterLab knows that its dollars are code."""
+    """A code block. It must stand at the margin, where JupyterLab knows that its dollars are code."""
     if _TAKEN_FOR_MATHS.search(code):
         lines = _entities(code.rstrip("\n"))
         return f"<pre><code>{lines}</code></pre>"

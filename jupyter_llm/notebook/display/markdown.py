@@ -12,7 +12,7 @@ import urllib.parse
 from typing import TYPE_CHECKING
 
 from .escaping import code_block, code_span, prose
-from .parsing import MAX_NESTING, PLACEHOLDER, Document, parse, tidied
+from .parsing import MAX_NESTING, PLACEHOLDER, ParsedAnswer, parse, tidied
 
 if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode
@@ -22,7 +22,7 @@ _LEADING_DISPLAY = re.compile(r"(\$\$.+?\$\$)(?:\s|<br>)*")
 _BLOCK_MARK = re.compile(r"^(\d+(?=[.)](?:\s|$))|(?=[-+>:]))(.)")  # of a list, a quote or a definition
 _TASK_BOX = re.compile(r"^&#91;([ xX])&#93; (?=\w)")
 _TAGS = {"softbreak": " ", "hardbreak": "<br>", "s_open": "<s>", "s_close": "</s>"}
-_RULES = {"text-align:left": ":--", "text-align:right": "--:", "text-align:center": ":-:"}
+_ALIGNMENTS = {"text-align:left": ":--", "text-align:right": "--:", "text-align:center": ":-:"}
 _JOINER = "&#8288;"  # invisible; VS Code takes no dollar beside a letter for a delimiter
 _LISTS = ("bullet_list", "ordered_list")
 _INDENTABLE = ("paragraph", "definition", "blockquote", "list_item", *_LISTS)
@@ -31,12 +31,12 @@ _INDENTABLE = ("paragraph", "definition", "blockquote", "list_item", *_LISTS)
 def safe_markdown(answer: str) -> str:
     if not _NEEDS_PARSING.search(answer):  # importing the parser takes as long as twenty replayed cells
         return answer
-    document = parse(answer)
-    if any(token.level >= MAX_NESTING - 1 for token in document.tokens):
+    parsed = parse(answer)
+    if any(token.level >= MAX_NESTING - 1 for token in parsed.tokens):
         return code_block(tidied(answer))
     from markdown_it.tree import SyntaxTreeNode
 
-    return _Writer(document).blocks(SyntaxTreeNode(document.tokens).children)
+    return _MarkdownWriter(parsed).blocks(SyntaxTreeNode(parsed.tokens).children)
 
 
 def _is_indentable(node: SyntaxTreeNode) -> bool:
@@ -44,10 +44,10 @@ def _is_indentable(node: SyntaxTreeNode) -> bool:
     return node.type == "inline" or (node.type in _INDENTABLE and all(map(_is_indentable, node.children)))
 
 
-class _Writer:
-    def __init__(self, document: Document) -> None:
-        self._formulas = document.formulas
-        self._cited = {child.meta.get("label") for token in document.tokens for child in token.children or []}
+class _MarkdownWriter:
+    def __init__(self, parsed: ParsedAnswer) -> None:
+        self._formulas = parsed.formulas
+        self._cited = {child.meta.get("label") for token in parsed.tokens for child in token.children or []}
 
     def blocks(self, nodes: list[SyntaxTreeNode]) -> str:
         text = ""
@@ -55,7 +55,8 @@ class _Writer:
         for node in nodes:
             block = self._block(node)
             if text and block:
-                text += "\n" if is_tight and node.type in _LISTS and _is_indentable(node) else "\n\n"
+                is_sublist = is_tight and node.type in _LISTS and _is_indentable(node)
+                text += "\n" if is_sublist else "\n\n"
             text += block
             is_tight = node.hidden
         return text
@@ -81,10 +82,9 @@ class _Writer:
     def _list(self, node: SyntaxTreeNode) -> str:
         items = [self.blocks(item.children) for item in node.children]
         if not _is_indentable(node):
-            tag = node.tag
             start = node.attrs.get("start")
-            opening = f'<ol start="{start}">' if start is not None else f"<{tag}>"
-            return "\n".join([opening, *(_element("li", item) for item in items), f"</{tag}>"])
+            opening = f'<ol start="{start}">' if start is not None else f"<{node.tag}>"
+            return "\n".join([opening, *(_element("li", item) for item in items), f"</{node.tag}>"])
         lines = []
         for item, text in zip(node.children, items, strict=True):
             marker = f"{item.info}{item.markup} "
@@ -102,11 +102,11 @@ class _Writer:
     def _table(self, node: SyntaxTreeNode) -> str:
         rows = [row.children for part in node.children for row in part.children]
         cells = [[self._line(cell, in_table=True) for cell in row] for row in rows]
-        cells.insert(1, [_RULES.get(str(cell.attrs.get("style")), "---") for cell in rows[0]])
+        cells.insert(1, [_ALIGNMENTS.get(str(cell.attrs.get("style")), "---") for cell in rows[0]])
         return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
     def _definition(self, node: SyntaxTreeNode) -> str:
-        """Markdown hides it, which would lose a source that the text never cites."""
+        """A link definition that the text never cites, as text, since Markdown would hide it."""
         if node.meta["id"] in self._cited:
             return ""
         url = node.meta["url"]
@@ -126,8 +126,6 @@ class _Writer:
                 case "link_close":
                     parts[link_start:] = [_link("".join(parts[link_start:]), link)]
                     link = ""
-                case "address" if not link:
-                    parts.append(_link(prose(token.content), str(token.attrs["href"])))
                 case "image":
                     url = str(token.attrs["src"])
                     shown = prose(url) if link else _link(prose(url), url)
@@ -154,23 +152,22 @@ class _Writer:
         return written
 
     def _source(self, code: str) -> str:
-        """For what proved to be code only once the formulas were set aside."""
+        """The code with its formulas put back, if it proved to be code only after they were set aside."""
         return PLACEHOLDER.sub(lambda match: self._formulas[int(match[1])].source, code)
 
 
 def _paragraph(line: str) -> str:
     parts = []
-    leading = _LEADING_DISPLAY.match(line)
-    while leading:  # VS Code would take all that follows on its line, and below it, for more of the formula
+    # VS Code would take all that follows on its line, and below it, for more of the formula.
+    while leading := _LEADING_DISPLAY.match(line):
         parts.append(leading[1])
         line = line[leading.end() :]
-        leading = _LEADING_DISPLAY.match(line)
     parts.append(_BLOCK_MARK.sub(lambda match: f"{match[1]}&#{ord(match[2])};", line))
     return "\n\n".join(filter(None, parts))
 
 
 def _element(tag: str, markdown: str) -> str:
-    """Blank lines have Markdown read again inside it, and what it holds stays at the margin."""
+    """An HTML element around Markdown, which blank lines have parsed again, and which stays at the margin."""
     return f"<{tag}>\n\n{markdown}\n\n</{tag}>"
 
 

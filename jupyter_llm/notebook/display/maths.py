@@ -49,7 +49,7 @@ class Formula:
     display: bool
 
     def markdown(self, *, in_table: bool = False) -> str | None:
-        """On one line, so that no list or quote can cut it. None if it should not be typeset."""
+        """The formula on one line, so that no list or quote can cut it. None if it should not be typeset."""
         unescaped = re.sub(r"\\[\\{}]", "", self.tex)
         if _UNSAFE.search(self.tex) or not _is_balanced(unescaped):
             return None
@@ -84,10 +84,7 @@ def _is_balanced(tex: str) -> bool:
 def split_formulas(prose: str) -> Iterator[str | Formula]:
     """The text and its formulas, in order. Code spans and addresses are passed over."""
     done = at = 0
-    while True:
-        match = _CANDIDATE.search(prose, at)
-        if not match:
-            break
+    while match := _CANDIDATE.search(prose, at):
         kind = next((kind for kind in (*_INLINE, *_DISPLAY) if match[kind]), None)
         if not kind:
             at = match.end()

@@ -16,6 +16,9 @@ from ...views.progress import progress_line, show_progress_with, throttled
 from ...views.viewable import View, Viewable, html_of, plain_text
 from ..cells import has_front_end, running_cell
 
+_REDRAW_SECONDS = 0.15
+_QUIET_SECONDS = 0.3
+
 
 class Output:
     """One display, made at its first use."""
@@ -49,7 +52,9 @@ def show(shell: Any, view: Viewable, output: Output | None = None) -> None:
 def working(shell: Any, *, keep: bool = False) -> Iterator[Output]:
     """A progress bar, in an output that the result then takes over. After a failure it is wiped, unless `keep`."""
     output = Output()
-    display = throttled(lambda stage, fraction: output.view(View(Meter(stage, fraction))), 0.15, 0.3)
+    display = throttled(
+        lambda stage, fraction: output.view(View(Meter(stage, fraction))), _REDRAW_SECONDS, _QUIET_SECONDS
+    )
     try:
         with activity.running(display) if has_front_end(shell) else progress_line():
             yield output
@@ -60,13 +65,13 @@ def working(shell: Any, *, keep: bool = False) -> Iterator[Output]:
 
 
 def serve_python_calls_in_cells() -> None:
-    """On stderr, a bar would leave an empty red band in the notebook, and under nbclient a line for each update."""
-    show_progress_with(_passing_progress)
+    """Show the Python API's progress in the cell, as a bar on stderr would leave an empty red band there."""
+    show_progress_with(_temporary_progress)
     settings.running_cell = running_cell
 
 
 @contextlib.contextmanager
-def _passing_progress() -> Iterator[None]:
+def _temporary_progress() -> Iterator[None]:
     with working(get_ipython()) as output:
         yield
     output.blank()
