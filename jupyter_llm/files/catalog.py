@@ -15,15 +15,16 @@ from ..core.units import format_size, shorten
 from ..views.blocks import Block, Callout, Note, Table
 from ..views.viewable import Listing
 from . import names, ollama
-from .check import ModelInfo, check
+from .check import ModelInfo, check, is_reranker
 from .convert import cache
 from .disk import usage
-from .header import gguf_constants
 from .hub import store as hub_store
 from .source import Source
 
 _MAX_FOLDERS = 5000  # for each place, so that a home folder as the working folder stays quick
 _MEMO = "catalog-3"
+_MAX_REMEMBERED = 5000
+_BROKEN_SHOWN = 5
 HUB_CACHE = "Hugging Face cache"
 WORKING_FOLDER = "working folder"
 SERVER_ROOT = "server's root folder"
@@ -69,11 +70,12 @@ class FoundModel:
         return self.finding is not None
 
 
-def _disk_detail(model: FoundModel) -> str:
-    extras = [f"{format_size(size)} {purpose}" for purpose, size in model.extras.items()]
-    if not extras:
-        return format_size(model.disk)
-    return f"{format_size(model.disk)}, with {' and '.join(extras)}"
+def _row(model: FoundModel) -> tuple[str, ...]:
+    architecture = f"broken: {model.finding.id}" if model.finding else model.architecture
+    disk = format_size(model.disk)
+    if model.extras:
+        disk += ", with " + " and ".join(f"{format_size(size)} {purpose}" for purpose, size in model.extras.items())
+    return model.name, model.kind, format_size(model.size), model.quant, architecture, model.origin, disk
 
 
 class FoundModels(Listing[FoundModel]):
@@ -82,25 +84,13 @@ class FoundModels(Listing[FoundModel]):
         self._disk_notes = list(disk_notes)
 
     def _blocks(self) -> Iterable[Block]:
-        if not self:
+        if self:
+            columns = ["Model", "Kind", "Size", "Quantisation", "Architecture", "Found in", "On disk"]
+            yield Table(columns, list(map(_row, self)))
+        else:
             yield Note("No models found. `%llm_load` fetches a small one; `JUPYTER_LLM_MODELS` adds folders.")
-            yield from map(Note, self._disk_notes)
-            return
-        rows = [
-            (
-                m.name,
-                m.kind,
-                format_size(m.size),
-                m.quant,
-                f"broken: {m.finding.id}" if m.finding else m.architecture,
-                m.origin,
-                _disk_detail(m),
-            )
-            for m in self
-        ]
-        yield Table(["Model", "Kind", "Size", "Quantisation", "Architecture", "Found in", "On disk"], rows)
         yield from map(Note, self._disk_notes)
-        yield from (Callout(m.finding) for m in [m for m in self if m.broken][:5] if m.finding)
+        yield from [Callout(model.finding) for model in self if model.finding][:_BROKEN_SHOWN]
 
 
 def _walk(root: Path, depth: int) -> Iterator[Path]:
@@ -138,8 +128,8 @@ def _hub_entries() -> Iterator[Entry]:
 
 def _ollama_entries() -> Iterator[Entry]:
     for store in ollama.stores():
-        for manifest in _walk(store / "manifests", 3):
-            if len(manifest.relative_to(store).parts) == 5:
+        for manifest in _walk(store / "manifests", depth=3):
+            if manifest.relative_to(store).match("manifests/*/*/*/*"):  # host, owner, model and tag
                 try:
                     blob = ollama.weights(manifest)
                 except LLMError:
@@ -150,15 +140,15 @@ def _ollama_entries() -> Iterator[Entry]:
 
 def _all_entries(server_root: Path | None) -> Iterator[Entry]:
     for folder in filter(None, os.environ.get("JUPYTER_LLM_MODELS", "").split(os.pathsep)):
-        yield from _folder_entries(Path(os.path.abspath(expand_home(folder.strip()))), "JUPYTER_LLM_MODELS", 6)
+        yield from _folder_entries(Path(os.path.abspath(expand_home(folder.strip()))), "JUPYTER_LLM_MODELS", depth=6)
     if server_root:  # a level deeper, as notebooks are in its folders
-        yield from _folder_entries(server_root, SERVER_ROOT, 2)
+        yield from _folder_entries(server_root, SERVER_ROOT, depth=2)
     elif os.path.isdir(".") and os.stat(".").st_nlink:
-        yield from _folder_entries(Path.cwd(), WORKING_FOLDER, 1)
-    yield from _folder_entries(cache.root(), "converted", 1)
+        yield from _folder_entries(Path.cwd(), WORKING_FOLDER, depth=1)
+    yield from _folder_entries(cache.root(), "converted", depth=1)
     yield from _hub_entries()
     for folder in ("~/.lmstudio/models", "~/.cache/lm-studio/models"):
-        yield from _folder_entries(expand_home(folder), "LM Studio", 3)
+        yield from _folder_entries(expand_home(folder), "LM Studio", depth=3)
     yield from _ollama_entries()
 
 
@@ -191,7 +181,7 @@ def resembling(known: list[Entry], name: str) -> list[Entry]:
 
 
 def describe(listed: Iterable[Entry]) -> FoundModels:
-    """Headers are read once; after that a model costs only a look at its files' sizes and times."""
+    """The models' descriptions. Headers are read once; after that, only their files' sizes and times."""
     remembered = read_memo(_MEMO) or {}
     found = []
     fresh = {}
@@ -213,7 +203,7 @@ def describe(listed: Iterable[Entry]) -> FoundModels:
             cached += [path for paths in files.by_purpose().values() for path in paths]
         found.append(FoundModel(entry.name, entry.path, entry.origin, **{**facts, "finding": problem}, extras=extras))
     if fresh.keys() - remembered.keys():
-        write_memo(_MEMO, dict(list((remembered | fresh).items())[-5000:]))
+        write_memo(_MEMO, dict(list((remembered | fresh).items())[-_MAX_REMEMBERED:]))
     return FoundModels(found, _disk_notes(cached))
 
 
@@ -239,6 +229,4 @@ def _describe(path: Path, size: int) -> dict[str, Any]:
 def kind_of(info: ModelInfo) -> str:
     if not info.embeds:
         return "chat"
-    if info.metadata.get(f"{info.architecture}.pooling_type") == gguf_constants().PoolingType.RANK:
-        return "reranker"
-    return "embedding"
+    return "reranker" if is_reranker(info) else "embedding"

@@ -84,7 +84,7 @@ class ModelInfo(Viewable):
     @property
     def embeds(self) -> bool:
         """Whether it is an embedding model rather than one that writes."""
-        return _own(self, "attention.causal") is False or _largest(self, "pooling_type") > 0
+        return _setting(self, "attention.causal") is False or _largest(self, "pooling_type") > 0
 
     @property
     def quant(self) -> str:
@@ -108,7 +108,7 @@ class ModelInfo(Viewable):
         return found
 
     def _blocks(self) -> Iterable[Block]:
-        kind = "reranker" if _own(self, "pooling_type") == gguf_constants().PoolingType.RANK else "embedding model"
+        kind = "reranker" if is_reranker(self) else "embedding model"
         yield Title(names.stem(self.parts[0].name), kind if self.embeds else "")
         facts = {
             "Architecture": f"{self.architecture}, {count(self.layers, 'layer')}",
@@ -134,6 +134,10 @@ class ModelInfo(Viewable):
         shown = {k: f"({v.length:,} long)" if isinstance(v, Skipped) else str(v) for k, v in self.metadata.items()}
         yield Folded("Metadata", Table([], [(k, shorten(" ".join(v.split()), 80)) for k, v in shown.items()]))
         yield from map(Callout, self.findings)
+
+
+def is_reranker(info: ModelInfo) -> bool:
+    return bool(_setting(info, "pooling_type") == gguf_constants().PoolingType.RANK)
 
 
 def check(path: Path) -> ModelInfo:
@@ -163,22 +167,18 @@ def _read_parts(path: Path) -> list[Header]:
     first = _read_whole(next((part for part in parts if os.path.lexists(part)), path))
     declared = first.metadata.get("split.count")
     if type(declared) is not int or declared <= 1:  # perhaps merged, whatever its name says
-        return [first if first.path == path or not path.exists() else _read_whole(path)]
+        if first.path != path and path.exists():
+            return [_read_whole(path)]
+        return [first]
     if declared != len(parts):
         number = first.metadata.get("split.no")
         which = f"part {number + 1}" if type(number) is int else "one part"
-        raise error(
-            "split-part-missing",
-            f"{path.name} is {which} of {declared}, and its name does not lead to the others.",
-            f"missing: the rest of NAME-00001-of-{declared:05d}.gguf to NAME-{declared:05d}-of-{declared:05d}.gguf",
-        )
+        summary = f"{path.name} is {which} of {declared}, and its name does not lead to the others."
+        rest = f"NAME-00001-of-{declared:05d}.gguf to NAME-{declared:05d}-of-{declared:05d}.gguf"
+        raise error("split-part-missing", summary, f"missing: the rest of {rest}")
     if missing := [part.name for part in parts if not os.path.exists(part)]:
-        listed = shorten(", ".join(missing), 600)
-        raise error(
-            "split-part-missing",
-            f"The model has {declared} parts; missing: {listed}.",
-            f"looked in {path.parent}",
-        )
+        summary = f"The model has {declared} parts; missing: {shorten(', '.join(missing), 600)}."
+        raise error("split-part-missing", summary, f"looked in {path.parent}")
     return [first, *map(_read_whole, parts[1:])]
 
 
@@ -195,13 +195,13 @@ def _check_split(headers: Sequence[Header]) -> None:
             raise error("split-part-missing", summary, fix="Download that part again.")
 
 
-def _own(info: ModelInfo, key: str) -> Any:
+def _setting(info: ModelInfo, key: str) -> Any:
     return info.metadata.get(f"{info.architecture}.{key}")
 
 
 def _largest(info: ModelInfo, key: str) -> int:
     """A count, or the largest of its per-layer counts; 0 if it is absent or no count."""
-    value = _own(info, key)
+    value = _setting(info, key)
     counts = value if isinstance(value, list) else [value]
     return max((number for number in counts if type(number) is int and number > 0), default=0)
 
@@ -227,13 +227,10 @@ def _read_whole(path: Path) -> Header:
 
 def _check_kind(info: ModelInfo) -> None:
     for key in ("general.type", "general.architecture"):
-        if kind := _COMPANIONS.get(str(info.metadata.get(key))):
-            raise error(
-                "not-a-model",
-                f"{info.parts[0].name} is {kind}, not a model.",
-                f"{key} = {info.metadata[key]}",
-                _COMPANION_FIXES.get(str(info.metadata[key]), ""),
-            )
+        value = str(info.metadata.get(key))
+        if value in _COMPANIONS:
+            summary = f"{info.parts[0].name} is {_COMPANIONS[value]}, not a model."
+            raise error("not-a-model", summary, f"{key} = {value}", _COMPANION_FIXES.get(value, ""))
     drafting = _largest(info, "nextn_predict_layers")
     layers = {layer for layer in map(layer_of, info.tensors) if layer is not None}
     if drafting and layers and min(layers) >= info.layers - drafting:
@@ -244,12 +241,10 @@ def _check_kind(info: ModelInfo) -> None:
 def _check_layout(info: ModelInfo) -> None:
     embedded = [tensor.name for tensor in info.tensors if tensor.name.startswith(_PROJECTOR_TENSORS)]
     if info.architecture in _OLLAMA_ARCHITECTURES:
-        evidence = f"general.architecture = {info.architecture}"
-    elif embedded and (_own(info, "vision.block_count") or _own(info, "audio.block_count")):
+        raise error("ollama-only-model", evidence=f"general.architecture = {info.architecture}")
+    if embedded and (_setting(info, "vision.block_count") or _setting(info, "audio.block_count")):
         evidence = f"it holds its projector's tensors too, such as {shorten(embedded[0], 80)}"
-    else:
-        return
-    raise error("ollama-only-model", evidence=evidence)
+        raise error("ollama-only-model", evidence=evidence)
 
 
 def _check_counts(info: ModelInfo) -> None:
@@ -261,7 +256,7 @@ def _check_counts(info: ModelInfo) -> None:
         needed.append("attention.head_count")
     for key in needed:
         if not _largest(info, key) or info.layers > MAX_LAYERS:
-            value = "absent" if _own(info, key) is None else shorten(str(_own(info, key)), 80)
+            value = "absent" if _setting(info, key) is None else shorten(str(_setting(info, key)), 80)
             raise error("invalid-metadata", f"{name} has no valid {key}.", f"{info.architecture}.{key}: {value}")
 
 
@@ -271,16 +266,13 @@ def _check_tensors(info: ModelInfo) -> None:
     if not info.tensors:
         raise error("missing-tensors", f"{name} has no tensors at all.")
     present = {layer_of(tensor) for tensor in info.tensors}
-    widths = _own(info, "feed_forward_length")
+    widths = _setting(info, "feed_forward_length")
     # Pruned models declare empty layers, and the layers for drafting are optional.
     empty = {layer for layer, width in enumerate(widths) if width == 0} if isinstance(widths, list) else set()
     required = range(info.layers - _largest(info, "nextn_predict_layers"))
     if present != {None} and (missing := [n for n in required if n not in present and n not in empty]):
         blocks = shorten(", ".join(f"blk.{layer}" for layer in missing), 200)
-        raise error(
-            "missing-tensors",
-            f"{name} declares {info.layers} blocks but lacks {len(missing)}.",
-            f"no tensors for {blocks}",
-        )
+        summary = f"{name} declares {info.layers} blocks but lacks {len(missing)}."
+        raise error("missing-tensors", summary, f"no tensors for {blocks}")
     if len(info.parts) > 1 and declared not in (None, len(info.tensors)):
         raise error("missing-tensors", f"The parts of {name} hold {len(info.tensors)} tensors, not {declared}.")

@@ -16,12 +16,12 @@ _NAMED_BY_DIGEST = re.compile(r"(?:sha256-)?([0-9a-f]{64})")
 
 
 def fingerprint(path: Path, adapter: str | Path | None = None) -> str:
-    """Of all the model's parts, and of its adapter. A file is read only once."""
+    """A digest of the content of all the model's parts, and of its adapter. A file is read only once."""
     return digest([_sha256(file.resolve()) for file in files_of(path, adapter)], 32)
 
 
 def local_fingerprint(path: Path, adapter: str | Path | None = None) -> str:
-    """It reads nothing, and so holds only for these very files."""
+    """A digest that reads no content, and so holds only for these very files."""
     return digest(list(map(_version, files_of(path, adapter))), 32)
 
 
@@ -31,7 +31,7 @@ def files_of(path: Path, adapter: str | Path | None) -> list[Path]:
 
 
 def _version(path: Path) -> list[int | str]:
-    """A copy over the file may keep its size and its time."""
+    """The file's stamp and inode, as a copy over it may keep its size and its time."""
     status = path.stat()
     return [*FileStamp.of(path), status.st_ctime_ns, status.st_ino]
 
@@ -48,7 +48,7 @@ def _sha256(path: Path) -> str:
 
 
 def _digest_in_name(path: Path) -> str | None:
-    """The hub and Ollama name a file so. One that was written after it was moved into its folder has been edited."""
+    """The digest that names a blob of the hub or Ollama, unless it was edited after it came into its folder."""
     named = _NAMED_BY_DIGEST.fullmatch(path.name)
     if named and path.parent.name == "blobs" and path.stat().st_mtime_ns <= path.parent.stat().st_mtime_ns:
         return named[1]

@@ -25,9 +25,13 @@ MAX_STRINGS = 4_000_000
 MAX_HEADER = 256 * MIB
 MAX_KEPT = 16 * MIB
 MAX_NESTING = 4
+_MAX_NAME = 65_535
+_MAX_DIMENSIONS = 4
+_MAX_ELEMENTS = 1 << 62
+_DEFAULT_ALIGNMENT = 32
 _KEPT_ARRAY = 1024  # enough for one value per layer
 _KEPT_STRING = MIB  # enough for a chat template
-_RUN = 64
+_STRINGS_PER_MATCH = 64
 _WINDOW = 256 * 1024
 
 _STRING = 8
@@ -51,14 +55,15 @@ def gguf_constants() -> ModuleType:
 
 @functools.cache
 def _short_strings() -> re.Pattern[bytes]:
-    """Matches _RUN length-prefixed strings, several times faster than a loop steps over them."""
+    """A pattern for a run of length-prefixed strings, several times faster than a loop over them."""
     lengths = sorted(range(48), key=lambda length: abs(length - 7))  # the commonest first
-    return re.compile(b"(?s)(?:%s){%d}" % (b"|".join(b"\\x%02x\0\0\0\0\0\0\0.{%d}" % (n, n) for n in lengths), _RUN))
+    string = b"|".join(b"\\x%02x\0\0\0\0\0\0\0.{%d}" % (length, length) for length in lengths)
+    return re.compile(b"(?s)(?:%s){%d}" % (string, _STRINGS_PER_MATCH))
 
 
 @dataclass(frozen=True)
 class Skipped:
-    """Stands for a long array or string."""
+    """A placeholder for a long array or string."""
 
     length: int
 
@@ -106,20 +111,17 @@ class _Scanner:
         self.position = 0
 
     def refuse(self, what: str) -> LLMError:
-        return error(
-            "invalid-metadata",
-            f"The header of {self._path.name} is corrupt.",
-            f"byte {self.position:,}: {what}",
-        )
+        evidence = f"byte {self.position:,}: {what}"
+        return error("invalid-metadata", f"The header of {self._path.name} is corrupt.", evidence)
 
     def _advance(self, size: int) -> None:
         if self.position + size > MAX_HEADER:
             raise self.refuse(f"the header would be over {format_size(MAX_HEADER)}")
         if self.position + size > self._size:
-            raise self._cut()
+            raise self._truncated()
         self.position += size
 
-    def _cut(self) -> LLMError:
+    def _truncated(self) -> LLMError:
         return error("truncated-file", f"{self._path.name} ends inside its header.", f"{self._size:,} bytes")
 
     def take(self, size: int) -> bytes:
@@ -130,7 +132,7 @@ class _Scanner:
             self._window = self._file.read(max(size, _WINDOW))
             self._window_start = start
             if len(self._window) < size:
-                raise self._cut()
+                raise self._truncated()
         return self._window[start - self._window_start : self.position - self._window_start]
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
@@ -143,7 +145,7 @@ class _Scanner:
 
     def name(self) -> str:
         (length,) = self.unpack("Q")
-        if length > 65_535:
+        if length > _MAX_NAME:
             raise self.refuse(f"a name of {length:,} bytes")
         self._keep(length)
         return self.take(length).decode(errors="replace")
@@ -194,14 +196,14 @@ class _Scanner:
             last = len(self._window) - 8
             offset = start = self.position - self._window_start
             while left and offset <= last:
-                if left >= _RUN and (skipped := run(window, offset)):
+                if left >= _STRINGS_PER_MATCH and (skipped := run(window, offset)):
                     offset = skipped.end()
-                    left = left - _RUN
+                    left -= _STRINGS_PER_MATCH
                     continue
-                for _ in range(min(left, _RUN)):
+                for _ in range(min(left, _STRINGS_PER_MATCH)):
                     if offset <= last:
-                        offset = offset + 8 + length_at(window, offset)[0]
-                        left = left - 1
+                        offset += 8 + length_at(window, offset)[0]
+                        left -= 1
             self._advance(offset - start)
 
 
@@ -213,24 +215,22 @@ def read_header(path: Path) -> Header:
         with path.open("rb") as file:
             return scan(file, path, status.st_size)
     except OSError as problem:
-        reason = f"it links to {os.readlink(path)}, which is gone" if _dangling(path) else problem.strerror
+        reason = problem.strerror
+        if os.path.islink(path) and not os.path.exists(path):
+            reason = f"it links to {os.readlink(path)}, which is gone"
         raise error("model-path-unopenable", f"Cannot open {path}: {reason}.") from None
-
-
-def _dangling(path: Path) -> bool:
-    return os.path.islink(path) and not os.path.exists(path)
 
 
 def scan(file: Readable, path: Path, size: int) -> Header:
     if not (start := file.read(256)).startswith(MAGIC):
-        raise _foreign(path, start)
+        raise _not_a_gguf(path, start)
     scanner = _Scanner(file, path, size)
     _, version, tensor_count, key_count = scanner.unpack("4sIQQ")
     _check_version(path, version)
     if tensor_count > MAX_TENSORS or key_count > MAX_KEYS:
         raise scanner.refuse(f"{tensor_count:,} tensors and {key_count:,} keys")
     metadata = {scanner.name(): scanner.value(*scanner.unpack("I")) for _ in range(key_count)}
-    alignment = metadata.get("general.alignment", 32)
+    alignment = metadata.get("general.alignment", _DEFAULT_ALIGNMENT)
     if type(alignment) is not int or not 0 < alignment <= MIB or alignment & (alignment - 1):
         raise scanner.refuse("general.alignment is not a power of two")
     rows = [_tensor_row(scanner) for _ in range(tensor_count)]
@@ -241,10 +241,10 @@ def scan(file: Readable, path: Path, size: int) -> Header:
 def _tensor_row(scanner: _Scanner) -> tuple[str, tuple[int, ...], int, int]:
     name = scanner.name()
     (rank,) = scanner.unpack("I")
-    if rank > 4:
+    if rank > _MAX_DIMENSIONS:
         raise scanner.refuse(f"a tensor of {rank:,} dimensions")
     *shape, kind, offset = scanner.unpack(f"{rank}QIQ")
-    if math.prod(shape) >= 1 << 62:
+    if math.prod(shape) >= _MAX_ELEMENTS:
         raise scanner.refuse(f"a tensor of shape {shape}")
     return name, tuple(shape), kind, offset
 
@@ -276,30 +276,27 @@ def _check_version(path: Path, version: int) -> None:
     raise error("invalid-metadata", f"The header of {path.name} is corrupt.", f"version {version}")
 
 
-def _foreign(path: Path, start: bytes) -> LLMError:
+def _not_a_gguf(path: Path, start: bytes) -> LLMError:
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith(b"version https://git-lfs"):
         return error("lfs-pointer", f"{path.name} is a Git LFS pointer, not the model.", start.decode(errors="replace"))
-    kinds = [
-        (not start, "empty", "Download it again."),
-        (
-            text.startswith(b"<"),
-            "an HTML page",
-            "Download the file itself: use `/resolve/` in its address, not `/blob/`.",
-        ),
-        (
-            start[8:10] == b'{"',
-            "a safetensors file",
-            "Load the folder that also holds its config.json, or a GGUF.",
-        ),
-        (
-            start[:4] in (b"lmgg", b"fmgg", b"tjgg", b"algg"),
-            "in the old GGML format",
-            "Download a GGUF of the model.",
-        ),
-        (start.startswith((b"PK\x03\x04", b"\x80\x02")), "a zip archive or PyTorch checkpoint", ""),
-        (text.startswith(b"{"), "JSON, perhaps a server's error message", ""),
-        (not any(start), "filled with zeros, as an unfinished download is", "Download it again."),
-    ]
-    kind, fix = next(((kind, fix) for fits, kind, fix in kinds if fits), ("of an unknown format", ""))
-    return error("not-a-gguf", f"{path.name} is not a GGUF model: it is {kind}.", f"it starts with {start[:24]!r}", fix)
+
+    def refusal(kind: str, fix: str = "") -> LLMError:
+        summary = f"{path.name} is not a GGUF model: it is {kind}."
+        return error("not-a-gguf", summary, f"it starts with {start[:24]!r}", fix)
+
+    if not start:
+        return refusal("empty", "Download it again.")
+    if text.startswith(b"<"):
+        return refusal("an HTML page", "Download the file itself: use `/resolve/` in its address, not `/blob/`.")
+    if start[8:10] == b'{"':
+        return refusal("a safetensors file", "Load the folder that also holds its config.json, or a GGUF.")
+    if start.startswith((b"lmgg", b"fmgg", b"tjgg", b"algg")):
+        return refusal("in the old GGML format", "Download a GGUF of the model.")
+    if start.startswith((b"PK\x03\x04", b"\x80\x02")):
+        return refusal("a zip archive or PyTorch checkpoint")
+    if text.startswith(b"{"):
+        return refusal("JSON, perhaps a server's error message")
+    if not any(start):
+        return refusal("filled with zeros, as an unfinished download is", "Download it again.")
+    return refusal("of an unknown format")

@@ -19,6 +19,7 @@ _DRAFT_HEAD = re.compile(rf"(?:^|/)(?:(?:{_DRAFT_KINDS})/|(?:{_DRAFT_KINDS})-[^/
 _DRAFT_MARK = re.compile(rf"[-_.](?:{_DRAFT_KINDS})-[^/]*$")
 _DYNAMIC = "UD-"  # Unsloth's prefix, which people leave out
 _PROJECTOR_QUANTS = ("F16", "BF16", "F32", "Q8_0")  # in order of preference
+_MAX_PARTS = 4096
 DEFAULT_QUANT = "Q4_K_M"
 
 
@@ -35,7 +36,7 @@ def is_projector(name: str) -> bool:
 
 
 def projectors_for(model: str, files: Iterable[str], *, published_together: bool = False) -> list[str]:
-    """Those that belong to this model, best first. Another model's may well load, and then show it nonsense.
+    """The projectors that belong to this model, best first. Another model's may load, and then show it nonsense.
 
     A projector belongs to the models that it is named after. One that is named after none belongs to a model that was
     `published_together` with it, or that has the folder to itself. If both hold, so does any projector.
@@ -84,7 +85,7 @@ def is_draft_head(name: str, others: Iterable[str] = ()) -> bool:
 def part_names(name: str) -> list[str]:
     """The names of all parts of the split that this name belongs to; just itself if there is none."""
     match = _PART.search(name)
-    if not match or not 0 < int(match[1]) <= int(match[2]) <= 4096:
+    if not match or not 0 < int(match[1]) <= int(match[2]) <= _MAX_PARTS:
         return [name]
     return [f"{name[: match.start(1)]}{n:05d}{name[match.end(1) :]}" for n in range(1, int(match[2]) + 1)]
 
@@ -95,7 +96,7 @@ def parts_of(path: Path) -> list[Path]:
 
 def stem(name: str) -> str:
     whole = _PART.sub("", name)
-    return whole[:-5] if is_gguf_name(whole) else whole
+    return whole[: -len(".gguf")] if is_gguf_name(whole) else whole
 
 
 def canonical_quant(quant: str) -> str:
@@ -138,7 +139,7 @@ def matching(models: list[str], selector: str | None) -> list[str]:
 
 
 def preferred(models: list[str], selector: str | None) -> list[str]:
-    """As `matching`, but with no selector, the default quantisation if there is one."""
+    """The models that match the selector, or without one, the default quantisation if there is one."""
     if selector:
         return matching(models, selector)
     return matching(models, DEFAULT_QUANT) or models
@@ -178,6 +179,5 @@ def choose(models: list[str], selector: str | None, place: str, missing: str) ->
 def ambiguous(choices: list[str], place: str) -> LLMError:
     example = DEFAULT_QUANT if DEFAULT_QUANT in choices else choices[0]
     summary = f"{place} has {len(choices)} models."
-    return error(
-        "model-ambiguous", summary, f"It has: {', '.join(choices)}", f"Choose one, such as `--quant {example}`."
-    )
+    fix = f"Choose one, such as `--quant {example}`."
+    return error("model-ambiguous", summary, f"It has: {', '.join(choices)}", fix)

@@ -34,13 +34,21 @@ def name_of(manifest: Path) -> str:
     return f"{host}/{owner}/{model}:{tag}".removeprefix(f"{_LIBRARY}/").removeprefix("library/")
 
 
+@contextlib.contextmanager
+def _parsing(summary: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise error("invalid-metadata", summary, fix="Pull the model again.") from None
+
+
 def _layers(manifest: Path) -> Iterator[tuple[str, Path]]:
-    for layer in json.loads(read_text(manifest, MIB))["layers"] or []:
-        if re.fullmatch(r"sha256[:-][0-9a-zA-Z]+", layer["digest"]):
-            yield (
-                layer["mediaType"].rpartition(".")[2],
-                manifest.parents[4] / "blobs" / layer["digest"].replace(":", "-"),
-            )
+    """The kind and the blob of each layer."""
+    with _parsing(f"Ollama's manifest {manifest} is corrupt."):
+        for layer in json.loads(read_text(manifest, MIB))["layers"] or []:
+            if re.fullmatch(r"sha256[:-][0-9a-zA-Z]+", layer["digest"]):
+                kind = layer["mediaType"].rpartition(".")[2]
+                yield kind, manifest.parents[4] / "blobs" / layer["digest"].replace(":", "-")
 
 
 def _instructions(kind: str, blob: Path) -> Iterator[tuple[str, str, Any]]:
@@ -57,33 +65,23 @@ def _instructions(kind: str, blob: Path) -> Iterator[tuple[str, str, Any]]:
 
 
 def weights(manifest: Path) -> Path | None:
-    """None for a cloud model, which has none here."""
-    return next((blob for kind, blob in _guarded(manifest) if kind == "model"), None)
-
-
-def _guarded(manifest: Path) -> list[tuple[str, Path]]:
-    try:
-        return list(_layers(manifest))
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise error(
-            "invalid-metadata", f"Ollama's manifest {manifest} is corrupt.", fix="Pull the model again."
-        ) from None
+    """The blob of the model's weights. None for a cloud model, which has none here."""
+    blobs = [blob for kind, blob in _layers(manifest) if kind == "model"]
+    return blobs[0] if blobs else None
 
 
 def read(manifest: Path, name: str) -> Source:
     source = replace(Source.of(weights(manifest) or manifest), name=name)
-    layers = _guarded(manifest)
+    layers = list(_layers(manifest))
     source.projector = next((blob for kind, blob in layers if kind == "projector"), None)
-    try:
+    with _parsing(f"The settings of {name} are corrupt."):
         instructions = [entry for layer in layers for entry in _instructions(*layer)]
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise error("invalid-metadata", f"The settings of {name} are corrupt.", fix="Pull the model again.") from None
     return modelfile.apply(source, instructions)
 
 
 @contextlib.contextmanager
 def explaining_refusals(path: Path) -> Iterator[None]:
-    """Around the engine's reading of a file. No newer engine would read one that is in Ollama's own layout."""
+    """Reword the engine's refusal of a file in Ollama's own layout, which no newer engine would read either."""
     try:
         yield
     except LLMError as refusal:
@@ -93,7 +91,7 @@ def explaining_refusals(path: Path) -> Iterator[None]:
 
 
 def _is_from_library(path: Path) -> bool:
-    """Ollama's store also holds files that it pulled from the hub, which are ordinary ones."""
+    """Whether the file is from Ollama's library. Those that Ollama pulled from the hub are ordinary ones."""
     blob = path.resolve()
     for manifest in (blob.parent.parent / "manifests" / _LIBRARY).glob("*/*/*"):
         with contextlib.suppress(LLMError):

@@ -20,6 +20,8 @@ from .convert import cache, checkpoint, peft
 from .hub.repository import Located
 from .source import Source
 
+_MAX_NAME = 4096
+
 
 def resolve(
     source: str | os.PathLike[str],
@@ -28,7 +30,7 @@ def resolve(
     headers_only: bool = False,
     options: Options | None = None,
 ) -> Source:
-    """With `headers_only`, a GGUF that is on the hub stays there: it can be described and planned, but not loaded.
+    """The model that `source` names. With `headers_only`, a hub's GGUF stays there: it can be planned, not loaded.
 
     The load `options` may name its projector and its adapter.
     """
@@ -59,7 +61,7 @@ def preview(source: str) -> Source | None:
 
 def name_as_text(source: str | os.PathLike[str]) -> str:
     text = os.fspath(source) if isinstance(source, os.PathLike) else source
-    if not isinstance(text, str) or not text.strip() or "\0" in text or len(text) > 4096:
+    if not isinstance(text, str) or not text.strip() or "\0" in text or len(text) > _MAX_NAME:
         raise invalid(f"{shorten(repr(source), 80)} does not name a model.", "Give a path, a name or owner/repo.")
     return text if os.path.lexists(text) else text.strip()
 
@@ -116,9 +118,7 @@ class _Resolver:
         known = _already_here(text, repo, selector)
         if known:
             return self._requantised(known)
-        located = None
-        if self.headers_only:
-            located = hub.peek(repo, selector)
+        located = hub.peek(repo, selector) if self.headers_only else None
         located = located or hub.fetch(repo, selector)
         if located.path.is_dir():
             return Source.of(cache.convert(located.path, cache.hub_target(repo, selector), selector))
@@ -133,13 +133,13 @@ class _Resolver:
 
     def _base_of(self, path: Path, base: str) -> Source:
         """The model in a Modelfile's FROM, where a path is relative to the Modelfile."""
-        beside = path.parent / expand_home(base)
-        if os.path.isfile(beside):
-            return self._requantised(Source.of(Path(os.path.abspath(beside))))
-        if os.path.isdir(beside):
-            return self._from_folder(beside, follow_modelfile=False)
+        relative = path.parent / expand_home(base)
+        if os.path.isfile(relative):
+            return self._requantised(Source.of(Path(os.path.abspath(relative))))
+        if os.path.isdir(relative):
+            return self._from_folder(relative, follow_modelfile=False)
         if os.path.exists(base) or (names.is_gguf_name(base) and not hub.parse(base)):
-            raise _not_found(base, beside)
+            raise _not_found(base, relative)
         return self.resolve(base)
 
     def _from_folder(self, folder: Path, follow_modelfile: bool = True) -> Source:
@@ -196,9 +196,5 @@ def _not_found(text: str, path: Path) -> LLMError:
     if os.path.isdir(path.parent):
         known += [os.path.join(os.path.dirname(text), name) for name in names.models_among(os.listdir(path.parent))]
     otherwise = "Give a path, a name from `%llm_models`, or a hub repository as `hf.co/owner/repo:QUANT`."
-    return error(
-        "model-path-unopenable",
-        f"There is no file or model called {text}.",
-        f"looked for {path}",
-        suggest(text, known, otherwise),
-    )
+    fix = suggest(text, known, otherwise)
+    return error("model-path-unopenable", f"There is no file or model called {text}.", f"looked for {path}", fix)

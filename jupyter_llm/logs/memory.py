@@ -55,9 +55,9 @@ def read_memory(log: str) -> MemoryReport:
         elif fact.kind == "cache-layer":
             layers.append(fact.number("layer"))
         elif fact.kind == "cache":
-            report.caches.append(
-                Cache("recurrent" if fact["recurrent"] else kind, fact.size, fact.number("cells"), layers)
-            )
+            if fact["recurrent"]:
+                kind = "recurrent"
+            report.caches.append(Cache(kind, fact.size, fact.number("cells"), layers))
             kind = "full"
             layers = []
     for (device, *_), size in working.items():

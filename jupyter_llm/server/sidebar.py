@@ -12,8 +12,7 @@ from jupyter_server.base.handlers import APIHandler
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from ..client import inspection as lookup
-from ..client import panels
+from ..client import inspection, panels
 from ..core.findings import LLMError
 from ..core.json_values import JsonObject
 from ..core.paths import expand_home
@@ -24,17 +23,15 @@ from ..manager.devices.inventory import recent_inventory
 from ..views.blocks import Block, Callout, Note
 from ..views.viewable import View, html_of
 
+_STOP_SECONDS = 5
+
 
 def _workers() -> JsonObject:
-    rows = [
-        {
-            "name": w.name,
-            "pid": w.pid,
-            "where": w.placement.where if w.placement else w.state,
-            "html": html_of(panels.worker_card(w)),
-        }
-        for w in status.statuses()
-    ]
+    rows = []
+    for worker in status.statuses():
+        where = worker.placement.where if worker.placement else worker.state
+        card = html_of(panels.worker_card(worker))
+        rows.append({"name": worker.name, "pid": worker.pid, "where": where, "html": card})
     return {"workers": rows}
 
 
@@ -58,7 +55,7 @@ def _model(model: catalog.FoundModel) -> JsonObject:
 
 
 def _doctor() -> JsonObject:
-    blocks: list[Block] = [Callout(found) for found in lookup.doctor().findings]
+    blocks: list[Block] = [Callout(found) for found in inspection.doctor().findings]
     return {"html": html_of(View(*blocks or [Note("No problem found.")]))}
 
 
@@ -67,7 +64,7 @@ class _Handler(APIHandler):
 
     async def answer(self, work: Callable[[], JsonObject]) -> None:
         try:
-            self.finish(await asyncio.get_running_loop().run_in_executor(None, work))
+            self.finish(await asyncio.to_thread(work))
         except LLMError as problem:
             self.set_status(500)
             self.finish({"message": str(problem)})
@@ -98,11 +95,13 @@ class _Unload(_Handler):
         body = self.get_json_body()
         if not isinstance(body, dict) or type(pid := body.get("pid")) is not int:
             raise web.HTTPError(400, "Send a worker's pid.")
-        await self.answer(lambda: {"stopped": status.stop(pid, wait=5)})
+        await self.answer(lambda: {"stopped": status.stop(pid, wait=_STOP_SECONDS)})
 
 
 ROUTES: list[tuple[str, type[_Handler], dict[str, Any]]] = [
-    *((work.__name__.strip("_"), _Report, {"work": work}) for work in (_workers, _status, _doctor)),
+    ("workers", _Report, {"work": _workers}),
+    ("status", _Report, {"work": _status}),
+    ("doctor", _Report, {"work": _doctor}),
     ("models", _Models, {}),
     ("unload", _Unload, {}),
 ]

@@ -9,8 +9,8 @@ import gguf
 import numpy as np
 
 from .checkpoint import CLS_POOLING, MEAN_POOLING, SECOND_SEGMENT, is_cross_encoder, read_pooling, refuse
-from .llama import Pending
-from .weights import Floats, Weight
+from .llama import write_sizes
+from .weights import Floats, Pending, Weight
 
 _POOLINGS = {MEAN_POOLING: gguf.PoolingType.MEAN, CLS_POOLING: gguf.PoolingType.CLS}
 _HEAD = {"bert.pooler.dense": "cls", "classifier": "cls.output"}
@@ -21,11 +21,7 @@ def describe(
     writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str, Weight], folder: Path
 ) -> dict[str, Pending]:
     """Write the settings, and return the tensors."""
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
+    write_sizes(writer, config)
     writer.add_layer_norm_eps(config.get("layer_norm_eps", 1e-12))
     writer.add_token_type_count(config.get("type_vocab_size", 2))
     writer.add_causal_attention(False)
@@ -36,7 +32,7 @@ def describe(
 
 
 def _cross_encoder(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Pending]:
-    """The engine adds segment 0 to every token, so a second table of tokens carries the difference to segment 1."""
+    """A reranker's tensors. The engine adds segment 0 to every token, so a second table of tokens has segment 1."""
     writer.add_pooling_type(gguf.PoolingType.RANK)
     writer.add_uint32(SECOND_SEGMENT, config["vocab_size"])
     tensors = _encoder(config, {name: weight for name, weight in weights.items() if not name.startswith("classifier.")})
@@ -58,11 +54,11 @@ def _cross_encoder(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dic
 
 def _encoder(config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Pending]:
     engine_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
-    tensors = {}
+    tensors: dict[str, Pending] = {}
     for stored, weight in weights.items():
         name = stored.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
         if not name.startswith(_UNUSED):
             if not (renamed := engine_names.get_name(name, (".weight", ".bias"))):
                 raise refuse(f"its tensor {stored} is not part of a BERT encoder")
             tensors[renamed] = weight.shape, weight.read
-    return dict(tensors)
+    return tensors

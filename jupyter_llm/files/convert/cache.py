@@ -12,7 +12,7 @@ from ...core import activity
 from ...core.findings import error, writing
 from ...core.process import run_job
 from ...core.storage import cache_dir, digest, locked, stamps_of
-from ...core.units import format_size
+from ...core.units import MIB, format_size
 from ...hardware.host import usable_cores
 from ...logs.diagnose.judge import explain
 from .. import names
@@ -42,12 +42,12 @@ def hub_target(repo: str, quant: str | None) -> Path:
 
 
 def local_target(name: str, sources: Iterable[Path], quant: str | None) -> Path:
-    """Changing a source changes the target, so a stale conversion is never used."""
+    """The path of a local model's conversion. It changes with the sources, so a stale one is never used."""
     return root() / digest(stamps_of(sources)) / f"{name}-{quant or UNQUANTISED}.gguf"
 
 
 def intermediate_mark(path: Path) -> Path:
-    """It exists if the file was made only on the way to a quantisation, and so may be removed with the last one."""
+    """A file that exists if the model was made only on the way to a quantisation, and goes with the last one."""
     return path.with_suffix(".intermediate")
 
 
@@ -109,7 +109,7 @@ def quantise(source: Path, target: Path, quant: str) -> Path:
 
 
 def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: str) -> bool:
-    """False if it was there already."""
+    """Make the target in a child process. False if it was there already."""
     if target.exists():
         return False
     with writing(target.parent):
@@ -121,20 +121,22 @@ def _make(target: Path, job: str, arguments: dict[str, Any], size: int, stage: s
         shutil.rmtree(scratch, ignore_errors=True)  # left by a conversion that was killed
         try:
             if size > (free := shutil.disk_usage(target.parent).free):
-                raise error(
-                    "disk-full",
-                    f"{stage} needs about {format_size(size)}; {target.parent} has {format_size(free)}.",
-                )
+                summary = f"{stage} needs about {format_size(size)}; {target.parent} has {format_size(free)}."
+                raise error("disk-full", summary)
             with writing(scratch):
                 scratch.mkdir()
             draft = scratch / "draft"
             outcome = run_job(job, {**arguments, "target": str(draft)}, tick=lambda: activity.report(stage))
             if not outcome.ok:
-                full = shutil.disk_usage(scratch).free < 1 << 20
-                unwritten = "cannot-write" if "iostream error" in outcome.log else "conversion-unsupported"
-                raise explain(outcome.log, "disk-full" if full else unwritten, f"{stage} failed.")
+                raise explain(outcome.log, _likely_cause(outcome.log, scratch), f"{stage} failed.")
             with writing(target):
                 draft.replace(target)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     return True
+
+
+def _likely_cause(log: str, scratch: Path) -> str:
+    if shutil.disk_usage(scratch).free < MIB:
+        return "disk-full"
+    return "cannot-write" if "iostream error" in log else "conversion-unsupported"

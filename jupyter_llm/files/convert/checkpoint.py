@@ -15,7 +15,7 @@ WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 POOLING = "1_Pooling/config.json"
 PREPROCESSOR = "preprocessor_config.json"
-_SEEING_TYPES = ("idefics3", "smolvlm")
+_VISION_TYPES = ("idefics3", "smolvlm")
 MEAN_POOLING = "pooling_mode_mean_tokens"
 CLS_POOLING = "pooling_mode_cls_token"
 # In a converted cross-encoder: what to add to a token's id when it stands in the second text of a pair.
@@ -55,7 +55,7 @@ def refuse(reason: str, evidence: str = "") -> LLMError:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Empty if the file is absent."""
+    """The file's JSON object. Empty if the file is absent."""
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -68,9 +68,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(folder: Path, name: str) -> dict[str, Any]:
-    """Refuses all that the config alone rules out, so that no weights are fetched in vain."""
+    """The config, unless it alone rules out converting, so that no weights are fetched in vain."""
     config = read_json(folder / "config.json")
-    if config.get("model_type") in _SEEING_TYPES:
+    if config.get("model_type") in _VISION_TYPES:
         config = _text_config(config)
     kind = config.get("model_type")
     if kind not in ("llama", "bert"):
@@ -101,7 +101,7 @@ def _text_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def sees(config: dict[str, Any]) -> bool:
-    return "vision_checkpoint" in config or config.get("model_type") in _SEEING_TYPES
+    return "vision_checkpoint" in config or config.get("model_type") in _VISION_TYPES
 
 
 def is_cross_encoder(config: dict[str, Any]) -> bool:
@@ -148,7 +148,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def files_of(folder: Path) -> list[Path]:
-    """All that a conversion reads, if it is there."""
+    """The files that a conversion reads, if they are there."""
     return [folder / "config.json", *(folder / name for name in small_files(folder)), *weight_files(folder)]
 
 
@@ -159,7 +159,7 @@ def small_files(folder: Path) -> tuple[str, ...]:
 
 
 def is_complete(folder: Path) -> bool:
-    """Another library may have fetched only the files that it needed."""
+    """Whether a conversion has its files. Another library may have fetched only those that it needed."""
     small = ["config.json", "tokenizer.json", "tokenizer_config.json"]
     config = read_json(folder / "config.json")
     if needs_pooling_file(config):

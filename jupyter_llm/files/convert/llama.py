@@ -10,10 +10,16 @@ import gguf
 import numpy as np
 
 from .checkpoint import refuse, rope_settings
-from .weights import Floats, Weight
+from .weights import Floats, Pending, Weight
 
-# A tensor's shape, and how to get its values when it is its turn to be written.
-Pending = tuple[tuple[int, ...], Callable[[], Floats]]
+
+def write_sizes(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    """Write the settings that every transformer has."""
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
 
 
 def describe(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Pending]:
@@ -21,11 +27,7 @@ def describe(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str,
     heads = config["num_attention_heads"]
     kv_heads = config.get("num_key_value_heads") or heads
     head_size = config.get("head_dim") or config["hidden_size"] // heads
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(heads)
+    write_sizes(writer, config)
     writer.add_head_count_kv(kv_heads)
     writer.add_key_length(head_size)
     writer.add_value_length(head_size)
@@ -47,7 +49,7 @@ def describe(writer: gguf.GGUFWriter, config: dict[str, Any], weights: dict[str,
 
 
 def in_engine_order(name: str, weight: Weight, head_size: int) -> Callable[[], Floats]:
-    """transformers rotates each head's two halves against each other; the engine rotates adjacent rows."""
+    """A reader of the weight's rows in the engine's order: it rotates adjacent rows, not a head's two halves."""
     if ".attn_q." not in name and ".attn_k." not in name:
         return weight.read
     pairs = np.arange(head_size).reshape(2, -1).T.ravel()
@@ -66,9 +68,8 @@ def _describe_rope(writer: gguf.GGUFWriter, config: dict[str, Any], head_size: i
     if kind != "llama3":
         return {}
     # Slow rotations are stretched by `factor`, fast ones not at all, and those between are blended.
-    turns = rope["original_max_position_embeddings"] / (
-        2 * math.pi * rope["rope_theta"] ** (np.arange(0, head_size, 2) / head_size)
-    )
+    wavelengths = 2 * math.pi * rope["rope_theta"] ** (np.arange(0, head_size, 2) / head_size)
+    turns = rope["original_max_position_embeddings"] / wavelengths
     kept = np.clip((turns - rope["low_freq_factor"]) / (rope["high_freq_factor"] - rope["low_freq_factor"]), 0, 1)
     divisors = (1 / (kept + (1 - kept) / rope["factor"])).astype(np.float32)
     return {"rope_freqs.weight": (divisors.shape, lambda: divisors)}

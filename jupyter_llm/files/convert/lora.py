@@ -10,9 +10,9 @@ from typing import Any
 import gguf
 
 from ..check import MAX_LAYERS
-from .llama import Pending, in_engine_order
+from .llama import in_engine_order
 from .peft import refuse
-from .weights import Floats, Weight
+from .weights import Floats, Pending, Weight
 
 _HALF = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?P<half>[AB])(?:\.\w+)?\.weight")
 
@@ -35,10 +35,8 @@ def describe(
             tensors[f"{renamed}.weight.lora_a"] = weight.shape, weight.read
             continue
         read = in_engine_order(f"{renamed}.weight", weight, head_size)
-        tensors[f"{renamed}.weight.lora_b"] = (
-            weight.shape,
-            _scaled(read, _scale(config, match["module"], weight.shape[1])),
-        )
+        scale = _scale(config, match["module"], rank=weight.shape[1])
+        tensors[f"{renamed}.weight.lora_b"] = weight.shape, _scaled(read, scale)
     return tensors
 
 

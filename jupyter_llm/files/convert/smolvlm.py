@@ -7,8 +7,7 @@ from typing import Any
 import gguf
 
 from .checkpoint import refuse
-from .llama import Pending
-from .weights import Weight
+from .weights import Pending, Weight
 
 _VISION = ("model.vision_model.", "model.connector.")
 # What transformers takes for a setting that the config leaves out.
@@ -25,7 +24,7 @@ _VISION_DEFAULTS = {
 
 
 def text_weights(weights: dict[str, Weight]) -> dict[str, Weight]:
-    """Under the names that they have in a Llama checkpoint."""
+    """The language model's weights, under the names that they have in a Llama checkpoint."""
     return {name.replace("text_model.", ""): weight for name, weight in weights.items() if not name.startswith(_VISION)}
 
 

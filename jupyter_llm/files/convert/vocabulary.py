@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -22,6 +23,8 @@ PROBES = (
     "日本語のテキスト、中文文本。한국어 ＡＢＣ１２３ 🙂 👩‍👩‍👧 🚀🚀 → ± € “quoted” — dash",
     "https://example.com/a/b?c=d&e=f#g user@example.com C:\\dir\\file.txt (a)[b]{c}",
 )
+_ADDED_PROBES = 300
+_NEVER_MERGED = 1e9  # a rank after every merge
 # The engine's names for byte-level splitting rules, each after a pattern that suggests trying it first.
 _PRE_TOKENIZERS = {
     "smollm": '"Digits"',
@@ -37,7 +40,7 @@ _PRE_TOKENIZERS = {
 }
 
 
-class Vocabulary:
+class TokenizerConverter:
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         self._folder = folder
         self._config = config
@@ -53,15 +56,17 @@ class Vocabulary:
         if max(self._ids.values()) >= config["vocab_size"]:
             raise refuse("its tokenizer has more tokens than its weights")
 
+    @functools.cached_property
+    def _original(self) -> Any:
+        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps({**self._spec, "padding": None, "truncation": None}))
+        return loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.0 added the step
+
     def _encode(self, text: str, *, special: bool) -> list[int]:
-        if not hasattr(self, "_original"):
-            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps({**self._spec, "padding": None, "truncation": None}))
-            self._original = loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.0 added the step
         return list(self._original.encode(text, add_special_tokens=special).ids)
 
     def expected(self) -> dict[str, list[int]]:
         """What the original tokenizer makes of each probe, and of its added tokens."""
-        added = {text: [token["id"]] for text, token in list(self._added.items())[:300] if text.strip()}
+        added = {text: [token["id"]] for text, token in list(self._added.items())[:_ADDED_PROBES] if text.strip()}
         probes = [SPLIT_DIFFERENTLY.sub("", text) for text in PROBES] if self._word_pieces else PROBES
         return {text: self._encode(text, special=False) for text in probes} | added
 
@@ -80,13 +85,14 @@ class Vocabulary:
             tokens += [f"[SECOND {number}]" for number in range(len(tokens))]
         writer.add_token_types([self._type(text) for text in tokens])
         if self._word_pieces:
-            return self._write_word_pieces(writer, tokens)
+            self._write_word_pieces(writer, tokens)
+            return
         writer.add_token_list(tokens)
         if self._model.get("byte_fallback"):
             # The engine's SentencePiece joins the best-scoring pair first, which is the earliest merge.
             ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(self._merges)))}
             writer.add_tokenizer_model("llama")
-            writer.add_token_scores([-float(ranks.get(text, 1e9)) for text in tokens])
+            writer.add_token_scores([-float(ranks.get(text, _NEVER_MERGED)) for text in tokens])
             plain = by_id[self._encode("a", special=False)[0]]
             writer.add_add_space_prefix(plain.startswith("▁"))
         else:
@@ -95,17 +101,21 @@ class Vocabulary:
         self._write_special_tokens(writer)
         if template := self._template():
             writer.add_chat_template(template)
-        return None
 
     def _write_word_pieces(self, writer: gguf.GGUFWriter, tokens: list[str]) -> None:
-        # BERT marks the pieces that continue a word; the engine marks those that start one.
-        writer.add_token_list([t if t in self._added else t[2:] if t.startswith("##") else f"▁{t}" for t in tokens])
+        writer.add_token_list(list(map(self._word_piece, tokens)))
         writer.add_tokenizer_model("bert")
         start, end = self._encode("", special=True)
         writer.add_bos_token_id(start)
         writer.add_eos_token_id(end)
         writer.add_sep_token_id(end)
         writer.add_unk_token_id(self._ids[self._model["unk_token"]])
+
+    def _word_piece(self, token: str) -> str:
+        """The engine's spelling. BERT marks the pieces that continue a word; the engine, those that start one."""
+        if token in self._added:
+            return token
+        return token.removeprefix("##") if token.startswith("##") else f"▁{token}"
 
     def _type(self, text: str) -> gguf.TokenType:
         if text not in self._ids:
@@ -119,22 +129,20 @@ class Vocabulary:
     def _special(self, role: str) -> int | None:
         token = self._settings.get(f"{role}_token")
         number = self._ids.get(token["content"] if isinstance(token, dict) else token or "")
+        if number is not None:
+            return number
         declared = self._config.get(f"{role}_token_id")
-        return number if number is not None else declared[0] if isinstance(declared, list) else declared
+        return declared[0] if isinstance(declared, list) else declared
 
     def _write_special_tokens(self, writer: gguf.GGUFWriter) -> None:
-        setters = {
-            "bos": writer.add_bos_token_id,
-            "eos": writer.add_eos_token_id,
-            "unk": writer.add_unk_token_id,
-        }
+        setters = {"bos": writer.add_bos_token_id, "eos": writer.add_eos_token_id, "unk": writer.add_unk_token_id}
         for role, setter in setters.items():
             if (number := self._special(role)) is not None:
                 setter(number)
         endings = read_json(self._folder / "generation_config.json").get("eos_token_id")
-        others = [
-            n for n in (endings if isinstance(endings, list) else [endings]) if n not in (None, self._special("eos"))
-        ]
+        if not isinstance(endings, list):
+            endings = [endings]
+        others = [number for number in endings if number not in (None, self._special("eos"))]
         for setter, number in zip((writer.add_eot_token_id, writer.add_eom_token_id), reversed(others), strict=False):
             setter(number)
         starts_with_bos = self._encode("a", special=True)[0] == self._special("bos")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,9 @@ from ...core.findings import error
 from .checkpoint import refuse
 
 Floats = npt.NDArray[np.float32]
+# A tensor's shape, and how to get its values when it is its turn to be written.
+Pending = tuple[tuple[int, ...], Callable[[], Floats]]
+_MAX_HEADER = 100_000_000  # the format's own limit
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
@@ -43,7 +46,7 @@ def read_weights(files: Iterable[Path]) -> dict[str, Weight]:
                 raise error("lfs-pointer", f"{path.name} is a Git LFS pointer, not the weights.")
             length = int.from_bytes(prefix, "little")
             try:
-                table = json.loads(file.read(min(length, size, 100_000_000)))
+                table = json.loads(file.read(min(length, size, _MAX_HEADER)))
             except ValueError:
                 raise error("truncated-file", f"{path.name} has no valid safetensors header.") from None
         table.pop("__metadata__", None)

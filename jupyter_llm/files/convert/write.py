@@ -14,11 +14,10 @@ import numpy as np
 from ...core.findings import writing
 from . import bert, llama, lora, peft, smolvlm
 from .checkpoint import PREPROCESSOR, read_config, read_json, refuse, sees, weight_files
-from .vocabulary import Vocabulary
-from .weights import read_weights
+from .vocabulary import TokenizerConverter
+from .weights import Pending, read_weights
 
-# The engine wants these in F32.
-_ADDED_TABLES = ("position_embd.weight", "token_types.weight", "v.position_embd.weight", "v.patch_embd.weight")
+_ALWAYS_F32 = ("position_embd.weight", "token_types.weight", "v.position_embd.weight", "v.patch_embd.weight")
 # The engine's token ids for some texts, given a GGUF.
 Tokenize = Callable[[Path, Iterable[str]], list[list[int]]]
 
@@ -59,20 +58,20 @@ def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
     weights = read_weights(weight_files(folder))
     if sees(config):
         weights = smolvlm.text_weights(weights)
-    vocabulary = Vocabulary(folder, config)
+    tokenizer = TokenizerConverter(folder, config)
 
-    def begin(pre_tokenizer: str) -> tuple[gguf.GGUFWriter, dict[str, llama.Pending]]:
+    def begin(pre_tokenizer: str) -> tuple[gguf.GGUFWriter, dict[str, Pending]]:
         writer = gguf.GGUFWriter(target, config["model_type"])
         writer.add_name(name)
         writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-        vocabulary.write(writer, pre_tokenizer)
+        tokenizer.write(writer, pre_tokenizer)
         if config["model_type"] == "bert":
             return writer, bert.describe(writer, config, weights, folder)
         return writer, llama.describe(writer, config, weights)
 
-    expected = vocabulary.expected()
+    expected = tokenizer.expected()
     disagreement = ""
-    for candidate in vocabulary.pre_tokenizers():
+    for candidate in tokenizer.pre_tokenizers():
         _write(begin(candidate)[0], {})  # the vocabulary alone is enough to try it
         actual = dict(zip(expected, tokenize(target, expected), strict=True))
         wrong = next((text for text in expected if actual[text] != expected[text]), None)
@@ -82,12 +81,11 @@ def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
     raise refuse("the engine would split text differently from its tokenizer", disagreement)
 
 
-def _write(writer: gguf.GGUFWriter, tensors: dict[str, llama.Pending]) -> None:
-    dtypes = {
-        name: np.dtype(np.float16 if len(shape) > 1 and name not in _ADDED_TABLES else np.float32)
-        for name, (shape, _) in tensors.items()
-    }
+def _write(writer: gguf.GGUFWriter, tensors: dict[str, Pending]) -> None:
+    dtypes = {}
     for name, (shape, _) in tensors.items():
+        is_half = len(shape) > 1 and name not in _ALWAYS_F32
+        dtypes[name] = np.dtype(np.float16 if is_half else np.float32)
         writer.add_tensor_info(name, shape, dtypes[name], math.prod(shape) * dtypes[name].itemsize)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -69,10 +69,8 @@ def _find(text: str) -> _Target:
     if os.path.lexists(path):
         return _target_at(path, names.stem(path.name))
     reference = hub.parse(text)
-    if reference:
-        target = _find_in_repository(*reference)
-        if target:
-            return target
+    if reference and (target := _find_in_repository(*reference)):
+        return target
     entries = catalog.entries()
     named = [entry for entry in entries if entry.name == text] or catalog.resembling(entries, text)
     if len(named) > 1:
@@ -96,21 +94,20 @@ def _target_at(path: Path, name: str) -> _Target:
 
 
 def _find_in_repository(repo: str, selector: str | None) -> _Target | None:
-    """No default applies here: what is deleted is never our choice."""
+    """The repository's model that the selector names. No default applies: what is deleted is never our choice."""
     models: dict[str, Path] = {}
     for spelling in reversed(store.spellings_of(repo)):  # the one typed wins
         models |= store.cached_models(spelling)
-    converted = cache.hub_folder(repo)
-    models |= {
-        path.name: path for path in (usage.models_in(converted) if selector else usage.conversions_in(converted))
-    }
+    folder = cache.hub_folder(repo)
+    converted = usage.models_in(folder) if selector else usage.conversions_in(folder)
+    models |= {path.name: path for path in converted}
     found = names.matching(sorted(models), selector)
     labels = [f"{repo}:{choice}" for choice in names.selectors(found)]
     if len(found) > 1:
         raise _ambiguous(repo, labels)
     if found:
         return _Target(labels[0], repo, models[found[0]], whole_repo=not selector)
-    if _leftovers(repo) and not selector:
+    if not selector and (usage.source_weights(repo) or _partial_downloads(repo)):
         return _Target(repo, repo, None, whole_repo=True)
     if _partial_downloads(repo):
         summary = f"{repo}:{selector} is not in the cache, though an unfinished download from {repo} is."
@@ -127,44 +124,42 @@ def _partial_downloads(repo: str) -> list[Path]:
     return [path for spelling in store.spellings_of(repo) for path in store.partial_downloads(spelling)]
 
 
-def _leftovers(repo: str) -> list[Path]:
-    return [*usage.source_weights(repo), *_partial_downloads(repo)]
-
-
 def _remove(target: _Target, entries: list[catalog.Entry], loaded: Mapping[Path, str]) -> Removal:
-    doomed, kept = _select(target, entries)
-    kept += _spare_what_others_fetched(target, doomed)
+    to_delete, kept = _select(target, entries)
+    kept += _spare_what_others_fetched(target, to_delete)
     linked = _linked_files(entries)
-    _check_unused(target.name, doomed.get(usage.MODEL, []), loaded, linked)
-    for purpose, paths in list(doomed.items()):
+    _check_unused(target.name, to_delete.get(usage.MODEL, []), loaded, linked)
+    for purpose, paths in list(to_delete.items()):
         files = {Path(os.path.realpath(path)) for path in paths}
         users = {loaded[file] for file in files & loaded.keys()} | {linked[file].name for file in files & linked.keys()}
         if users:
-            kept.append(_kept(purpose, doomed.pop(purpose), users))
+            kept.append(_kept(purpose, to_delete.pop(purpose), users))
 
-    expected = usage.size_of(path for paths in doomed.values() for path in paths)
+    expected = usage.size_of(path for paths in to_delete.values() for path in paths)
     # The model goes last, so that an interrupted removal can be repeated by the same name.
-    sizes = {purpose: sum(map(_delete, paths)) for purpose, paths in reversed(doomed.items())}
+    sizes = {purpose: sum(map(_delete, paths)) for purpose, paths in reversed(to_delete.items())}
     freed = sum(sizes.values())
     if freed < expected:
         kept.append(f"Kept {format_size(expected - freed)} that other files share.")
     if target.repo:
         for spelling in store.spellings_of(target.repo):
             _drop_if_empty(store.repo_folder(spelling))
-    return Removal(target.name, freed, tuple(kept), {purpose: sizes[purpose] for purpose in doomed if sizes[purpose]})
+    return Removal(
+        target.name, freed, tuple(kept), {purpose: sizes[purpose] for purpose in to_delete if sizes[purpose]}
+    )
 
 
-def _spare_what_others_fetched(target: _Target, doomed: dict[str, list[Path]]) -> list[str]:
-    """Takes those files out of `doomed`, and returns a line on each kind."""
-    theirs = {purpose: [path for path in paths if not _is_ours(path)] for purpose, paths in doomed.items()}
+def _spare_what_others_fetched(target: _Target, to_delete: dict[str, list[Path]]) -> list[str]:
+    """Take what other programs fetched out of `to_delete`, and return a line on each kind."""
+    theirs = {purpose: [path for path in paths if not _is_ours(path)] for purpose, paths in to_delete.items()}
     command = f"`hf cache rm model/{target.repo}`"
-    if theirs.get(usage.MODEL) or theirs == doomed:
+    if theirs.get(usage.MODEL) or theirs == to_delete:
         summary = f"There is no record that jupyter-llm downloaded {target.name}, so it was left alone."
         raise error("model-not-removable", summary, fix=f"To delete all of that repository's files, run {command}.")
     lines = []
     for purpose, paths in theirs.items():
         if paths:
-            doomed[purpose] = [path for path in doomed[purpose] if path not in paths]
+            to_delete[purpose] = [path for path in to_delete[purpose] if path not in paths]
             size = format_size(usage.size_of(paths))
             lines.append(f"Kept the {purpose} ({size}), which another program may have fetched. See {command}.")
     return lines
@@ -182,9 +177,8 @@ def _check_unused(
     for part in parts:
         file = Path(os.path.realpath(part))
         if file in loaded:
-            fix = (
-                f"Unload it (`%llm_unload`, or for all its holders `jupyter llm stop {loaded[file]}`), then remove it."
-            )
+            stop = f"jupyter llm stop {loaded[file]}"
+            fix = f"Unload it (`%llm_unload`, or for all its holders `{stop}`), then remove it."
             raise error("model-in-use", f"{name} is loaded, so it was not removed.", fix=fix)
         if file in linked:
             summary = f"{name} was not removed, because the model {linked[file].name} is a link to it."
@@ -193,7 +187,7 @@ def _check_unused(
 
 def _select(target: _Target, entries: list[catalog.Entry]) -> tuple[dict[str, list[Path]], list[str]]:
     """The files to delete, by purpose, and a line on each kind that other conversions share."""
-    doomed: dict[str, list[Path]] = {}
+    to_delete: dict[str, list[Path]] = {}
     kept = []
     files = usage.cached_files(target.path) if target.path else None
     if files:
@@ -203,12 +197,12 @@ def _select(target: _Target, entries: list[catalog.Entry]) -> tuple[dict[str, li
             if paths and siblings and purpose not in (usage.MODEL, usage.OLDER):
                 kept.append(_kept(purpose, paths, siblings))
             else:
-                doomed[purpose] = paths
+                to_delete[purpose] = paths
     elif target.repo:
-        doomed[usage.SOURCE] = usage.source_weights(target.repo)
+        to_delete[usage.SOURCE] = usage.source_weights(target.repo)
     if target.repo and target.whole_repo:
-        doomed["unfinished downloads"] = _partial_downloads(target.repo)
-    return doomed, kept
+        to_delete["unfinished downloads"] = _partial_downloads(target.repo)
+    return to_delete, kept
 
 
 def _kept(purpose: str, paths: list[Path], users: set[str]) -> str:
@@ -233,7 +227,7 @@ def _chain(path: Path) -> list[Path]:
 
 
 def _delete(path: Path) -> int:
-    """The file, and the hub's blobs behind it that nothing else links to. Returns the bytes freed."""
+    """Delete the file, and the hub's blobs behind it that nothing else links to. Returns the bytes freed."""
     first, *blobs = _chain(path)
     freed = _unlink(first)
     if first.parent.parent == cache.root().resolve():

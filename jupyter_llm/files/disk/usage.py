@@ -20,7 +20,7 @@ SOURCE = "source weights"
 
 @dataclass(frozen=True)
 class CachedFiles:
-    """Paths as the caches list them: in the hub's, those are links to blobs."""
+    """A model's files, by their paths in the caches. In the hub's, those are links to blobs."""
 
     model: list[Path]
     repo: str | None = None
@@ -41,7 +41,7 @@ class CachedFiles:
         }
 
     def sizes(self) -> dict[str, int]:
-        """A blob that serves two purposes counts for the first."""
+        """Bytes by purpose. A blob that serves two counts for the first."""
         counted: list[Path] = []
         sizes: dict[str, int] = {}
         for purpose, paths in self.by_purpose().items():
@@ -53,7 +53,7 @@ class CachedFiles:
 
 
 def size_of(paths: Iterable[Path]) -> int:
-    """Each file counts once, by however many links it is reached."""
+    """The files' total size. Each counts once, by however many links it is reached."""
     total = 0
     for path in set(map(os.path.realpath, paths)):
         with contextlib.suppress(OSError):
@@ -62,7 +62,7 @@ def size_of(paths: Iterable[Path]) -> int:
 
 
 def cached_files(path: Path) -> CachedFiles | None:
-    """None for a model that is in neither cache."""
+    """The files that a model accounts for. None if it is in neither cache."""
     place = located(path)
     if place.parent.parent == cache.root().resolve():
         return _of_conversion(cache.root() / place.parent.name / place.name)
@@ -84,7 +84,7 @@ def models_in(folder: Path) -> list[Path]:
 
 
 def conversions_in(folder: Path) -> list[Path]:
-    """Those that the user asked for, or if there is none, the intermediate one."""
+    """The conversions that the user asked for, or if there is none, the intermediate one."""
     files = models_in(folder)
     return [path for path in files if not cache.intermediate_mark(path).exists()] or files
 
@@ -122,8 +122,7 @@ def _of_download(repo: str, revision: str, name: str) -> CachedFiles:
     if used and not names.is_projector(name):
         files.projector.append(cached[used[0]])
         for other in names.models_among(cached):
-            if other != names.part_names(name)[0] and used[0] in names.projectors_for(
-                other, cached, published_together=True
-            ):
+            shares_projector = used[0] in names.projectors_for(other, cached, published_together=True)
+            if shares_projector and other != names.part_names(name)[0]:
                 files.siblings.append(cached.get(other, Path(other)))
     return files

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...core.causes import CAUSES
 from ..parse.conclusion import cause_of
+from ..parse.facts import number_in
 from .advice import FIXES, OWN_FIXES, VARIANTS
 from .settings import OLLAMA_VARIABLES, settings_of
 from .writer import OURS, Writer
@@ -11,6 +12,8 @@ from .writer import OURS, Writer
 __all__ = ["OURS", "Writer", "describe", "prescribe"]
 
 _ANSWER_TOKENS = 512  # a context that only just holds the prompt leaves no room to answer
+_USER_PORTS = range(1024, 65535)
+_SPARE_PORT = 8081
 
 
 def describe(kind: str, values: dict[str, str]) -> str:
@@ -42,18 +45,14 @@ def prescribe(kind: str, values: dict[str, str], writer: Writer) -> str:
     return fix
 
 
-def _number(text: str) -> int:
-    return int(text[:9]) if text.isdecimal() else 0
-
-
 def _enough_tokens(values: dict[str, str]) -> str:
-    needed = _number(values.get("needed", ""))
-    limit = _number(values.get("limit", ""))
+    needed = number_in(values.get("needed", ""))
+    limit = number_in(values.get("limit", ""))
     if needed:
         return str(1 << (needed + _ANSWER_TOKENS - 1).bit_length())
     return str(2 * limit or "N")
 
 
 def _another_port(values: dict[str, str]) -> int:
-    port = _number(values.get("port", ""))
-    return port + 1 if 1024 <= port < 65535 else 8081
+    port = number_in(values.get("port", ""))
+    return port + 1 if port in _USER_PORTS else _SPARE_PORT

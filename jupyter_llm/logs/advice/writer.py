@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..parse.facts import Fact
+from ..parse.facts import Fact, number_in
 from ..rules.tools import SIGNATURES
 
 OURS = "jupyter-llm"
@@ -25,16 +25,16 @@ class Writer:
 
     @property
     def tool(self) -> str:
-        """Empty if the log has only lines that they all share."""
+        """The tool's name. Empty if the log has only lines that they all share."""
         return self.signature.partition("/")[0]
 
     @property
     def is_ollama(self) -> bool:
-        """Beyond doubt, and not only by a mention."""
+        """Whether Ollama wrote the log beyond doubt, and is not only mentioned in it."""
         return self.signature == "Ollama"
 
     def is_older_than(self, version: tuple[int, ...]) -> bool:
-        own = tuple(int(part[:9]) for part in self.version.split(".") if part)
+        own = tuple(number_in(part) for part in self.version.split(".") if part)
         return any(own) and own < version  # a build from source may call itself 0.0.0
 
     def __str__(self) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from ...core.units import GIB, KIB, MIB, format_size
+from ...core.units import format_size
 from ..parse.conclusion import Conclusion
-from ..parse.facts import Fact
+from ..parse.facts import UNITS, Fact
 
 _GPU_BACKEND = re.compile(r"CUDA|ROCm|HIP|Metal|MTL|Vulkan|SYCL|BLAS = 1", re.IGNORECASE)
 _CPU_RUNNER = re.compile(r"runners[/\\]+cpu")  # before 0.5.8, Ollama had a program for each backend
@@ -31,7 +31,7 @@ _OUTCOMES = ("offloaded", "weights", "started", "failure")
 
 @dataclass
 class Attempt:
-    """Keeps the first fact of each kind, which bounds memory however long the attempt's log is."""
+    """One load. It keeps the first fact of each kind, which bounds memory however long its log is."""
 
     seen: dict[str, Fact] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class Attempt:
         self.flags |= {_SHORT_FLAGS[flag]: value for flag, value in short_flags if flag in _SHORT_FLAGS}
 
     def _add_request(self, fields: dict[str, str]) -> None:
-        """Newer Ollama sends the options in a request, not on the command line."""
+        """Take the options from a request, where newer Ollama sends them instead of on the command line."""
         self.flags |= {flag: fields[name] for name, flag in _REQUEST_FLAGS.items() if fields.get(name)}
         self.flags["n-gpu-layers"] = fields.get("GPULayers", "").partition("[")[0] or "0"
         if fields.get("UseMmap") == "false":
@@ -105,7 +105,7 @@ class Attempt:
         return "warming-up" not in self.seen and ("context-built" in self.seen or self._is_excerpt_of_full_offload())
 
     def _is_excerpt_of_full_offload(self) -> bool:
-        """Lines that start in the middle of a load were chosen by someone, so where they end says nothing."""
+        """Whether the log starts amid a full offload. Someone chose such lines, so their end says nothing."""
         offloaded = self.seen.get("offloaded")
         if not offloaded or self.seen.keys() & {"server", "plan", "runner", "opened", "failure"}:
             return False
@@ -130,8 +130,11 @@ class Attempt:
     @property
     def named_layers(self) -> Fact | None:
         """The line where a user chose the number of GPU layers, instead of leaving it to the tool."""
-        named = self.seen.get("layers-named")
-        return named if named and named.number("layers") else None
+        return self._with_layers("layers-named")
+
+    def _with_layers(self, kind: str) -> Fact | None:
+        fact = self.seen.get(kind)
+        return fact if fact and fact.number("layers") else None
 
     def placement(self, gpu: Fact | None, ollama: bool) -> Conclusion | None:
         """What is wrong with where the model went. `gpu` is the line that found a GPU, if one did."""
@@ -139,18 +142,17 @@ class Attempt:
         # Ollama 0.1.38 to 0.1.44 wrote "offload to gpu" of a plan for system memory too.
         if plan and plan["library"] == "gpu" and plan.number("layers") and "cpu-runner" in self.seen and not gpu:
             return None
-        return self._backend(gpu, ollama) or self._offload(gpu, ollama)
+        return self._missing_backend(gpu, ollama) or self._partial_offload(gpu, ollama)
 
     def on_cpu_only(self) -> Fact | None:
         """The line that shows a model that loaded, and has nothing on a GPU."""
         get = self.seen.get
-        offloaded = self.seen.get("offloaded")
-        if not self.loaded or self.used_gpu or get("gpu-layer") or (offloaded and offloaded.number("layers")):
+        if not self.loaded or self.used_gpu or get("gpu-layer") or self._with_layers("offloaded"):
             return None
         plan = get("plan")
         if plan and plan["library"] == "cpu":
             return plan
-        return get("host-weights") or offloaded or self._cpu_only_list() or get("host-layer")
+        return get("host-weights") or get("offloaded") or self._cpu_only_list() or get("host-layer")
 
     def _cpu_only_list(self) -> Fact | None:
         backends = self.seen.get("backends")
@@ -160,15 +162,14 @@ class Attempt:
 
     def _asked_for_gpu(self) -> Fact | None:
         plan = self.seen.get("plan")
-        offloaded = self.seen.get("offloaded")
         if plan and plan["library"] != "cpu" and plan.number("layers"):
             return plan
         if self.flags.get("n-gpu-layers", "0") != "0" and not (plan and plan["library"] == "cpu"):
             return self.seen.get("load-request") or self.seen["runner"]
-        return offloaded if offloaded and offloaded.number("layers") else None
+        return self._with_layers("offloaded")
 
-    def _backend(self, gpu: Fact | None, ollama: bool) -> Conclusion | None:
-        """Whether a model that should be on a GPU is wholly on the CPU."""
+    def _missing_backend(self, gpu: Fact | None, ollama: bool) -> Conclusion | None:
+        """The reason that a model which should be on a GPU is wholly on the CPU, if it is."""
         get = self.seen.get
         if self.used_gpu or get("allocation-failed") or get("gpu-layer"):
             return None
@@ -197,14 +198,16 @@ class Attempt:
             return Conclusion("cpu-only-build", [get("layers-wanted"), evidence], summary)
         return None
 
-    def _offload(self, gpu: Fact | None, ollama: bool) -> Conclusion | None:
+    def _partial_offload(self, gpu: Fact | None, ollama: bool) -> Conclusion | None:
         plan, measured, named, no_room = map(self.seen.get, ("plan", "offloaded", "layers-named", "no-layer-fits"))
         none_asked = bool(named and not named.number("layers"))
         if plan and plan["library"] == "cpu":
             return Conclusion("gpu-layers-not-requested", [gpu, plan]) if gpu and none_asked else None
         counted = measured or plan
         if not counted:
-            return Conclusion("partial-offload", [no_room], _NO_LAYER_FITS) if no_room and not self.used_gpu else None
+            if no_room and not self.used_gpu:
+                return Conclusion("partial-offload", [no_room], _NO_LAYER_FITS)
+            return None
         layers = counted.number("layers")
         total = counted.number("total")
         has_gpu = gpu or no_room or (plan and (plan["library"] or plan["available"]))
@@ -236,4 +239,4 @@ def _room_needed(plan: Fact, projector: Fact | None) -> str:
 
 def _bytes(size: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMG])iB", size)
-    return round(float(match[1]) * {"K": KIB, "M": MIB, "G": GIB}[match[2]]) if match else 0
+    return round(float(match[1]) * UNITS[match[2]]) if match else 0

@@ -70,7 +70,7 @@ _DEPTH = {cause: depth for depth, cause in enumerate(CAUSES)}
 
 
 def rank(cause: str, *, fell_back: bool = False) -> tuple[int, int]:
-    """Sorts causes that appear together, the likeliest root first.
+    """A key that sorts causes that appear together, the likeliest root first.
 
     A fault after which the engine `fell_back` to the CPU stopped nothing, so it comes after those that did.
     """

@@ -62,7 +62,7 @@ class Incident:
         return [fact for fact in self.vague.values() if fact.role in roles]
 
     def conclude(self, attempt: Attempt, ended_by: str, suspect: Fact | None) -> list[Conclusion]:
-        """`ended_by` is `started` or `served` if that followed. Tell-tales are recorded as they come, not here."""
+        """The conclusions, but for tell-tales' own lines. `ended_by` is `started` or `served` if that followed."""
         recovered = self.retried or (ended_by == "started" and self._is_survivable(attempt))
         failures = self._having(Role.FAILURE, Role.HINT)
         complaints = self._having(Role.COMPLAINT, Role.MILD_COMPLAINT)

@@ -14,10 +14,14 @@ from ..parse.facts import Fact, read_facts
 from ..parse.records import Records
 from ..rules import Role
 from .attempt import Attempt
+from .drafts import DraftFinding, DraftFindings
 from .incident import FAILED_REQUEST, MEMORY, MILD, Incident
-from .ledger import Entry, Ledger
 from .reloads import Reloads
 from .run import Run
+
+_PASSING_REFUSALS = 2
+_LAST_LINES = 6
+_LAST_LINE_LENGTH = 300
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class _Judge:
     def __init__(self, ours: bool) -> None:
         self.ours = ours
         self.writer = Writer(OURS) if ours else Writer()
-        self.ledger = Ledger()
+        self.drafts = DraftFindings()
         self.reloads = Reloads()
         self.run = Run()
         self.attempt = Attempt()
@@ -43,7 +47,7 @@ class _Judge:
         self.configured: Fact | None = None  # a limit on devices, which Ollama logs just before its run starts
         self.setback: Fact | None = None
         self.suspect: Fact | None = None
-        self.busy = self.cores = 0
+        self.refusals = self.cores = 0
         self.threads: Fact | None = None
 
     def add(self, fact: Fact) -> None:
@@ -54,9 +58,9 @@ class _Judge:
         elif fact.role is Role.DISCOVERY:
             self.run.note_discovery(fact)
         elif fact.role is Role.WARNING:
-            self.ledger.record(Conclusion(fact.kind, [fact], severity="warning"))
+            self.drafts.record(Conclusion(fact.kind, [fact], severity="warning"))
         elif fact.role is Role.NOTE:
-            self.ledger.record(Conclusion(fact.kind, [fact], severity="info"))
+            self.drafts.record(Conclusion(fact.kind, [fact], severity="info"))
         elif fact.role is Role.SETBACK:
             self.setback = fact
         elif fact.role is Role.SUSPECT:
@@ -70,9 +74,9 @@ class _Judge:
         if fact.role not in MILD:
             self.attempt.seen.setdefault("failure", fact)
         if fact.role is Role.TELL_TALE:
-            self.ledger.record(Conclusion(fact.kind, [fact], severity="error"))
+            self.drafts.record(Conclusion(fact.kind, [fact], severity="error"))
             if fact.kind == "gpu-arch-unsupported" and self.attempt.used_rocm:  # whose errors may say CUDA
-                self.ledger.record(Conclusion("amd-gfx-unsupported", [fact], severity="error"))
+                self.drafts.record(Conclusion("amd-gfx-unsupported", [fact], severity="error"))
         elif self.ours:
             return  # whoever ran the engine knows how it ended, and has a better guess
         self.incident.add(fact)
@@ -117,10 +121,12 @@ class _Judge:
         self.attempt.add(fact)
 
     def note_refusal(self, fact: Fact) -> None:
-        self.busy += 1
+        self.refusals += 1
         # A lone 503 is usually a server that is starting.
         summary = "Requests were refused at once with status 503."
-        self.ledger.record(Conclusion("queue-full", [fact], summary, None if self.busy > 2 else "info"))
+        self.drafts.record(
+            Conclusion("queue-full", [fact], summary, None if self.refusals > _PASSING_REFUSALS else "info")
+        )
 
     def note_threads(self, fact: Fact) -> None:
         cores = fact.number("cores")
@@ -132,7 +138,7 @@ class _Judge:
             self.threads = fact
         if self.threads and self.threads.number("used") > self.cores > 0:
             summary = f"{self.threads.number('used')} threads compete for {count(self.cores, 'core')}."
-            self.ledger.record(Conclusion("cpu-threads-oversubscribed", [self.threads, fact], summary))
+            self.drafts.record(Conclusion("cpu-threads-oversubscribed", [self.threads, fact], summary))
 
     def end_incident(self, ended_by: str = "") -> None:
         if not self.incident:
@@ -143,18 +149,18 @@ class _Judge:
                 self.tentative.setdefault(conclusion.kind, conclusion)
             elif conclusion.kind == FAILED_REQUEST and self.last_cause:
                 # Other clients' requests come between an error and the status of the one that it failed.
-                self.ledger.record(Conclusion(self.last_cause, [], failures=facts))
+                self.drafts.record(Conclusion(self.last_cause, [], failures=facts))
             elif conclusion.cause == "log-unexplained" and self.is_part_of_discovery():
                 self.run.note_discovery_failures(facts)
             else:
-                self.ledger.record(conclusion)
+                self.drafts.record(conclusion)
                 if conclusion.severity != "info" and conclusion.cause != "log-unexplained":
                     self.last_cause = conclusion.kind
         self.incident = Incident()
 
     def withdraw_tentative(self) -> None:
         while self.tentative:
-            self.ledger.record(Conclusion("log-errors-survived", self.tentative.popitem()[1].facts))
+            self.drafts.record(Conclusion("log-errors-survived", self.tentative.popitem()[1].facts))
 
     def is_part_of_discovery(self) -> bool:
         """Whether no load has got anywhere since the search for GPUs failed."""
@@ -169,7 +175,7 @@ class _Judge:
             run.gpu = attempt.implied_gpu
         placement = attempt.placement(run.gpu, self.writer.is_ollama)
         if placement:
-            self.ledger.record(placement, fell_back=True)
+            self.drafts.record(placement, fell_back=True)
         self.worked = self.worked or attempt.finished
         self.unfinished = None if attempt.finished else attempt.last_step() or self.unfinished
         run.add(attempt)
@@ -180,7 +186,7 @@ class _Judge:
     def end_run(self) -> None:
         self.end_attempt()
         for conclusion in self.run.conclusions(self.writer.is_ollama):
-            self.ledger.record(conclusion, fell_back=True)
+            self.drafts.record(conclusion, fell_back=True)
         self.on_cpu = self.on_cpu or bool(self.run.on_cpu and not (self.run.gpu or self.run.gpu_used))
         self.reloads.server_restarted()
         self.run = Run()
@@ -195,25 +201,25 @@ class _Judge:
 
 
 def judge(stream: TextIO, *, ours: bool = False) -> Judgement:
-    """A log is `ours` if it is the output of a child that we ran. Only certain causes are then named."""
+    """A log's findings. If it is `ours`, the output of a child that we ran, only certain causes are named."""
     records = Records(stream)
     state = _Judge(ours)
     for fact in read_facts(records):
         state.add(fact)
     state.end_run()
     for conclusion in state.tentative.values():
-        state.ledger.record(conclusion)
-    further = list(state.reloads.entries())
+        state.drafts.record(conclusion)
+    further = list(state.reloads.drafts())
     if records.cut:
         summary = f"A pager cut {count(records.cut_count, 'line')} short, so causes may be hidden."
-        further.append(Entry("log-cut", "info", summary, [f"such as lines {', '.join(map(str, records.cut))}"]))
-    if not (state.ledger.has_problem or any(entry.severity != "info" for entry in further)):
+        further.append(DraftFinding("log-cut", "info", summary, [f"such as lines {', '.join(map(str, records.cut))}"]))
+    if not (state.drafts.has_problem or any(draft.severity != "info" for draft in further)):
         doubt = state.doubt()
         if doubt:
-            state.ledger.record(doubt)
+            state.drafts.record(doubt)
         elif not state.worked:
-            further.append(Entry("log-unexplained/no-load", "info"))
-    return Judgement(state.ledger.findings(further, state.writer), state.writer, state.on_cpu)
+            further.append(DraftFinding("log-unexplained/no-load", "info"))
+    return Judgement(state.drafts.findings(further, state.writer), state.writer, state.on_cpu)
 
 
 def judge_text(log: str) -> list[Finding]:
@@ -228,4 +234,4 @@ def explain(log: str, otherwise: str, summary: str = "") -> LLMError:
 
 
 def last_lines(log: str) -> str:
-    return "\n".join([line[:300] for line in log.splitlines() if line.strip()][-6:])
+    return "\n".join([line[:_LAST_LINE_LENGTH] for line in log.splitlines() if line.strip()][-_LAST_LINES:])

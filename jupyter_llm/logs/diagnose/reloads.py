@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from ...core.causes import Severity
 from ...core.units import count
+from ..parse.facts import number_in
 from .attempt import Attempt
-from .ledger import Entry
+from .drafts import DraftFinding
 
 # These follow from free memory or chance, not from what a client asked for.
 _INCIDENTAL = {
@@ -23,6 +24,7 @@ _OLLAMA_NAMES = {
     "threads": "num_thread",
 }
 _TIMELINE = 20
+_FLAGS_SHOWN = 4
 _MAX_MODELS = 200
 
 
@@ -66,18 +68,15 @@ class Reloads:
             history.seconds += seconds
             history.changed.update(changed)
         if (changed or history.starts == 1) and len(history.timeline) < _TIMELINE:
-            what = (
-                ", ".join(f"--{n} {flags[n]}".strip() if n in flags else f"no --{n}" for n in changed) or "first start"
-            )
-            history.timeline.append(
-                f"line {runner.line}: {runner.time} {what}" + (f" ({seconds:.1f} s)" if seconds else "")
-            )
+            changes = [f"--{name} {flags[name]}".strip() if name in flags else f"no --{name}" for name in changed]
+            took = f" ({seconds:.1f} s)" if seconds else ""
+            history.timeline.append(f"line {runner.line}: {runner.time} {', '.join(changes) or 'first start'}{took}")
 
-    def entries(self) -> Iterator[Entry]:
+    def drafts(self) -> Iterator[DraftFinding]:
         for history in self._models.values():
             if not history.reloads:
                 continue
-            flags = [name for name, _ in history.changed.most_common(4)]
+            flags = [name for name, _ in history.changed.most_common(_FLAGS_SHOWN)]
             summary = (
                 f"One model was started {history.starts} times: {count(history.reloads, 'reload')} because "
                 f"{' and '.join(f'`--{name}`' for name in flags)} changed, losing {history.seconds:.0f} s."
@@ -86,13 +85,13 @@ class Reloads:
             more = history.reloads + 1 - len(history.timeline)
             timeline = [*history.timeline, f"… and {more:,} more"] if more > 0 else history.timeline
             severity: Severity = "warning" if history.reloads > 1 else "info"
-            yield Entry(
+            yield DraftFinding(
                 "reload-on-option-change", severity, summary, timeline, {"options": options}, history.first_reload_line
             )
 
 
 def _per_slot(context: str, slots: str) -> str:
-    """What the client asked for: Ollama multiplies it by as many slots as it finds room for."""
+    """The context that the client asked for. Ollama multiplies it by as many slots as it finds room for."""
     if context.isdecimal() and slots.isdecimal():
-        return str(int(context[:18]) // max(1, int(slots[:18])))
+        return str(number_in(context) // max(1, number_in(slots)))
     return context

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...core.causes import CAUSES
+from ...core.causes import CAUSES, Severity
 from ..parse.conclusion import Conclusion, cause_of
 from ..parse.facts import Fact
 from .attempt import Attempt
@@ -46,12 +46,12 @@ class Run:
         self.on_cpu = self.on_cpu or attempt.on_cpu_only() or (self.no_gpu and attempt.seen.get("started"))
 
     def _fell_back_at(self, line: int) -> None:
-        """What failed since a GPU was last seen is to blame, whatever worked before or works later."""
+        """Blame what failed since a GPU was last seen, whatever worked before or works later."""
         last_seen = max(self._gpu_used_at, self.gpu.line if self.gpu else 0)
         self._cost_the_gpu.update(fact for fact in self.discovery if last_seen < fact.line <= line)
 
     def conclusions(self, ollama: bool) -> list[Conclusion]:
-        """About the search for GPUs."""
+        """The conclusions about the search for GPUs."""
         found = []
         for fact in self.discovery:
             another_worked = self.gpu_used or (self.gpu and self.gpu.line > fact.line)
@@ -63,9 +63,8 @@ class Run:
             else:
                 found.append(Conclusion(fact.kind, [fact], failures=self._discovery_failures))
         if self.cpu_runners and not self.gpu_used:
-            found.append(
-                Conclusion("cpu-only-build", [self.cpu_runners, self.gpu], severity=None if self.gpu else "info")
-            )
+            severity: Severity | None = None if self.gpu else "info"
+            found.append(Conclusion("cpu-only-build", [self.cpu_runners, self.gpu], severity=severity))
         if self.gpu or self.gpu_used or found:
             return found
         if self.no_gpu and self.override:

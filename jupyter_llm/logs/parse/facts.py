@@ -1,4 +1,4 @@
-"""Records to facts, by the rules in `wording`."""
+"""Records to facts, by the tables in `rules/`."""
 
 from __future__ import annotations
 
@@ -17,28 +17,29 @@ _WORDS = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256)).lo
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|\w+_Host", re.IGNORECASE)
 _TIME = re.compile(r"\d\d:\d\d:\d\d")
 _MINUTES = re.compile(r":\d\d:\d\d[.\d]*")
-_NOTHING = next(re.finditer("", ""))
+_NO_MATCH = next(re.finditer("", ""))
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _PREAMBLE = re.compile(r"^.{0,200}?(?:source=\S+ |\w\[\d+\]: (?!time=))")
-_USES = {
-    "": "weights",
-    "model": "weights",
-    "modelweights": "weights",
-    "output": "compute",
-    "input": "compute",
-}
 _VAGUE = (Role.HINT, Role.GUESS, Role.FAILURE, Role.COMPLAINT, Role.MILD_COMPLAINT)
 _MASKS = (Role.HARMLESS, Role.LOW_LEVEL, Role.IGNORED)
 # These account for their whole line, so what is vague on it adds nothing.
 _CONCLUSIVE = (Role.HARMLESS, Role.TELL_TALE, Role.WARNING, Role.NOTE, Role.DISCOVERY)
 _LINE_REACH = 200  # a paste may have lost its line ends
 _QUOTE_LENGTH = 320
+_QUOTE_LEAD = 120  # characters before the match
+_LONGEST_WORD = 30
+_MAX_DIGITS = 18
+_MAX_REMEMBERED = 2000
+UNITS = {"K": KIB, "M": MIB, "G": GIB}
+
+
+def number_in(text: str) -> int:
+    """The number that the text spells, or 0."""
+    return int(text[:_MAX_DIGITS]) if text.isdecimal() else 0
 
 
 class Fact:
     """The nth match of a rule in a record. Most facts are only counted, so it is located when first asked for."""
-
-    __slots__ = ("_match", "_nth", "kind", "record", "role", "rule")
 
     def __init__(self, rule: Rule, nth: int, record: LogRecord) -> None:
         self.rule = rule
@@ -46,15 +47,12 @@ class Fact:
         self.role = rule.role
         self.record = record
         self._nth = nth
-        self._match: re.Match[str] | None = None
 
-    @property
+    @functools.cached_property
     def match(self) -> re.Match[str]:
-        if not self._match:
-            matches = self.rule.pattern.finditer(_lowered(self.record.text))
-            # It was found in a record that differs only in its times, so it can be absent only by a freak.
-            self._match = next(itertools.islice(matches, self._nth, None), None) or _NOTHING
-        return self._match
+        matches = self.rule.pattern.finditer(_lowered(self.record.text))
+        # It was found in a record that differs only in its times, so it can be absent only by a freak.
+        return next(itertools.islice(matches, self._nth, None), _NO_MATCH)
 
     def __getitem__(self, name: str) -> str:
         """One of its values; empty if the line did not give it."""
@@ -64,17 +62,19 @@ class Fact:
         return self.record.text[start:end].replace("\n", " ")
 
     def number(self, name: str) -> int:
-        return int(self[name][:18] or 0)
+        return number_in(self[name])
 
     @property
     def size(self) -> int:
-        return round(float(self["size"][:18]) * {"K": KIB, "M": MIB, "G": GIB}[self["unit"][0].upper()])
+        return round(float(self["size"][:_MAX_DIGITS]) * UNITS[self["unit"][0].upper()])
 
     @property
     def use(self) -> str:
-        """Of a buffer: `weights`, `kv` or `compute`."""
+        """A buffer's use: `weights`, `kv` or `compute`."""
         use = "".join(self["use"].lower().split())
-        return _USES.get(use) or ("compute" if use.startswith("compute") else "kv")
+        if use in ("", "model", "modelweights"):
+            return "weights"
+        return "compute" if use.startswith(("compute", "input", "output")) else "kv"
 
     @property
     def on_host(self) -> bool:
@@ -94,19 +94,19 @@ class Fact:
         return match[0] if match else ""
 
     def _span(self) -> tuple[int, int]:
-        """Without the space around the match, which may belong to other lines."""
+        """The match's span without the space around it, which may belong to other lines."""
         found = self.match[0]
         return self.match.end() - len(found.lstrip()), self.match.start() + len(found.rstrip())
 
     def quote(self) -> str:
         """The line, numbered, without its carrier's prefix, and cut to the part that matters."""
         text = self.record.text
-        (start, end) = self._span()
+        start, end = self._span()
         first, last = _lines_around(text, start, end)
         preamble = _PREAMBLE.match(text)
         if preamble and preamble.end() <= max(start, first + _LINE_REACH // 2):
             first = max(first, preamble.end())
-        shown = " ".join(text[max(first, start - 120) : last].split())
+        shown = " ".join(text[max(first, start - _QUOTE_LEAD) : last].split())
         if len(shown) > _QUOTE_LENGTH:
             shown = f"{shown[:_QUOTE_LENGTH]}…"
         return f"line {self.line}: {shown}"
@@ -129,8 +129,8 @@ def _words(record: LogRecord) -> list[bytes]:
     text = record.text
     # Where lines were joined, a word may have been cut in two or two words glued: try both.
     for join in record.joins:
-        before = text[max(0, join - 30) : join]
-        after = text[join : join + 30]
+        before = text[max(0, join - _LONGEST_WORD) : join]
+        after = text[join : join + _LONGEST_WORD]
         text += f" {before} {after} {before}{after.lstrip()}"
     if "\\n" in text:  # a message quoted inside another has its line ends escaped
         text += " " + text.replace("\\n", " ")
@@ -150,13 +150,13 @@ def _matching(record: LogRecord) -> list[tuple[Rule, int]]:
     triggered = [rule for word in sorted(rules.keys() & _words(record)) for rule in rules[word]]
     found = [(match, rule, nth) for rule in triggered for nth, match in enumerate(rule.pattern.finditer(text))]
 
-    quoted = _Spans(len(text), [match.span() for match, rule, _ in found if rule.role is Role.IGNORED])
-    found = [entry for entry in found if entry[0].start() not in quoted]
-    settled = _Spans(len(text), [span for match, rule, _ in found for span in _settled_by(rule, match)])
+    quoted = _mask(text, [match.span() for match, rule, _ in found if rule.role is Role.IGNORED])
+    found = [entry for entry in found if not quoted[entry[0].start()]]
+    settled = _mask(text, [span for match, rule, _ in found for span in _settled_by(rule, match)])
     counted = [
         (match.start(), rule, nth)
         for match, rule, nth in found
-        if rule.role not in _MASKS and not (rule.role in _VAGUE and match.end() - 1 in settled)
+        if rule.role not in _MASKS and not (rule.role in _VAGUE and settled[match.end() - 1])
     ]
     return [(rule, nth) for _, rule, nth in sorted(counted, key=lambda entry: entry[0])]
 
@@ -170,14 +170,12 @@ def _settled_by(rule: Rule, match: re.Match[str]) -> Iterator[tuple[int, int]]:
         yield max(first, match.start() - _LINE_REACH), min(last, match.end() + _LINE_REACH)
 
 
-class _Spans:
-    def __init__(self, length: int, spans: list[tuple[int, int]]) -> None:
-        self._covered = bytearray(length + 1)
-        for start, end in spans:
-            self._covered[start:end] = b"\1" * (end - start)
-
-    def __contains__(self, position: int) -> bool:
-        return bool(self._covered[position])
+def _mask(text: str, spans: Iterable[tuple[int, int]]) -> bytearray:
+    """For each position in the text, whether a span covers it."""
+    covered = bytearray(len(text) + 1)
+    for start, end in spans:
+        covered[start:end] = b"\1" * (end - start)
+    return covered
 
 
 def read_facts(records: Iterable[LogRecord]) -> Iterator[Fact]:
@@ -186,7 +184,7 @@ def read_facts(records: Iterable[LogRecord]) -> Iterator[Fact]:
         timeless = len(record.text), _MINUTES.sub(":", record.text)
         matches = known.get(timeless)
         if matches is None:
-            if len(known) > 2000:
+            if len(known) > _MAX_REMEMBERED:
                 known.clear()
             matches = known[timeless] = _matching(record)
         for rule, nth in matches:

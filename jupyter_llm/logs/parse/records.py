@@ -6,12 +6,17 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TextIO
 
 _PIECE = 64 * 1024  # a longer line is read in pieces, to bound memory
-_SURELY_ONE = 300
+_SHORT_RECORD = 300  # a shorter one is not several that lost their line ends
+_SAMPLE_LINES = 300
+_CUT_LINES_KEPT = 3
+_PAGER_SLACK = 8  # a line that a pager cut may be this much shorter than the widest
+_MIN_WIDTH = 40
+_MAX_WIDTH = 400
 _MAX_JOINED = 4000
 _TERMINAL_WIDTHS = (80, 100, 120, 132)
 _DIGITS = re.compile(r"\d")
@@ -39,7 +44,7 @@ class LogRecord:
 
 
 class Records:
-    """Iterates over a log's records. Afterwards, `cut` holds the lines that a pager truncated."""
+    """A log's records, to iterate over. Afterwards, `cut` holds the first lines that a pager truncated."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -48,28 +53,21 @@ class Records:
 
     def __iter__(self) -> Iterator[LogRecord]:
         lines = self._lines()
-        sample = list(itertools.islice(lines, 300))
-        width, paged = _shape(text for _, text in sample)
+        sample = list(itertools.islice(lines, _SAMPLE_LINES))
+        width, paged = _shape([text for _, text in sample])
         record = None
         previous = ""
         for number, text in itertools.chain(sample, lines):
-            if paged and len(text) >= width - 8 and text.endswith((">", "…")):
+            if paged and len(text) >= width - _PAGER_SLACK and text.endswith((">", "…")):
                 self.cut_count += 1
-                self.cut = [*self.cut, number][:3]
+                self.cut = [*self.cut, number][:_CUT_LINES_KEPT]
                 text = text.rpartition(" ")[0]  # the last word may be half a number
             mid_word = not paged and len(previous) == width and not _ends_a_value(previous)
-            starts = _SURE_START.match(text) or _LIKELY_START.match(text)
-            if (
-                record
-                and not starts
-                and text
-                and number == record.line + len(record.joins) + 1
-                and len(record.text) < _MAX_JOINED
-            ):
+            if record and _continues(record, number, text):
                 record.joins.append(len(record.text))
                 record.text += text if mid_word else f"\n{text}"
             else:
-                if record and len(record.text) < _SURELY_ONE:
+                if record and len(record.text) < _SHORT_RECORD:
                     yield record
                 elif record:
                     yield from _separated(record)
@@ -100,6 +98,15 @@ class Records:
             yield number, carried
 
 
+def _continues(record: LogRecord, number: int, text: str) -> bool:
+    is_next_line = number == record.line + len(record.joins) + 1
+    return is_next_line and len(record.text) < _MAX_JOINED and _may_continue(text)
+
+
+def _may_continue(line: str) -> bool:
+    return bool(line) and not (_SURE_START.match(line) or _LIKELY_START.match(line))
+
+
 def _unwrap_json(text: str) -> str:
     """The message in a line of Docker's log file, or of `journalctl -o json`."""
     try:
@@ -109,26 +116,25 @@ def _unwrap_json(text: str) -> str:
         return text
 
 
-def _shape(sample: Iterable[str]) -> tuple[int, bool]:
+def _shape(lines: list[str]) -> tuple[int, bool]:
     """The width at which lines were wrapped or cut (-1 if none), and whether they were cut."""
-    lines = list(sample)
     width = max(map(len, lines), default=0)
-    ends = Counter(line[-1] for line in lines if len(line) >= max(40, width - 8))
+    ends = Counter(line[-1] for line in lines if len(line) >= max(_MIN_WIDTH, width - _PAGER_SLACK))
     if ends[">"] + ends["…"] > ends.total() / 2 and any(_SURE_START.match(line) for line in lines):
         return width, True
     if ends[">"] + ends["…"] >= max(2, ends.total() - 1):
         return width, True
-    if 40 <= width <= 400 and _is_wrapped_at(lines, width):
+    if _MIN_WIDTH <= width <= _MAX_WIDTH and _is_wrapped_at(lines, width):
         return width, False
     return -1, False
 
 
 def _is_wrapped_at(lines: list[str], width: int) -> bool:
-    """Every log has a longest line. It was wrapped if unlike lines are as long, or if that is a terminal's width."""
+    """Whether the longest line was wrapped: unlike lines are as long, or that is a terminal's width."""
     continued = {
         _DIGITS.sub("", line)
         for line, after in itertools.pairwise(lines)
-        if len(line) == width and after and not (_SURE_START.match(after) or _LIKELY_START.match(after))
+        if len(line) == width and _may_continue(after)
     }
     return len(continued) > 1 or (len(continued) == 1 and width in _TERMINAL_WIDTHS)
 
@@ -138,13 +144,9 @@ def _ends_a_value(line: str) -> bool:
 
 
 def _separated(record: LogRecord) -> Iterator[LogRecord]:
-    """A paste may have lost its line ends, so a long record may be several."""
-    if (
-        not record.joins
-        and record.text.count("time=") < 2
-        and record.text.count(": ") < 3
-        and "[GIN]" not in record.text
-    ):
+    """The records in a long one, as a paste may have lost its line ends."""
+    has_several_starts = record.text.count("time=") > 1 or record.text.count(": ") > 2 or "[GIN]" in record.text
+    if not record.joins and not has_several_starts:
         yield record
         return
     start = 0

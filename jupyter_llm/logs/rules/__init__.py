@@ -5,7 +5,7 @@ space, none included, as wrapped lines lose and gain it, and `.` crosses into li
 A pattern is tried only on records that hold one of its plain words, so it needs a whole word outside any group, and
 alternatives are separate lines. Named groups become the fact's values.
 
-A table's key is what its lines state, or a finding id. `id/variant` picks a narrower summary and fix from `fixes/`.
+A table's key is what its lines state, or a finding id. `id/variant` picks a narrower summary and fix from `advice/`.
 """
 
 from . import failures, guesses, machine, models, running, statements, tools

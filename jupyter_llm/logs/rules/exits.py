@@ -2,7 +2,7 @@
 
 
 def signal(number: int, name: str) -> str:
-    """A shell adds 128 to the signal's number, and Python negates it."""
+    """The wordings of a death by this signal. A shell adds 128 to its number, and Python negates it."""
     return rf"""
         SIG{name}\b
         status={number}/{name}\b

@@ -18,9 +18,7 @@ class Role(enum.Enum):
     HINT = enum.auto()  # names the cause of a failure that nothing else explains
     GUESS = enum.auto()  # the same, loosely: it counts only on a failing line, and is reported as a guess
     SUSPECT = enum.auto()  # a mere warning, guessed to be the cause if the engine then stops without saying why
-    SETBACK = (
-        enum.auto()
-    )  # may be retried, so it names a cause only if nothing works after it and nothing else is wrong
+    SETBACK = enum.auto()  # may be retried, so it is a cause only if nothing works after it and nothing else is wrong
     FAILURE = enum.auto()  # something failed, for whatever reason
     COMPLAINT = enum.auto()  # sounds like a failure, and is one unless something works afterwards
     MILD_COMPLAINT = enum.auto()  # a milder complaint, which counts only where no model loaded
@@ -45,7 +43,7 @@ class Rule:
 
     @functools.cached_property
     def pattern(self) -> re.Pattern[str]:
-        """For lower-case text: a pattern that ignores case is searched several times more slowly."""
+        """The wording compiled for lower-case text, as a pattern that ignores case is several times slower."""
         lowered = re.sub(r"(?<!\\)(?<!\(\?)[A-Z]", lambda letter: letter[0].lower(), self.wording)
         return re.compile(lowered.replace(" ", r"\s{0,60}"), re.DOTALL | re.MULTILINE)
 

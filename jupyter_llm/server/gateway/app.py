@@ -16,28 +16,28 @@ from . import ollama, openai
 from .metrics import Metrics
 from .route import Gateway, Unknown, is_loopback
 
+_BACKLOG = 512
+_BODY_SECONDS = 120
+
 
 def serve(gateway: Gateway, port: int, announce: Callable[[str], None]) -> None:
-    """Runs until interrupted. `announce` gets the address once it listens."""
+    """Serve until interrupted. `announce` gets the address once the server listens."""
     if gateway.token is None and not is_loopback(gateway.host):
         raise invalid(f"`--no-token` would open {gateway.host} to anyone on the network.", "Use it only on 127.0.0.1.")
     if gateway.token is not None and not re.fullmatch(r"[!-~]+", gateway.token):
         raise invalid("The token is empty, or has characters that a header cannot carry.", "Use letters and digits.")
     try:
-        sockets = netutil.bind_sockets(port, gateway.host, backlog=512)
+        sockets = netutil.bind_sockets(port, gateway.host, backlog=_BACKLOG)
     except OSError as problem:
-        raise invalid(
-            f"Cannot listen on {gateway.host}:{port}: {problem.strerror}.", "Choose another `--host` or `--port`."
-        ) from None
-    routes: dict[str, Any] = {**openai.ROUTES, **ollama.ROUTES, "/metrics": Metrics, ".*": Unknown}
+        summary = f"Cannot listen on {gateway.host}:{port}: {problem.strerror}."
+        raise invalid(summary, "Choose another `--host` or `--port`.") from None
+    routes = {**openai.ROUTES, **ollama.ROUTES, "/metrics": Metrics, ".*": Unknown}
+    handlers: list[Any] = [(path, kind, {"gateway": gateway, "route": path}) for path, kind in routes.items()]
 
     async def run() -> None:
         # No access log: it would be most of a small request's cost, and /metrics has the counts.
-        application = web.Application(
-            [(path, kind, {"gateway": gateway, "route": path}) for path, kind in routes.items()],
-            log_function=lambda _: None,
-        )
-        httpserver.HTTPServer(application, max_body_size=GIB, body_timeout=120).add_sockets(sockets)
+        application = web.Application(handlers, log_function=lambda _: None)
+        httpserver.HTTPServer(application, max_body_size=GIB, body_timeout=_BODY_SECONDS).add_sockets(sockets)
         host = f"[{gateway.host}]" if ":" in gateway.host else gateway.host
         announce(f"http://{host}:{sockets[0].getsockname()[1]}")
         await asyncio.Event().wait()

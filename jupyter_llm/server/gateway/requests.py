@@ -22,6 +22,7 @@ from .unsupported import not_supported
 
 MAX_TEXTS = 2048
 MAX_TOOLS = 128
+_EVIDENCE_LENGTH = 300
 _EFFORTS: dict[str, bool | str] = {
     "none": False,
     "auto": True,
@@ -53,7 +54,7 @@ class OfferedTools:
     parallel: bool
 
     async def checked(self, answer: Answer) -> Answer:
-        """A client that takes one call at a time gets the first; the model can make the others next turn."""
+        """The answer with its calls checked. A client that takes one call at a time gets only the first."""
         if not self.parallel:
             answer = msgspec.structs.replace(answer, tool_calls=answer.tool_calls[:1])
         parameters = {tool.name: tool.parameters for tool in self.tools}
@@ -63,18 +64,18 @@ class OfferedTools:
 
 
 def _check_arguments(call: FunctionCall, parameters: JsonSchema) -> None:
-    """A call's grammar cannot hold it to every keyword."""
+    """Refuse arguments that break their schema, as a call's grammar cannot enforce every keyword."""
     try:
         problem = next(validator_for(parameters).iter_errors(call.arguments), None)
     except Exception:  # a malformed schema says nothing of the arguments
         return
     if problem:
         summary = f"The call of {call.name} does not fit its parameters, as `{problem.validator}` cannot be enforced."
-        raise error("constraint-unsupported", summary, shorten(problem.message, 300))
+        raise error("constraint-unsupported", summary, shorten(problem.message, _EVIDENCE_LENGTH))
 
 
 class ModelBody(msgspec.Struct, kw_only=True):
-    """Clients send much that does not bear on the answer, so a field that is not declared is ignored.
+    """A body that names a model. Undeclared fields are ignored, as clients send much that does not matter.
 
     One typed `Any` is checked by its option's declaration.
     """
@@ -114,24 +115,24 @@ class GenerationBody(ModelBody, kw_only=True):
         return offer(functions, choice or "auto", parallel=parallel)
 
 
-def read(body: JsonObject, shape: type[B], called: str = "The body") -> B:
+def read(body: JsonObject, shape: type[B], subject: str = "The body") -> B:
     # Some languages write an empty object and an empty list alike.
     filled = {name: value for name, value in body.items() if value not in ([], {})}
     try:
         return msgspec.convert(filled, shape, strict=False)
     except (msgspec.ValidationError, UnicodeError) as problem:
-        raise invalid(f"{called} is malformed: {problem}.", "Follow the API's published shape.") from None
+        raise invalid(f"{subject} is malformed: {problem}.", "Follow the API's published shape.") from None
 
 
 def refuse(body: JsonObject, *fields: str) -> None:
-    """Fields that would change the answer if they were honoured."""
+    """Refuse fields that would change the answer if they were honoured."""
     for name in fields:
         if body.get(name):
             raise not_supported(name)
 
 
 def read_messages(sent: list[JsonObject] | None) -> list[ChatMessage]:
-    """Both APIs allow a message with no content."""
+    """A chat's messages. Both APIs allow one with no content."""
     return as_messages([{**message, "content": message.get("content") or ""} for message in sent or []])
 
 
@@ -163,12 +164,16 @@ def think_from_effort(effort: object) -> bool | str:
 
 
 def _is_token_ids(sent: object) -> bool:
-    """One text's, or several texts'."""
+    """Whether the input is the token ids of one text, or of several."""
     while isinstance(sent, list) and sent:
         sent = sent[0]
         if type(sent) is int:
             return True
     return False
+
+
+def are_texts(sent: list[Any]) -> bool:
+    return 0 < len(sent) <= MAX_TEXTS and all(isinstance(text, str) for text in sent)
 
 
 def embedding(sent: object, *, truncate: bool) -> Embed:
@@ -177,12 +182,9 @@ def embedding(sent: object, *, truncate: bool) -> Embed:
         fix = "Send text. With LangChain, use `OpenAIEmbeddings(check_embedding_ctx_length=False)`."
         raise invalid(summary, fix)
     texts = [sent] if isinstance(sent, str) else sent
-    is_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
-    if not isinstance(texts, list) or not is_texts or not 0 < len(texts) <= MAX_TEXTS:
-        raise invalid(
-            f"`input` must be text, or a list of 1 to {MAX_TEXTS:,} texts.",
-            "Send texts, in several requests if need be.",
-        )
+    if not isinstance(texts, list) or not are_texts(texts):
+        summary = f"`input` must be text, or a list of 1 to {MAX_TEXTS:,} texts."
+        raise invalid(summary, "Send texts, in several requests if need be.")
     return Embed(list(map(as_text, texts)), truncate)
 
 

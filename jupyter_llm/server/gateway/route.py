@@ -76,7 +76,7 @@ class Gateway:
     tokens: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def knows_host(self, host: str) -> bool:
-        """A web page can point a name of its own at this machine, but not an address."""
+        """Whether a Host header is allowed. A web page can point a name at this machine, but not an address."""
         if is_loopback(host) or host in map(str.lower, self.hosts):
             return True
         if is_loopback(self.host):
@@ -86,11 +86,11 @@ class Gateway:
         return host in (self.host.lower(), socket.gethostname().lower())
 
 
+@dataclass(eq=False)
 class RefusalError(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        self.status = status
-        self.code = code
-        self.message = message
+    status: int
+    code: str
+    message: str
 
 
 def _refusal_for(found: Finding) -> RefusalError:
@@ -102,7 +102,7 @@ def _refusal_for(found: Finding) -> RefusalError:
 
 @web.stream_request_body
 class Route(web.RequestHandler):
-    """Subclasses write `respond`. The body is read only after the guards, so a stranger cannot fill memory."""
+    """The base of handlers, which write `respond`. Guards precede the body, so a stranger cannot fill memory."""
 
     METHOD = "POST"  # empty for any
     STREAM_TYPE = "text/event-stream"
@@ -112,13 +112,13 @@ class Route(web.RequestHandler):
         self._route = route
         self._body = bytearray()
         self.is_streaming = False
-        self._departure = Cancellation()
+        self._disconnected = Cancellation()
         self._ignored: list[str] = []
         self._findings: list[Finding] = []
 
     @property
     def warnings(self) -> JsonObject:
-        """For the end of a response's body, as no client reads a header."""
+        """The `warnings` field of a response's body, as no client reads a header."""
         warnings = [asdict(found) for found in self._findings if found.severity != "info"]
         return {"warnings": warnings} if warnings else {}
 
@@ -142,34 +142,33 @@ class Route(web.RequestHandler):
         raise NotImplementedError
 
     def prepare(self) -> None:
-        gateway = self.gateway
-        headers = self.request.headers
-        origin = headers.get("Origin")
-        (scheme, _, token) = headers.get("Authorization", "").partition(" ")
-        if not gateway.knows_host(httputil.split_host_and_port(self.request.host.lower())[0]):
-            return self._refuse(
-                RefusalError(403, "host_not_allowed", "Unknown Host. Start the server with --allow-host.")
-            )
-        if origin is not None and origin not in gateway.origins:
-            return self._refuse(
-                RefusalError(403, "origin_not_allowed", "Unknown Origin. Start the server with --allow-origin.")
-            )
+        try:
+            self._check_host_and_origin()
+            self._check_token()
+        except RefusalError as refusal:
+            self._refuse(refusal)
+
+    def _check_host_and_origin(self) -> None:
+        host, _ = httputil.split_host_and_port(self.request.host.lower())
+        if not self.gateway.knows_host(host):
+            raise RefusalError(403, "host_not_allowed", "Unknown Host. Start the server with --allow-host.")
+        origin = self.request.headers.get("Origin")
+        if origin is not None and origin not in self.gateway.origins:
+            raise RefusalError(403, "origin_not_allowed", "Unknown Origin. Start the server with --allow-origin.")
         if origin:
             self.set_header("Access-Control-Allow-Origin", origin)
             self.set_header("Access-Control-Allow-Headers", "Authorization, *")
             self.set_header("Access-Control-Expose-Headers", "X-Ignored-Options, X-Truncated-Inputs")
             self.set_header("Vary", "Origin")
-        presented = token.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
-        if (
-            gateway.token
-            and self.request.method != "OPTIONS"
-            and not hmac.compare_digest(presented, gateway.token.encode())
-        ):
+
+    def _check_token(self) -> None:
+        if not self.gateway.token or self.request.method == "OPTIONS":
+            return
+        scheme, _, token = self.request.headers.get("Authorization", "").partition(" ")
+        presented = token.strip().encode(errors="replace")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(presented, self.gateway.token.encode()):
             self.set_header("WWW-Authenticate", "Bearer")
-            return self._refuse(
-                RefusalError(401, "invalid_api_key", "Send the server's token as `Authorization: Bearer TOKEN`.")
-            )
-        return None
+            raise RefusalError(401, "invalid_api_key", "Send the server's token as `Authorization: Bearer TOKEN`.")
 
     def data_received(self, chunk: bytes) -> None:
         # The excess is read and dropped: a client that is still sending would not see an early answer.
@@ -230,12 +229,11 @@ class Route(web.RequestHandler):
         self.finish(self.error_body(refusal))
 
     def write_error(self, status_code: int, **_: Any) -> None:
-        self.finish(
-            self.error_body(RefusalError(status_code, "http_error", http.client.responses.get(status_code, "")))
-        )
+        refusal = RefusalError(status_code, "http_error", http.client.responses.get(status_code, ""))
+        self.finish(self.error_body(refusal))
 
     def on_connection_close(self) -> None:
-        self._departure.cancel()
+        self._disconnected.cancel()
         super().on_connection_close()
 
     def on_finish(self) -> None:
@@ -244,7 +242,7 @@ class Route(web.RequestHandler):
     async def stream_answer(
         self, model: Model, request: Generate, on_text: Callable[[Text], Awaitable[None]]
     ) -> Answer:
-        """All of the text goes to `on_text`, so the answer that is returned has none."""
+        """The answer without its text, all of which goes to `on_text`."""
         stream = AnswerStream(backend_of(model).submit, request)
         seen = 0
         ended = False
@@ -263,7 +261,7 @@ class Route(web.RequestHandler):
         return answer
 
     async def answer(self, model: Model, request: Generate) -> Answer:
-        """With the whole text."""
+        """The answer with its whole text."""
         pieces: list[Text] = []
 
         async def keep(piece: Text) -> None:
@@ -283,7 +281,7 @@ class Route(web.RequestHandler):
         return result
 
     async def count_tokens(self, model: Model, text: str) -> int:
-        """Without those that the tokenizer puts around it."""
+        """The number of tokens in the text, without those that the tokenizer puts around it."""
         if not text:
             return 0
         result = await self._call(model, Tokenize(RawText(text)), Tokenized)
@@ -299,14 +297,14 @@ class Route(web.RequestHandler):
 
     @contextlib.contextmanager
     def _running(self, stream: Stream) -> Iterator[None]:
-        """A client that leaves cancels its request."""
-        self._departure.on_cancel(stream.cancel)
+        """Start a request, and cancel it if the client leaves."""
+        self._disconnected.on_cancel(stream.cancel)
         with stream.cancel_on_error():
             stream.start()
             yield
 
     async def push(self, *messages: JsonObject) -> None:
-        """Headers wait for the first piece, so that a prompt that is too long is still a 400."""
+        """Stream messages. Headers wait for the first, so that a prompt that is too long is still a 400."""
         if not self.is_streaming:
             self.is_streaming = True
             self.set_header("Content-Type", self.STREAM_TYPE)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 async def in_own_thread(work: Callable[[], T]) -> T:
-    """A daemon, so that a load in progress does not keep the server from stopping."""
+    """The work's result, from a daemon thread, so that a load in progress does not keep the server from stopping."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 

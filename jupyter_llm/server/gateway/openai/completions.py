@@ -84,12 +84,6 @@ class Completions(Route):
         }
         return {"text": event.text, "logprobs": logprobs}
 
-    def _choices(self, event: Text | Answer, *, streaming: bool) -> list[JsonObject]:
-        reason = None
-        if isinstance(event, Answer):
-            reason = "tool_calls" if event.tool_calls else event.finish_reason
-        return [{"index": 0, **self.choice(event, streaming=streaming), "finish_reason": reason}]
-
     def _generation(self, sent: JsonObject, body: _Body) -> Generation:
         options = self.own_options(sent, body) | fields.sampling(sent)
         if body.response_format:
@@ -108,21 +102,20 @@ class Completions(Route):
         model = await self.gateway.pool.get(body.model_name, {})
         request = generation.request_for(model, stream=bool(body.stream))
         head = {"id": f"cmpl-{os.urandom(12).hex()}", "created": int(time.time()), "model": body.model}
+
+        def message(kind: str, event: Text | Answer) -> JsonObject:
+            reason = None
+            if isinstance(event, Answer):
+                reason = "tool_calls" if event.tool_calls else event.finish_reason
+            choice = {"index": 0, **self.choice(event, streaming=bool(body.stream)), "finish_reason": reason}
+            return {**head, "object": kind, "choices": [choice], **self.warnings}
+
         if not body.stream:
             answer = await generation.offered.checked(await self.answer(model, request))
-            choices = self._choices(answer, streaming=False)
-            self.write(
-                {**head, "object": self.OBJECT, "choices": choices, "usage": _usage(answer.usage), **self.warnings}
-            )
+            self.write(message(self.OBJECT, answer) | {"usage": _usage(answer.usage)})
             return
-
-        async def push(event: Text | Answer) -> None:
-            await self.push(
-                {**head, "object": self.CHUNK, "choices": self._choices(event, streaming=True), **self.warnings}
-            )
-
-        answer = await generation.offered.checked(await self.stream_answer(model, request, push))
-        await push(answer)
+        answer = await self.stream_answer(model, request, lambda text: self.push(message(self.CHUNK, text)))
+        await self.push(message(self.CHUNK, await generation.offered.checked(answer)))
         if body.stream_options and body.stream_options.include_usage:
             await self.push({**head, "object": self.CHUNK, "choices": [], "usage": _usage(answer.usage)})
         self.write("data: [DONE]\n\n")

@@ -23,7 +23,7 @@ _SPELLINGS = {
 _TEMPLATE_VARIABLES = ("enable_thinking", "thinking", "reasoning_effort")
 
 
-class Reasoning(msgspec.Struct):
+class _Reasoning(msgspec.Struct):
     effort: str | None = None
     summary: str | None = None
     enabled: bool | None = None
@@ -31,7 +31,7 @@ class Reasoning(msgspec.Struct):
 
 
 class _Thinking(msgspec.Struct):
-    reasoning: Reasoning | None = None
+    reasoning: _Reasoning | None = None
     reasoning_effort: str | None = None
     chat_template_kwargs: JsonObject | None = None
 
@@ -43,24 +43,23 @@ def sampling(sent: JsonObject) -> Options:
 def think(sent: JsonObject) -> Any:
     """Our `think` option, from the places where clients put it."""
     asked = requests.read(sent, _Thinking)
+    reasoning = asked.reasoning or _Reasoning()
     variables = asked.chat_template_kwargs or {}
     for variable, value in variables.items():
         if variable not in _TEMPLATE_VARIABLES and value is not None:
             raise not_supported(f"chat_template_kwargs.{variable}")
-    if asked.reasoning and asked.reasoning.max_tokens:
+    if reasoning.max_tokens:
         raise not_supported("reasoning.max_tokens")
-    enabled = variables.get("enable_thinking", variables.get("thinking"))
-    if asked.reasoning and asked.reasoning.enabled is not None:
-        enabled = asked.reasoning.enabled
-    effort = asked.reasoning_effort or variables.get("reasoning_effort")
-    if asked.reasoning and asked.reasoning.effort:
-        effort = asked.reasoning.effort
+    enabled = reasoning.enabled
+    if enabled is None:
+        enabled = variables.get("enable_thinking", variables.get("thinking"))
+    effort = reasoning.effort or asked.reasoning_effort or variables.get("reasoning_effort")
     if enabled is False or not effort:
         return enabled
     return requests.think_from_effort(effort)
 
 
 def not_applied(sent: JsonObject) -> list[str]:
-    """Those that do not bear on the answer itself."""
+    """The fields that were sent and are ignored, as they do not bear on the answer itself."""
     reasoning = requests.read(sent, _Thinking).reasoning
     return ["reasoning.summary"] if reasoning and reasoning.summary else []

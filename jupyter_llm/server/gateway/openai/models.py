@@ -8,6 +8,8 @@ from ....core.json_values import JsonObject
 from .. import model_pool
 from ..route import Route
 
+_COMMON_FIELDS = {"object": "model", "created": 0, "owned_by": "jupyter-llm"}
+
 
 class Models(Route):
     METHOD = "GET"
@@ -16,13 +18,7 @@ class Models(Route):
         versions = await asyncio.to_thread(model_pool.versions)
 
         def entry(name: str) -> JsonObject:
-            return {
-                "id": name,
-                "object": "model",
-                "created": 0,
-                "owned_by": "jupyter-llm",
-                "version": versions.get(name),
-            }
+            return {"id": name, **_COMMON_FIELDS, "version": versions.get(name)}
 
         if self.path_args:
             source = await asyncio.to_thread(model_pool.look_up, self.path_args[0])

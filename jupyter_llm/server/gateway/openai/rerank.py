@@ -26,15 +26,13 @@ class Rerank(Route):
         unsupported.refuse_unless_neutral(sent, unsupported.EMBEDDING)
         body = requests.read(sent, _Body)
         texts = [document.get("text") if isinstance(document, dict) else document for document in body.documents]
-        if not 0 < len(texts) <= requests.MAX_TEXTS or not all(isinstance(text, str) for text in texts):
+        if not requests.are_texts(texts):
             summary = f"`documents` must be a list of 1 to {requests.MAX_TEXTS:,} texts."
             raise invalid(summary, 'Send each as a string, or as {"text": "..."}.')
         if body.top_n is not None and body.top_n < 0:
             raise invalid("`top_n` cannot be negative.", "Leave it out for every document.")
-        request = replace(
-            requests.embedding(texts, truncate=bool(body.truncate or sent.get("truncate_prompt_tokens"))),
-            query=as_text(body.query),
-        )
+        truncate = bool(body.truncate or sent.get("truncate_prompt_tokens"))
+        request = replace(requests.embedding(texts, truncate=truncate), query=as_text(body.query))
         result = await self.embed(await self.gateway.pool.get(body.model_name, {}), request)
         scores = requests.floats(result.vectors)
         results: list[JsonObject] = []

@@ -54,32 +54,33 @@ def as_chat(instructions: str | None, items: str | list[JsonObject] | None) -> l
 
 
 class _Chat:
-    """An assistant's turn is several items here (reasoning, text, each call) and one message to a template."""
+    """A chat in the making. An assistant's reasoning, text and calls are several items, and become one message."""
 
     def __init__(self) -> None:
         self.messages: list[JsonObject] = []
         self._thinking: list[str] = []  # for the assistant's next message
         self._tool_names: dict[str, str] = {}  # by the id of their call
 
-    def add(self, called: str, item: JsonObject) -> None:
+    def add(self, subject: str, item: JsonObject) -> None:
         kind = item.get("type") or "message"
         if kind == "message":
-            self._add_message(called, requests.read(item, _Message, called))
+            self._add_message(subject, requests.read(item, _Message, subject))
         elif kind == "reasoning":
-            reasoning = requests.read(item, _Reasoning, called)
-            self._thinking.append("\n".join(_texts(called, reasoning.content or reasoning.summary)))
+            reasoning = requests.read(item, _Reasoning, subject)
+            parts = reasoning.content or reasoning.summary or []
+            self._thinking.append("\n".join(_text(subject, part) for part in parts))
         elif kind == "function_call":
-            self._add_call(requests.read(item, _Call, called))
+            self._add_call(requests.read(item, _Call, subject))
         elif kind == "function_call_output":
-            self._add_output(called, requests.read(item, _CallOutput, called))
+            self._add_output(subject, requests.read(item, _CallOutput, subject))
         elif kind == "item_reference":
-            raise error("unsupported", f"{called} refers to a stored item, and none are stored.", fix=SEND_HISTORY)
+            raise error("unsupported", f"{subject} refers to a stored item, and none are stored.", fix=SEND_HISTORY)
         else:
             fix = "Send only messages, reasoning, function calls and their outputs."
-            raise error("unsupported", f"{called} has the type {brief(kind)}, which is not supported.", fix=fix)
+            raise error("unsupported", f"{subject} has the type {brief(kind)}, which is not supported.", fix=fix)
 
-    def _add_message(self, called: str, message: _Message) -> None:
-        parts = _parts(called, message.content)
+    def _add_message(self, subject: str, message: _Message) -> None:
+        parts = _parts(subject, message.content)
         if message.role != "assistant":
             self._thinking = []
             self.messages.append({"role": message.role, "content": parts})
@@ -94,12 +95,12 @@ class _Chat:
         written = {"id": call.call_id, "function": {"name": call.name, "arguments": call.arguments}}
         self._assistant_turn(joins=follows_assistant)["tool_calls"].append(written)
 
-    def _add_output(self, called: str, result: _CallOutput) -> None:
+    def _add_output(self, subject: str, result: _CallOutput) -> None:
         if result.call_id not in self._tool_names:
-            summary = f"{called} answers the call {brief(result.call_id)}, which no earlier item makes."
+            summary = f"{subject} answers the call {brief(result.call_id)}, which no earlier item makes."
             raise invalid(summary, SEND_HISTORY)
         name = self._tool_names[result.call_id]
-        parts = _parts(called, result.output)
+        parts = _parts(subject, result.output)
         self.messages.append({"role": "tool", "content": parts, "tool_call_id": result.call_id, "name": name})
 
     def _assistant_turn(self, *, joins: bool) -> JsonObject:
@@ -111,34 +112,30 @@ class _Chat:
         return turn
 
 
-def _parts(called: str, content: str | list[JsonObject] | None) -> list[JsonObject]:
+def _parts(subject: str, content: str | list[JsonObject] | None) -> list[JsonObject]:
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    return [_part(called, part) for part in content or []]
+    return [_part(subject, part) for part in content or []]
 
 
-def _part(called: str, part: JsonObject) -> JsonObject:
+def _part(subject: str, part: JsonObject) -> JsonObject:
     if part.get("type") != "input_image":
-        return {"type": "text", "text": _text(called, part)}
+        return {"type": "text", "text": _text(subject, part)}
     if not part.get("image_url"):
-        summary = f"{called} has an image without `image_url`, and no files are stored."
+        summary = f"{subject} has an image without `image_url`, and no files are stored."
         raise error("unsupported", summary, fix="Send it as a `data:` URL.")
     return {"type": "image_url", "image_url": part["image_url"]}
 
 
-def _texts(called: str, content: list[JsonObject] | None) -> list[str]:
-    return [_text(called, part) for part in content or []]
-
-
-def _text(called: str, part: JsonObject) -> str:
+def _text(subject: str, part: JsonObject) -> str:
     kind = part.get("type")
     if kind in _TEXT_PARTS:
         text = part.get("text")
     elif kind == "refusal":
         text = part.get("refusal")
     else:
-        summary = f"{called} has a part of type {brief(kind)}, but only text and images are supported."
+        summary = f"{subject} has a part of type {brief(kind)}, but only text and images are supported."
         raise error("unsupported", summary, fix="Leave out audio and files.")
     if not isinstance(text, str):
-        raise invalid(f"{called} has a part with no text.", 'Write it as {"type": "input_text", "text": "..."}.')
+        raise invalid(f"{subject} has a part with no text.", 'Write it as {"type": "input_text", "text": "..."}.')
     return text

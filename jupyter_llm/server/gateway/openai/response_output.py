@@ -17,7 +17,7 @@ def _new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
 
 
-class _Message:
+class _MessageItem:
     """An output item with one part, whose text grows."""
 
     ID_PREFIX = "msg"
@@ -34,24 +34,24 @@ class _Message:
         return "".join(self.pieces)
 
     @property
-    def place(self) -> JsonObject:
+    def location(self) -> JsonObject:
         return {"item_id": self.id, "output_index": self.index, "content_index": 0}
 
-    def ratings(self) -> JsonObject:
+    def logprob_fields(self) -> JsonObject:
         return {"logprobs": self.logprobs}
 
     def part(self) -> JsonObject:
-        return {"type": self.PART, "text": self.text, "annotations": [], **self.ratings()}
+        return {"type": self.PART, "text": self.text, "annotations": [], **self.logprob_fields()}
 
     def item(self, status: str, content: list[JsonObject]) -> JsonObject:
         return {"type": "message", "id": self.id, "role": "assistant", "status": status, "content": content}
 
 
-class _Reasoning(_Message):
+class _ReasoningItem(_MessageItem):
     ID_PREFIX = "rs"
     PART = "reasoning_text"
 
-    def ratings(self) -> JsonObject:
+    def logprob_fields(self) -> JsonObject:
         return {}
 
     def part(self) -> JsonObject:
@@ -62,12 +62,12 @@ class _Reasoning(_Message):
 
 
 class ResponseWriter:
-    """`settings` are those of the request, which a response repeats."""
+    """A response and its events, built as the answer comes. It repeats the request's `settings`."""
 
     def __init__(self, settings: JsonObject) -> None:
         self._head = {"id": _new_id("resp"), "object": "response", "created_at": int(time.time()), **settings}
         self._output: list[JsonObject] = []
-        self._open: _Message | None = None
+        self._open: _MessageItem | None = None
         self._thoughts: list[str] = []
         self._events: list[JsonObject] = []
         self._numbers = itertools.count()
@@ -86,28 +86,25 @@ class ResponseWriter:
     def write(self, written: Text) -> None:
         if written.thinking:
             self._thoughts.append(written.thinking)
-            self._extend(_Reasoning, written.thinking)
+            self._extend(_ReasoningItem, written.thinking)
         if written.text:
-            self._extend(_Message, written.text)
+            self._extend(_MessageItem, written.text)
 
     def finish(self, answer: Answer, reasoning_tokens: int) -> JsonObject:
-        """Returns the whole response."""
-        status = "completed"
-        details = None
-        if answer.finish_reason == "length":
-            status = "incomplete"
-            details = {"reason": "max_output_tokens"}
+        """The whole response, once the last events have been added."""
+        status = "incomplete" if answer.finish_reason == "length" else "completed"
         if status == "completed" and not answer.tool_calls:
-            self._opened(_Message)  # an agent that finds no message asks again
+            self._opened(_MessageItem)  # an agent that finds no message asks again
         if self._open and answer.logprobs:
             self._open.logprobs = list(map(requests.logprob, answer.logprobs))
         self._close(status)
         for call in answer.tool_calls:
             self._add_call(call)
-        usage = _usage(answer.usage, reasoning_tokens)
-        response = self._response(status) | {"incomplete_details": details, "usage": usage}
+        response = self._response(status) | {"usage": _usage(answer.usage, reasoning_tokens)}
         if status == "completed":
             response["completed_at"] = int(time.time())
+        else:
+            response["incomplete_details"] = {"reason": "max_output_tokens"}
         self._emit(f"response.{status}", response=response)
         return response
 
@@ -125,18 +122,18 @@ class ResponseWriter:
     def _emit(self, kind: str, **fields: object) -> None:
         self._events.append({"type": kind, "sequence_number": next(self._numbers), **fields})
 
-    def _extend(self, kind: type[_Message], text: str) -> None:
+    def _extend(self, kind: type[_MessageItem], text: str) -> None:
         item = self._opened(kind)
         item.pieces.append(text)
-        self._emit(f"response.{item.PART}.delta", **item.place, delta=text, **item.ratings())
+        self._emit(f"response.{item.PART}.delta", **item.location, delta=text, **item.logprob_fields())
 
-    def _opened(self, kind: type[_Message]) -> _Message:
+    def _opened(self, kind: type[_MessageItem]) -> _MessageItem:
         if self._open and type(self._open) is kind:
             return self._open
         self._close("completed")
         item = self._open = kind(len(self._output))
         self._emit("response.output_item.added", output_index=item.index, item=item.item("in_progress", []))
-        self._emit("response.content_part.added", **item.place, part=item.part())
+        self._emit("response.content_part.added", **item.location, part=item.part())
         return item
 
     def _close(self, status: str) -> None:
@@ -144,19 +141,19 @@ class ResponseWriter:
         self._open = None
         if not item:
             return
-        self._emit(f"response.{item.PART}.done", **item.place, text=item.text, **item.ratings())
-        self._emit("response.content_part.done", **item.place, part=item.part())
+        self._emit(f"response.{item.PART}.done", **item.location, text=item.text, **item.logprob_fields())
+        self._emit("response.content_part.done", **item.location, part=item.part())
         self._keep(item.item(status, [item.part()]))
 
     def _add_call(self, call: FunctionCall) -> None:
         arguments = json.dumps(call.arguments)
         index = len(self._output)
         item = {"type": "function_call", "id": _new_id("fc"), "call_id": _new_id("call"), "name": call.name}
-        place = {"item_id": item["id"], "output_index": index}
+        location = {"item_id": item["id"], "output_index": index}
         started = item | {"arguments": "", "status": "in_progress"}
         self._emit("response.output_item.added", output_index=index, item=started)
-        self._emit("response.function_call_arguments.delta", **place, delta=arguments)
-        self._emit("response.function_call_arguments.done", **place, name=call.name, arguments=arguments)
+        self._emit("response.function_call_arguments.delta", **location, delta=arguments)
+        self._emit("response.function_call_arguments.done", **location, name=call.name, arguments=arguments)
         self._keep(item | {"arguments": arguments, "status": "completed"})
 
     def _keep(self, item: JsonObject) -> None:

@@ -73,12 +73,15 @@ class Responses(Route):
         return "".join(map(self.frame, self._writer.take_events()))
 
     async def respond(self, sent: JsonObject) -> None:
-        _refuse_state(sent)
+        for name, fix in _STATEFUL.items():
+            if sent.get(name):
+                raise error("unsupported", f"`{name}` needs a server that keeps state, and this one does not.", fix=fix)
         body = requests.read(sent, _Body)
         offered = _offered_tools(body)
         messages = await asyncio.to_thread(as_chat, body.instructions, body.input)  # an image takes time to decode
         generation = Generation.checked(sent, messages, _options(sent, body), offered)
-        self.name_as_ignored(*fields.not_applied(sent), *_not_applied(body))
+        ignored = {"store": body.store, "truncation": body.truncation == "auto"}
+        self.name_as_ignored(*fields.not_applied(sent), *(name for name, asked in ignored.items() if asked))
         model = await self.gateway.pool.get(body.model_name, {})
         request = generation.request_for(model, stream=bool(body.stream))
         self._writer = ResponseWriter(_settings(sent, generation))
@@ -86,18 +89,15 @@ class Responses(Route):
         async def write(written: Text) -> None:
             self._writer.write(written)
             if body.stream:
-                await self._push_events()
+                await self.push(*self._writer.take_events())
 
         answer = await offered.checked(await self.stream_answer(model, request, write))
         response = self._writer.finish(answer, await self.count_tokens(model, self._writer.thinking))
         response.update(self.warnings)  # which the last event holds too
         if body.stream:
-            await self._push_events()
+            await self.push(*self._writer.take_events())
         else:
             self.write(response)
-
-    async def _push_events(self) -> None:
-        await self.push(*self._writer.take_events())
 
 
 class StoredResponses(Route):
@@ -106,12 +106,6 @@ class StoredResponses(Route):
     async def respond(self, sent: JsonObject) -> None:
         summary = "This server stores no responses or conversations, and has only `POST /v1/responses` for them."
         raise error("unsupported", summary, fix=SEND_HISTORY)
-
-
-def _refuse_state(sent: JsonObject) -> None:
-    for name, fix in _STATEFUL.items():
-        if sent.get(name):
-            raise error("unsupported", f"`{name}` needs a server that keeps state, and this one does not.", fix=fix)
 
 
 def _options(sent: JsonObject, body: _Body) -> Options:
@@ -150,19 +144,11 @@ def _offered_tools(body: _Body) -> requests.OfferedTools:
     raise error("unsupported", summary, fix="Name a function, or give `auto`, `required` or `none`.")
 
 
-def _function(called: str, tool: JsonObject) -> requests.Function:
+def _function(subject: str, tool: JsonObject) -> requests.Function:
     if tool.get("type") != "function":
-        summary = f"{called} has the type {brief(tool.get('type'))}, but only functions are supported."
+        summary = f"{subject} has the type {brief(tool.get('type'))}, but only functions are supported."
         raise error("unsupported", summary, fix="This server runs no tools. Offer it as a function that you run.")
-    return requests.read(tool, requests.Function, called)
-
-
-def _not_applied(body: _Body) -> list[str]:
-    asked = {
-        "store": body.store,
-        "truncation": body.truncation == "auto",
-    }
-    return [name for name, value in asked.items() if value]
+    return requests.read(tool, requests.Function, subject)
 
 
 def _settings(sent: JsonObject, generation: Generation) -> JsonObject:

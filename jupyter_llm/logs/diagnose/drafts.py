@@ -10,7 +10,7 @@ from ...core.causes import CAUSES, Severity
 from ...core.findings import SEVERITIES, Finding, finding
 from ..advice import Writer, describe, prescribe
 from ..parse.conclusion import Conclusion, cause_of
-from ..parse.facts import Fact
+from ..parse.facts import Fact, number_in
 from .causality import FOLLOWS, SYMPTOM_OF, rank
 
 _QUOTES = 3  # no more are added once there are this many
@@ -21,7 +21,7 @@ _VALUES = ("needed", "limit", "port")
 
 
 @dataclass
-class Entry:
+class DraftFinding:
     kind: str
     severity: Severity
     summary: str = ""
@@ -50,7 +50,11 @@ class Entry:
         if _is_larger(stated, self.values):
             self.values = stated
 
-    def evidence(self) -> str:
+    def as_finding(self, writer: Writer) -> Finding:
+        summary = self.summary or describe(self.kind, self.values)
+        return finding(self.cause, summary, self._evidence(), prescribe(self.kind, self.values, writer), self.severity)
+
+    def _evidence(self) -> str:
         lines = _once_each(self.quotes)
         shown = len(lines)
         if self.times > 1:
@@ -63,73 +67,64 @@ class Entry:
 
 
 def _once_each(quotes: Iterable[str]) -> list[str]:
-    """A quote starts with its line's number, and one of each line is enough."""
+    """One quote of each line, known by the number that the quote starts with."""
     by_line: dict[str, str] = {}
     for quote in quotes:
         by_line.setdefault(quote.partition(":")[0], quote)
     return list(by_line.values())
 
 
-class Ledger:
-    """One entry for each cause, which bounds memory however long the log is."""
+class DraftFindings:
+    """One draft for each cause, which bounds memory however long the log is."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, Entry] = {}
+        self._drafts: dict[str, DraftFinding] = {}
 
     @property
     def has_problem(self) -> bool:
-        return any(entry.severity != "info" for entry in self._entries.values())
+        return any(draft.severity != "info" for draft in self._drafts.values())
 
     def record(self, conclusion: Conclusion, *, fell_back: bool = False) -> None:
-        """A conclusion without facts only adds its failures to a cause that has been recorded."""
+        """Add a conclusion. One without facts only adds its failures to a cause that has been recorded."""
         facts = sorted((fact for fact in conclusion.facts if fact), key=lambda fact: fact.line)
-        entry = self._entries.get(conclusion.cause)
+        draft = self._drafts.get(conclusion.cause)
         if facts:
             severity = conclusion.severity or CAUSES[conclusion.cause].severity
             is_unexplained = conclusion.cause == "log-unexplained"  # whose lines may have nothing in common
-            if not entry or SEVERITIES.index(severity) < SEVERITIES.index(entry.severity):
-                milder = entry.quotes if entry and is_unexplained else []
-                entry = Entry(conclusion.kind, severity, conclusion.summary, milder, {}, facts[0].line)
-                entry.fell_back = fell_back
-                self._entries[conclusion.cause] = entry
-            if severity == entry.severity or is_unexplained:
-                entry.add(facts, _UNEXPLAINED_QUOTES if is_unexplained else _QUOTES)
-        if entry and len(entry.before) + len(entry.symptoms) < _SYMPTOMS:
+            if not draft or SEVERITIES.index(severity) < SEVERITIES.index(draft.severity):
+                milder = draft.quotes if draft and is_unexplained else []
+                draft = DraftFinding(conclusion.kind, severity, conclusion.summary, milder, first_line=facts[0].line)
+                draft.fell_back = fell_back
+                self._drafts[conclusion.cause] = draft
+            if severity == draft.severity or is_unexplained:
+                draft.add(facts, _UNEXPLAINED_QUOTES if is_unexplained else _QUOTES)
+        if draft and len(draft.before) + len(draft.symptoms) < _SYMPTOMS:
             for failure in (each for each in conclusion.failures if each not in facts):
-                quotes = entry.before if failure.line < entry.first_line else entry.symptoms
+                quotes = draft.before if failure.line < draft.first_line else draft.symptoms
                 quotes.append(failure.quote())
 
-    def findings(self, further: Iterable[Entry], writer: Writer) -> list[Finding]:
-        entries = [*self._entries.values(), *further]
-        for symptom in sorted(entries, key=_order, reverse=True):
-            roots = [entry for entry in entries if _leads_to(entry, symptom)]
+    def findings(self, further: Iterable[DraftFinding], writer: Writer) -> list[Finding]:
+        drafts = [*self._drafts.values(), *further]
+        for symptom in sorted(drafts, key=_order, reverse=True):
+            roots = [draft for draft in drafts if _leads_to(draft, symptom)]
             if roots:
                 root = min(roots, key=_order)
                 root.symptoms[:0] = [*symptom.quotes[:2], *symptom.symptoms[:1]]
                 root.severity = min(root.severity, symptom.severity, key=SEVERITIES.index)
-                entries.remove(symptom)
-        return [
-            finding(
-                entry.cause,
-                entry.summary or describe(entry.kind, entry.values),
-                entry.evidence(),
-                prescribe(entry.kind, entry.values, writer),
-                entry.severity,
-            )
-            for entry in sorted(entries, key=_order)
-        ]
+                drafts.remove(symptom)
+        return [draft.as_finding(writer) for draft in sorted(drafts, key=_order)]
 
 
 def _is_larger(stated: dict[str, str], kept: dict[str, str]) -> bool:
-    """A fix should be enough for the longest prompt."""
+    """Whether the stated values replace the kept ones, as a fix should be enough for the longest prompt."""
     needed = stated.get("needed", "")
     kept_needed = kept.get("needed", "0")
     if needed.isdecimal() and kept_needed.isdecimal():
-        return int(needed[:12]) > int(kept_needed[:12])
+        return number_in(needed) > number_in(kept_needed)
     return not kept
 
 
-def _leads_to(root: Entry, symptom: Entry) -> bool:
+def _leads_to(root: DraftFinding, symptom: DraftFinding) -> bool:
     if root.severity == "info":
         return False
     if root.cause in FOLLOWS.get(symptom.cause, ()):
@@ -137,5 +132,5 @@ def _leads_to(root: Entry, symptom: Entry) -> bool:
     return root.cause in SYMPTOM_OF.get(symptom.cause, ())
 
 
-def _order(entry: Entry) -> tuple[int, tuple[int, int]]:
-    return SEVERITIES.index(entry.severity), rank(entry.cause, fell_back=entry.fell_back)
+def _order(draft: DraftFinding) -> tuple[int, tuple[int, int]]:
+    return SEVERITIES.index(draft.severity), rank(draft.cause, fell_back=draft.fell_back)
