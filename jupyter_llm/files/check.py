@@ -267,8 +267,10 @@ def _check_tensors(info: ModelInfo) -> None:
         raise error("missing-tensors", f"{name} has no tensors at all.")
     present = {layer_of(tensor) for tensor in info.tensors}
     widths = _setting(info, "feed_forward_length")
+    if not isinstance(widths, list):
+        widths = []
     # Pruned models declare empty layers, and the layers for drafting are optional.
-    empty = {layer for layer, width in enumerate(widths) if width == 0} if isinstance(widths, list) else set()
+    empty = {layer for layer, width in enumerate(widths) if width == 0}
     required = range(info.layers - _largest(info, "nextn_predict_layers"))
     if present != {None} and (missing := [n for n in required if n not in present and n not in empty]):
         blocks = shorten(", ".join(f"blk.{layer}" for layer in missing), 200)

@@ -34,6 +34,9 @@ _KEPT_STRING = MIB  # enough for a chat template
 _STRINGS_PER_MATCH = 64
 _WINDOW = 256 * 1024
 
+_BIG_ENDIAN = "a big-endian GGUF, made for mainframes"
+_UNREADABLE_VERSIONS = {1: "in the obsolete GGUF version 1", 2 << 24: _BIG_ENDIAN, 3 << 24: _BIG_ENDIAN}
+
 _STRING = 8
 _ARRAY = 9
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -270,9 +273,9 @@ def _check_version(path: Path, version: int) -> None:
         return
     if 3 < version < 100:
         raise error("engine-too-old-for-model", f"{path.name} is GGUF version {version}; 2 and 3 are known.")
-    if version == 1 or version in (2 << 24, 3 << 24):
-        kind = "in the obsolete GGUF version 1" if version == 1 else "a big-endian GGUF, made for mainframes"
-        raise error("not-a-gguf", f"{path.name} is {kind}.", fix="Download another build of the model.")
+    if version in _UNREADABLE_VERSIONS:
+        summary = f"{path.name} is {_UNREADABLE_VERSIONS[version]}."
+        raise error("not-a-gguf", summary, fix="Download another build of the model.")
     raise error("invalid-metadata", f"The header of {path.name} is corrupt.", f"version {version}")
 
 

@@ -112,27 +112,32 @@ class Bar(Block):
     capacity: int | None = None
     capacity_is: str = "free"
 
-    def _amount(self) -> str:
-        of = "" if self.capacity is None else f" of {format_size(self.capacity)} {self.capacity_is}"
-        return format_size(sum(self.parts.values())) + of
+    @property
+    def _total(self) -> int:
+        return sum(self.parts.values())
 
-    def _scale(self) -> int:
-        return max(self.capacity or 0, sum(self.parts.values()), 1)
+    def _amount(self) -> str:
+        if self.capacity is None:
+            return format_size(self._total)
+        return f"{format_size(self._total)} of {format_size(self.capacity)} {self.capacity_is}"
+
+    def _share(self, size: int) -> float:
+        return size / max(self.capacity or 0, self._total, 1)
 
     def text(self) -> str:
         parts = ", ".join(f"{name} {format_size(size)}" for name, size in self.parts.items())
-        bar = "" if self.capacity is None else f"{_text_bar(sum(self.parts.values()) / self._scale())} "
+        bar = "" if self.capacity is None else f"{_text_bar(self._share(self._total))} "
         return f"{self.label}: {bar}{self._amount()} ({parts})"
 
     def html(self) -> str:
         segments = legend = ""
         for name, size in self.parts.items():
             colour = COLOURS.get(name, "#8a8f98")
-            segments += f'<div style="width:{100 * size / self._scale():.2f}%;background:{colour}"></div>'
+            segments += f'<div style="width:{self._share(size):.2%};background:{colour}"></div>'
             entry = f'<span style="color:{colour}">■</span> {escape(name)} {format_size(size)}'
             legend += f'<span style="white-space:nowrap;margin-right:1em">{entry}</span> '
         legend = legend if len(self.parts) > 1 else ""
-        over = self.capacity is not None and sum(self.parts.values()) > self.capacity
+        over = self.capacity is not None and self._total > self.capacity
         amount_style = f"color:{SEVERITY_COLOURS['error']}" if over else MUTED
         return (
             '<div style="margin:6px 0;max-width:40em">'

@@ -32,8 +32,9 @@ class Weight:
         if self.dtype not in _STORED_AS:
             raise refuse(f"it holds {self.dtype} weights")
         raw = np.fromfile(self.path, _STORED_AS[self.dtype], math.prod(self.shape), offset=self.offset)
-        values = (raw.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else raw.astype(np.float32)
-        return values.reshape(self.shape)
+        if self.dtype == "BF16":  # the upper half of a float32
+            return (raw.astype(np.uint32) << 16).view(np.float32).reshape(self.shape)
+        return raw.astype(np.float32).reshape(self.shape)
 
 
 def read_weights(files: Iterable[Path]) -> dict[str, Weight]:

@@ -13,15 +13,17 @@ from ..parse.conclusion import Conclusion, cause_of
 from ..parse.facts import Fact, number_in
 from .causality import FOLLOWS, SYMPTOM_OF, rank
 
-_QUOTES = 3  # no more are added once there are this many
+_ENOUGH_QUOTES = 3  # no more are added once there are this many
 _UNEXPLAINED_QUOTES = 20
-_SYMPTOMS = 5
+_MAX_SYMPTOMS = 5
 _DIGITS = re.compile(r"[\d.]+")
 _VALUES = ("needed", "limit", "port")
 
 
 @dataclass
 class DraftFinding:
+    """A finding whose evidence is still being gathered."""
+
     kind: str
     severity: Severity
     summary: str = ""
@@ -62,7 +64,7 @@ class DraftFinding:
         for heading, quotes in (("preceded by:", self.before), ("which led to:", self.symptoms)):
             further = _once_each([*self.quotes, *quotes])[shown:]
             if further:
-                lines += [heading, *(f"  {quote}" for quote in further[:_SYMPTOMS])]
+                lines += [heading, *(f"  {quote}" for quote in further[:_MAX_SYMPTOMS])]
         return "\n".join(lines)
 
 
@@ -97,8 +99,8 @@ class DraftFindings:
                 draft.fell_back = fell_back
                 self._drafts[conclusion.cause] = draft
             if severity == draft.severity or is_unexplained:
-                draft.add(facts, _UNEXPLAINED_QUOTES if is_unexplained else _QUOTES)
-        if draft and len(draft.before) + len(draft.symptoms) < _SYMPTOMS:
+                draft.add(facts, _UNEXPLAINED_QUOTES if is_unexplained else _ENOUGH_QUOTES)
+        if draft and len(draft.before) + len(draft.symptoms) < _MAX_SYMPTOMS:
             for failure in (each for each in conclusion.failures if each not in facts):
                 quotes = draft.before if failure.line < draft.first_line else draft.symptoms
                 quotes.append(failure.quote())

@@ -17,7 +17,7 @@ MEMORY = ("allocation-failed", "host-allocation-failed", "weights-failed", "cont
 MILD = (Role.COMPLAINT, Role.MILD_COMPLAINT, Role.GUESS)
 FAILED_REQUEST = "log-unexplained/request"
 _NEARBY_LINES = 40
-_SHOWN = 4
+_LINES_SHOWN = 4
 _POSITIONS = {rule: index for index, rule in enumerate(RULES)}
 
 
@@ -85,9 +85,9 @@ class Incident:
         if standing and not (recovered or ended_by):
             is_fatal = standing[0].kind == "log-unexplained" and not attempt.loaded
             severity: Severity = "error" if is_fatal else "warning"
-            conclusion = self._guessed(standing) or Conclusion(standing[0].kind, standing[:_SHOWN])
+            conclusion = self._guessed(standing) or Conclusion(standing[0].kind, standing[:_LINES_SHOWN])
             return [replace(conclusion, severity=severity, is_tentative=True)]
-        return [Conclusion("log-errors-survived", (failures or complaints)[:_SHOWN])]
+        return [Conclusion("log-errors-survived", (failures or complaints)[:_LINES_SHOWN])]
 
     def _is_survivable(self, attempt: Attempt) -> bool:
         """Whether a load that now ends well is the one that met these, and not a new one after a crash."""
@@ -113,9 +113,9 @@ class Incident:
         return Conclusion(best.kind, [best], summary, "error", failures)
 
     def _memory(self, attempt: Attempt) -> Conclusion | None:
-        device, host, weights, context, exhausted = map(self.memory.get, MEMORY)
         if not self.memory:
             return None
+        device, host, weights, context, exhausted = map(self.memory.get, MEMORY)
         on_cpu = "host-weights" in attempt.seen and not (attempt.used_gpu or weights)
         if (host or on_cpu) and not (device or exhausted):
             return Conclusion("system-ram-insufficient", [host, weights, context])
