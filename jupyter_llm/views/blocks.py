@@ -19,12 +19,13 @@ BORDER = "1px solid var(--jp-border-color2,#8884)"
 MONO = "font-family:var(--jp-code-font-family,monospace);font-size:12px"
 COLOURS = {"weights": "#3b82c4", "KV cache": "#3aa58b", "compute": "#a078c8"}
 SEVERITY_COLOURS = {"error": "#e0524d", "warning": "#e09a1a", "info": "#3b82c4"}
+_BAR_WIDTH = 20  # in characters
 _OPENS_MATHS = re.compile(r"\$|\\(?=[(\[]|begin\{|(?:eq)?ref\{)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """The text without the control characters that a terminal would obey."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
@@ -41,6 +42,10 @@ def fenced(code: str, language: str = "") -> str:
 
 def _prose(text: str) -> str:
     return re.sub(r"`([^`\n]+)`", rf'<code style="{MONO}">\1</code>', escape(text))
+
+
+def _text_bar(fraction: float) -> str:
+    return f"[{'#' * round(_BAR_WIDTH * fraction):.<{_BAR_WIDTH}}]"
 
 
 class Block:
@@ -107,28 +112,32 @@ class Bar(Block):
     capacity: int | None = None
     capacity_is: str = "free"
 
-    def _amount(self) -> str:
-        of = "" if self.capacity is None else f" of {format_size(self.capacity)} {self.capacity_is}"
-        return format_size(sum(self.parts.values())) + of
+    @property
+    def _total(self) -> int:
+        return sum(self.parts.values())
 
-    def _scale(self) -> int:
-        return max(self.capacity or 0, sum(self.parts.values()), 1)
+    def _amount(self) -> str:
+        if self.capacity is None:
+            return format_size(self._total)
+        return f"{format_size(self._total)} of {format_size(self.capacity)} {self.capacity_is}"
+
+    def _share(self, size: int) -> float:
+        return size / max(self.capacity or 0, self._total, 1)
 
     def text(self) -> str:
         parts = ", ".join(f"{name} {format_size(size)}" for name, size in self.parts.items())
-        filled = round(20 * sum(self.parts.values()) / self._scale())
-        bar = "" if self.capacity is None else f"[{'#' * filled:.<20}] "
+        bar = "" if self.capacity is None else f"{_text_bar(self._share(self._total))} "
         return f"{self.label}: {bar}{self._amount()} ({parts})"
 
     def html(self) -> str:
         segments = legend = ""
         for name, size in self.parts.items():
             colour = COLOURS.get(name, "#8a8f98")
-            segments += f'<div style="width:{100 * size / self._scale():.2f}%;background:{colour}"></div>'
+            segments += f'<div style="width:{self._share(size):.2%};background:{colour}"></div>'
             entry = f'<span style="color:{colour}">■</span> {escape(name)} {format_size(size)}'
             legend += f'<span style="white-space:nowrap;margin-right:1em">{entry}</span> '
         legend = legend if len(self.parts) > 1 else ""
-        over = self.capacity is not None and sum(self.parts.values()) > self.capacity
+        over = self.capacity is not None and self._total > self.capacity
         amount_style = f"color:{SEVERITY_COLOURS['error']}" if over else MUTED
         return (
             '<div style="margin:6px 0;max-width:40em">'
@@ -147,8 +156,9 @@ class Meter(Block):
     fraction: float | None
 
     def text(self) -> str:
-        done = self.fraction
-        return self.stage if done is None else f"[{'#' * round(20 * done):.<20}] {done:.0%} {self.stage}"
+        if self.fraction is None:
+            return self.stage
+        return f"{_text_bar(self.fraction)} {self.fraction:.0%} {self.stage}"
 
     def html(self) -> str:
         value = "" if self.fraction is None else f' value="{self.fraction:.3f}"'

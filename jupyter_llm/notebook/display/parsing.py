@@ -19,18 +19,19 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 40  # the parser drops what lies deeper
 PLACEHOLDER = re.compile("\ufdd0(\\d+)\ufdd1")  # Unicode sets these two aside for a program's own use
+# Not linkify-it, which takes Chinese punctuation, a quotation mark or a pipe into the link.
 _ADDRESS = re.compile(r"https?://(?:[^\s<>()\[\]`\"|，。）\ufdd0]|\([^\s<>()\ufdd0]*\))+(?<![.,:;!?*_~'])")
 _INDENTED_FENCE = re.compile(r"^( +)(`{3,})(\w[^`\n]*\n)((?:(?! *```).*\n)+)(?=\1\2$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Document:
+class ParsedAnswer:
     tokens: list[Token]
     formulas: list[Formula]  # the tokens' text has a numbered placeholder for each
 
 
-def parse(answer: str) -> Document:
-    """Formulas are set aside first, or their `|`, `_` and lines such as `- b` would be read as Markdown."""
+def parse(answer: str) -> ParsedAnswer:
+    """The answer's tokens. Formulas are set aside first, or their `|`, `_` and `- b` would be read as Markdown."""
     text = re.sub("[\ufdd0\ufdd1]", "\ufffd", printable(tidied(answer)))
     code_lines = set[int]()
     for token in blocks(text):
@@ -47,11 +48,11 @@ def parse(answer: str) -> Document:
                 formulas.append(piece)
             else:
                 pieces.append(piece)
-    return Document(_parser(inline=True).parse("".join(pieces)), formulas)
+    return ParsedAnswer(_parser(inline=True).parse("".join(pieces)), formulas)
 
 
 def tidied(answer: str) -> str:
-    """With one kind of line end, and with the code of a list's step indented as far as its fence."""
+    """The answer with one kind of line end, and with the code of a list's step indented as far as its fence."""
     return _INDENTED_FENCE.sub(_with_code_indented, re.sub("\r\n?|[\u2028\u2029]", "\n", answer))
 
 
@@ -63,7 +64,7 @@ def _with_code_indented(fence: re.Match[str]) -> str:
 
 
 def blocks(text: str) -> list[Token]:
-    """Without reading what is in paragraphs."""
+    """The block tokens alone, with the text of paragraphs left unparsed."""
     return _parser(inline=False).parse(text)
 
 

@@ -18,7 +18,7 @@ from ...files import catalog
 from ...files.convert.cache import mark_as_wanted
 from ...files.source import Source
 from ...manager.registry import Registry
-from ...protocol.record import Layout
+from ...protocol.record import Layout, Record
 from ...views.findings import emit
 from .threads import in_own_thread
 
@@ -39,16 +39,21 @@ class _Loaded(catalog.Entry):
 
 def listed() -> dict[str, catalog.Entry]:
     """The models on this machine, and those that the user's notebooks have loaded from anywhere."""
-    running = [
-        _Loaded(w.record.name, Path(w.record.path), "loaded", layout=w.record.layout) for w in Registry().workers()
-    ]
+    return _listed([worker.record for worker in Registry().workers()])
+
+
+def _listed(records: list[Record]) -> dict[str, catalog.Entry]:
+    running = [_Loaded(record.name, Path(record.path), "loaded", layout=record.layout) for record in records]
     return {entry.name: entry for entry in (*running, *catalog.entries()) if not os.path.isabs(entry.name)}
 
 
 def versions() -> dict[str, str]:
     """By name, a digest that changes with the files that would answer."""
-    running = {worker.record.path: worker.record.files for worker in Registry().workers()}
-    stamps = {name: running.get(str(each.path)) or Source.of(each.path).stamps() for name, each in listed().items()}
+    records = [worker.record for worker in Registry().workers()]
+    running = {record.path: record.files for record in records}
+    stamps = {
+        name: running.get(str(each.path)) or Source.of(each.path).stamps() for name, each in _listed(records).items()
+    }
     return {name: digest([(stamp.size, stamp.modified) for stamp in files]) for name, files in stamps.items()}
 
 
