@@ -121,9 +121,8 @@ def _folder_entries(root: Path, origin: str, depth: int) -> Iterator[Entry]:
 
 def _hub_entries() -> Iterator[Entry]:
     for repo in hub_store.cached_repos():
-        cached = hub_store.cached_models(repo)
-        for path, selector in zip(cached.values(), names.selectors(list(cached)), strict=True):
-            yield Entry(f"{repo}:{selector}", path, HUB_CACHE)
+        for revision in hub_store.revisions_of(repo):
+            yield from (Entry(label, path, HUB_CACHE) for label, path in hub_store.labelled_models(revision).items())
 
 
 def _ollama_entries() -> Iterator[Entry]:

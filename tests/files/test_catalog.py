@@ -27,6 +27,7 @@ def home(tmp_path, tiny_path, monkeypatch):
         ".ollama/models/blobs/sha256-aa",
     ):
         put(name)
+    put("hub/models--o--r/refs/main", "1")
     put("shared/broken.gguf", "<html>")
     put(".ollama/models/blobs/sha256-bb", '{"temperature": 0.2, "stop": ["x"]}')
     layers = [
@@ -57,7 +58,7 @@ def test_every_place_is_listed_and_every_name_loads(home):
         "torn:latest": True,
     }
     assert all(resolve(model.name).path == model.path for model in found if not model.broken)
-    assert resolve("QWEN2.5:7B").chat_options == {"temperature": 0.2, "stop": ["x"]}
+    assert resolve("QWEN2.5:7B").chat_options.named() == {"temperature": 0.2, "stop": ["x"]}
     assert llm.load("qwen2.5:7b").chat("a", max_tokens=1).finish_reason
     with fails("model-path-unopenable", "`course`"):
         llm.load("cuorse")
@@ -89,7 +90,7 @@ MESSAGE Assistant Hello
 def test_a_modelfile_is_read(home, encoding):
     (path := home / "work/tutor.Modelfile").write_bytes(MODELFILE.replace("\n", "\r\n").encode(encoding))
     source = resolve(path)
-    assert source.chat_options == {
+    assert source.chat_options.named() == {
         "system": "Be brief.\nPARAMETER inside quotes",
         "temperature": 0,
         "max_tokens": 3,

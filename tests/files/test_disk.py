@@ -26,13 +26,19 @@ class Caches:
             path.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(data or self.model)
         link.symlink_to(os.path.relpath(target, link.parent))
+        (folder / "refs").mkdir(exist_ok=True)
+        (folder / "refs/main").write_text(revision)
         if ours:
             receipts.note_fetched(link)
         return link
 
     def used(self):
         files = [*self.hub.rglob("*"), *cache.root().rglob("*")]
-        return sum(path.stat().st_size for path in files if path.is_file() and not path.is_symlink())
+        return sum(
+            path.stat().st_size
+            for path in files
+            if path.is_file() and not path.is_symlink() and path.parent.name != "refs"
+        )
 
 
 @pytest.fixture

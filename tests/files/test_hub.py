@@ -4,9 +4,12 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import resource
 import shutil
 import threading
+import types
+import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -59,9 +62,16 @@ class Hub(BaseHTTPRequestHandler):
             server.granting.wait(60)
             grant = {"X_Xet_Cas_Url": server.xet_store, "X_Xet_Access_Token": "t", "X_Xet_Token_Expiration": 1 << 33}
             return self.answer(200 if server.xet_store else 403, **grant)
-        repo, _, name = path.removeprefix("/api/models").strip("/").partition("/resolve/main/")
+        if server.faults.get(f"{self.command} {path}"):
+            fault = server.faults[f"{self.command} {path}"].pop(0)
+            return fault and self.answer(fault, RateLimit='"api";r=0;t=0')
+        repo, revision, name = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/\w+/([^/]+))?/?(.*)", path).groups()
         if repo not in server.repos:
             return self.answer(404, X_Error_Code="RepoNotFound")
+        commit = server.commits.get(urllib.parse.unquote(revision or "main"), revision)
+        if commit not in server.commits.values():
+            return self.answer(404, X_Error_Code="RevisionNotFound")
+        repo = f"{repo}@{commit}" if f"{repo}@{commit}" in server.repos else repo
         if not name:
             return self.answer(
                 200, json.dumps({"id": repo, "siblings": [{"rfilename": n} for n in server.repos[repo]]}).encode()
@@ -69,7 +79,7 @@ class Hub(BaseHTTPRequestHandler):
         if repo == "o/gated":
             return self.answer(403, X_Error_Code="GatedRepo")
         data = server.repos[repo][name]
-        identity = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "X_Repo_Commit": "a" * 40}
+        identity = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "X_Repo_Commit": commit}
         if name in server.sizes:
             identity["X_Linked_Size"] = server.sizes[name]
         if server.xet_hash:
@@ -80,7 +90,8 @@ class Hub(BaseHTTPRequestHandler):
         if self.command == "GET":
             server.fetched.append((name, int(first)))
             server.sent += len(body)
-        return self.answer(206 if ranged else 200, server.tamper(body), server.cut, **identity)
+        cut = server.cut and max(0, min(server.cut, server.stalls_at - int(first)))
+        return self.answer(206 if ranged else 200, server.tamper(body), cut, **identity)
 
     do_HEAD = do_GET
 
@@ -105,6 +116,8 @@ def hub(tiny_path, tmp_path, monkeypatch):
         "o/dynamic": {"m-UD-Q4_K_XL.gguf": data, "m-UD-Q8_0.gguf": data, "m-Q8_0.gguf": data + bytes(32)},
         "o/heads": heads,
         "o/one": {"m.gguf": data},
+        f"o/one@{'b' * 40}": {"m.gguf": data + bytes(32)},
+        f"o/one@{'c' * 40}": {"m.gguf": data + bytes(64)},
         "o/gated": {"m.gguf": data},
         "o/t5": checkpoint({"model_type": "t5"}),
         "o/yarn": checkpoint(LLAMA | {"rope_scaling": {"type": "yarn"}}),
@@ -116,6 +129,8 @@ def hub(tiny_path, tmp_path, monkeypatch):
     }
     server.asked, server.fetched, server.sent = [], [], 0
     server.cut, server.tamper, server.takes_ranges, server.sizes = None, bytes, True, {}
+    server.faults, server.stalls_at = {}, 400_000
+    server.commits = {"main": "a" * 40, "v1": "b" * 40, "refs/pr/3": "c" * 40}
     server.xet_hash, server.xet_store, server.granting = None, "", threading.Event()
     server.granting.set()
     server.hangs_on, server.hung, server.released = None, threading.Semaphore(0), threading.Event()
@@ -272,6 +287,85 @@ def test_a_broken_download_resumes_in_a_later_process(hub, tiny_path):
     hub.cut, hub.fetched = None, []
     assert hub.pull("o/one")["size"] == tiny_path.stat().st_size
     assert hub.fetched == [("m.gguf", 400_000)]
+
+
+@pytest.mark.parametrize(
+    ("asking", "faults"),
+    [
+        ("GET /api/models/o/one", [503, None]),
+        ("HEAD /o/one/resolve/main/m.gguf", [429]),
+        ("GET /o/one/resolve/main/m.gguf", [None, 503]),
+    ],
+)
+def test_a_passing_fault_of_the_hub_does_not_end_a_download(hub, tiny_path, asking, faults):
+    """None is a connection that closes with no answer."""
+    hub.faults[asking] = faults
+    hub.cut, hub.stalls_at = 50_000, 1 << 40
+    assert llm.pull("o/one").path.read_bytes() == tiny_path.read_bytes()
+    assert not hub.faults[asking]
+
+
+def test_a_hub_that_stays_busy_is_not_blamed_on_the_disk(hub, monkeypatch):
+    waits = []
+    monkeypatch.setattr(huggingface_hub.utils._http, "time", types.SimpleNamespace(sleep=waits.append))
+    hub.faults["GET /o/one/resolve/main/m.gguf"] = [429] * 6
+    with fails("hub-unreachable", "429"):
+        llm.pull("o/one")
+    assert waits == [1] * 5  # as its header says, and not doubling
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("o/r@v1.0", ("o/r@v1.0", None)),
+        ("o/r@main:Q8_0", ("o/r", "Q8_0")),
+        ("o/r@refs/pr/3:Q8_0", ("o/r@refs/pr/3", "Q8_0")),
+        ("o/r@team/new", ("o/r@team/new", None)),
+        ("hf://o/r@v1/Q8_0/m.gguf", ("o/r@v1", "Q8_0/m.gguf")),
+        ("https://huggingface.co/o/r/tree/main", ("o/r", None)),
+        ("https://huggingface.co/o/r/tree/refs%2Fpr%2F3/Q8_0/", ("o/r@refs/pr/3", "Q8_0")),
+        ("https://huggingface.co/o/r/blob/v1/a%20b.gguf", ("o/r@v1", "a b.gguf")),
+        ("hf.co/o/r/resolve/refs/pr/3/x.gguf?download=true", ("o/r@refs/pr/3", "x.gguf")),
+        ("o/r@../../x", None),
+        ("o/r@v1/../x:Q8_0", None),
+        ("scans/me@work.gguf", None),
+    ],
+)
+def test_the_ways_to_name_a_revision(source, expected):
+    assert hub_module.parse(source) == expected
+
+
+@pytest.mark.parametrize("pin", ["v1", "b" * 40])
+@pytest.mark.parametrize("pinned_first", [True, False])
+def test_a_pinned_model_and_main_never_stand_in_for_each_other(hub, tiny_path, pin, pinned_first, alone):
+    size = tiny_path.stat().st_size
+    wanted = {"o/one": size, f"o/one@{pin}": size + 32, "o/one@refs/pr/3": size + 64}
+    for source in sorted(wanted, reverse=pinned_first):
+        assert llm.inspect(source).size == llm.pull(source).path.stat().st_size == wanted[source]
+    hub.asked.clear()
+    assert {source: resolve(source).path.stat().st_size for source in wanted} == wanted
+    assert not hub.asked
+    assert {model.name for model in llm.models() if model.name.startswith("o/")} == {f"{each}:m" for each in wanted}
+    assert llm.remove("o/one").freed == size
+    assert llm.load(f"o/one@{pin}").path.stat().st_size == size + 32
+    assert not hub.asked
+    with fails("hub-not-found", "no revision v2"):
+        llm.pull("o/one@v2")
+
+
+def test_a_model_stays_cached_when_main_moves_on(hub):
+    first = llm.pull("o/many:Q4_K_M").path
+    hub.commits["main"] = "d" * 40
+    llm.pull("o/many:Q8_0")
+    hub.asked.clear()
+    assert resolve("o/many:Q4_K_M").path == first
+    assert not hub.asked
+
+
+def test_another_program_s_pin_is_not_taken_for_main(hub, tiny_path, tmp_path):
+    huggingface_hub.hf_hub_download("o/one", "m.gguf", revision="b" * 40, cache_dir=tmp_path / "hf/hub")
+    assert f"o/one@{'b' * 40}:m" in hub.pull("o/one", HF_HUB_OFFLINE="1")["error"]["evidence"]
+    assert llm.pull("o/one").path.read_bytes() == tiny_path.read_bytes()
 
 
 def test_a_split_that_lacks_a_part_is_completed(hub):

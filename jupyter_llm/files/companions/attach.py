@@ -90,5 +90,5 @@ def _adapter_place(text: str) -> Path:
 def _adapter_name(text: str, place: Path) -> str:
     reference = hub.parse(text)
     if reference and not os.path.lexists(text):
-        return reference[0].split("/")[1]
+        return reference[0].split("/", 1)[1].replace("/", "-")
     return names.stem(place.name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+import urllib.parse
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -27,18 +28,20 @@ def root() -> Path:
 
 
 def hub_folder(repo: str) -> Path:
-    return root() / repo.replace("/", "--").lower()
+    name, at, revision = repo.partition("@")
+    return root() / (name.replace("/", "--").lower() + at + urllib.parse.quote(revision, safe=""))
 
 
 def repo_of(folder: Path) -> str | None:
     """The repository, in lower case, whose conversions are in this folder."""
     if "--" not in folder.name:
         return None
-    return folder.name.replace("--", "/", 1)
+    return urllib.parse.unquote(folder.name.replace("--", "/", 1))
 
 
 def hub_target(repo: str, quant: str | None) -> Path:
-    return hub_folder(repo) / f"{repo.split('/')[1]}-{quant or UNQUANTISED}.gguf"
+    _, *name = repo.split("/")
+    return hub_folder(repo) / f"{'-'.join(name)}-{quant or UNQUANTISED}.gguf"
 
 
 def local_target(name: str, sources: Iterable[Path], quant: str | None) -> Path:

@@ -18,6 +18,7 @@ from ...views.viewable import Viewable
 from .. import catalog, hub, names
 from ..convert import cache
 from ..hub import receipts, store
+from ..hub.reference import name_and_revision
 from . import usage
 
 # Entering it gives the name of the model that has each loaded file, and no model is loaded until it is left.
@@ -152,7 +153,7 @@ def _remove(target: _Target, entries: list[catalog.Entry], loaded: Mapping[Path,
 def _spare_what_others_fetched(target: _Target, to_delete: dict[str, list[Path]]) -> list[str]:
     """Take what other programs fetched out of `to_delete`, and return a line on each kind."""
     theirs = {purpose: [path for path in paths if not _is_ours(path)] for purpose, paths in to_delete.items()}
-    command = f"`hf cache rm model/{target.repo}`"
+    command = f"`hf cache rm model/{name_and_revision(target.repo or '')[0]}`"
     if theirs.get(usage.MODEL) or theirs == to_delete:
         summary = f"There is no record that jupyter-llm downloaded {target.name}, so it was left alone."
         raise error("model-not-removable", summary, fix=f"To delete all of that repository's files, run {command}.")

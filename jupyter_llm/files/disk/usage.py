@@ -70,7 +70,8 @@ def cached_files(path: Path) -> CachedFiles | None:
     if place.is_relative_to(root):
         folder, *inner = place.relative_to(root).parts
         if folder.startswith("models--") and len(inner) > 2 and inner[0] == "snapshots":
-            return _of_download(store.repo_in(folder), revision=inner[1], name="/".join(inner[2:]))
+            repo = store.repo_of(store.cache_root().joinpath(folder, *inner)) or ""
+            return _of_download(repo, commit=inner[1], name="/".join(inner[2:]))
     return None
 
 
@@ -109,11 +110,11 @@ def _of_conversion(path: Path) -> CachedFiles:
     return CachedFiles([path], repo, projector=projector, intermediate=intermediate, source=source, siblings=siblings)
 
 
-def _of_download(repo: str, revision: str, name: str) -> CachedFiles:
+def _of_download(repo: str, commit: str, name: str) -> CachedFiles:
     files = CachedFiles([], repo)
     for snapshot in store.snapshots(repo):
         parts = filter(os.path.lexists, names.parts_of(snapshot / name))
-        if snapshot.name == revision:
+        if snapshot.name == commit:
             files.model.extend(parts)
         else:
             files.older.extend(parts)

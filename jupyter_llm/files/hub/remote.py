@@ -19,7 +19,8 @@ from ...core.storage import FileStamp, cache_dir
 from ...core.units import KIB, MIB
 from ..check import STAND_IN_PREFIX, ModelInfo, check_headers
 from ..header import Header, scan
-from .download import file_metadata, read_range
+from .download import file_metadata, read_range, url_of
+from .reference import name_and_revision
 
 _FIRST_REQUEST = 256 * KIB
 _LARGEST_REQUEST = 8 * MIB
@@ -87,15 +88,13 @@ def read_headers(repo: str, files: list[str], projector: str | None) -> RemoteMo
 
 
 def _read_part(repo: str, name: str) -> _Part:
-    import huggingface_hub as hf
-
-    url = hf.hf_hub_url(repo, name)
+    url = url_of(repo, name)
     stage = f"Reading the header of {name}"
     remote = file_metadata(url, stage)
     if remote.size is None:
         raise error("hub-unreachable", f"The hub does not say how large {name} is.", url, "Fetch it with `%llm_pull`.")
-    file = _RemoteFile(url, remote.size, stage)
-    header = scan(file, Path(f"hf.co/{repo}/resolve/main/{name}"), remote.size)
+    file = _RemoteFile(repo, url, remote.size, stage)
+    header = scan(file, Path("hf.co/{}/resolve/{}".format(*name_and_revision(repo)), name), remote.size)
     file.seek(0)
     return _Part(header, remote.etag or "", file.read(header.data_start))
 
@@ -103,7 +102,8 @@ def _read_part(repo: str, name: str) -> _Part:
 class _RemoteFile:
     """Keeps all from the start of the file to the furthest read. Requests grow, so a long header takes few."""
 
-    def __init__(self, url: str, size: int, stage: str) -> None:
+    def __init__(self, repo: str, url: str, size: int, stage: str) -> None:
+        self._repo = repo
         self._url = url
         self._size = size
         self._stage = stage
@@ -124,12 +124,10 @@ class _RemoteFile:
     def _extend(self) -> None:
         have = len(self._data)
         step = min(max(have, _FIRST_REQUEST), _LARGEST_REQUEST)
-        with contextlib.closing(read_range(self._url, have, min(have + step, self._size))) as chunks:
+        with contextlib.closing(read_range(self._repo, self._url, have, min(have + step, self._size))) as chunks:
             for chunk in chunks:
                 self._data += chunk
                 activity.report(self._stage)
-        if len(self._data) == have:
-            raise error("hub-unreachable", "The hub sent no data.", self._url)
 
 
 def _write_sparse(folder: Path, part: _Part) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import urllib.parse
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..convert import checkpoint
 from . import store
 from .download import download
 from .errors import hub_errors
+from .reference import MAIN, name_and_revision
 from .remote import RemoteModel, read_headers
 from .waiting import await_call
 
@@ -100,16 +102,29 @@ def _listing_memo(repo: str) -> str:
 
 
 def list_files(repo: str) -> list[str]:
-    from huggingface_hub import HfApi
-
     if is_replay_only():
         raise never_stored(f"Fetching {repo}")
     stage = f"Asking the hub for {repo}"
     activity.report(stage)
-    info = await_call(lambda: HfApi().model_info(repo, timeout=30), stage)
-    files = [file.rfilename for file in info.siblings or []]
+    files = await_call(lambda: _ask_for_files(repo), stage)
     write_memo(_listing_memo(repo), names.models_among(files))
     return files
+
+
+def _ask_for_files(repo: str) -> list[str]:
+    """`HfApi.model_info` never tries again. A machine with no network at all is still told so at once."""
+    import httpx2
+    from huggingface_hub import constants
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
+
+    name, revision = name_and_revision(repo)
+    url = f"{constants.ENDPOINT}/api/models/{name}"
+    if revision != MAIN:
+        url += f"/revision/{urllib.parse.quote(revision, safe='')}"
+    dropped = (httpx2.ReadError, httpx2.ReadTimeout, httpx2.WriteError, httpx2.RemoteProtocolError)
+    response = http_backoff("GET", url, headers=build_hf_headers(), timeout=30, retry_on_exceptions=dropped)
+    hf_raise_for_status(response)
+    return [file["rfilename"] for file in response.json().get("siblings") or []]
 
 
 def _choose_gguf(repo: str, files: list[str], selector: str | None) -> _ChosenFiles | None:

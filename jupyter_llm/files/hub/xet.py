@@ -46,12 +46,12 @@ def _read(file: XetFileData, start: int, size: int) -> Generator[bytes, None, No
 
 
 def _open(file: XetFileData, start: int, size: int) -> Any:
-    from huggingface_hub import constants, get_session
-    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+    from huggingface_hub import constants
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
 
     hf_xet = importlib.import_module("hf_xet")
     headers = build_hf_headers()
-    grant = get_session().get(file.refresh_route, headers=headers, timeout=30)
+    grant = http_backoff("GET", file.refresh_route, headers=headers, timeout=30)
     hf_raise_for_status(grant)
     group = hf_xet.XetSession().new_download_stream_group(
         endpoint=grant.headers[constants.HUGGINGFACE_HEADER_X_XET_ENDPOINT],
