@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jupyter_llm.worker.decoding.labels import Labels, LabelTrie, spellings
-from jupyter_llm.worker.tasks.analysis import log_softmax
+from jupyter_llm.worker.decoding.labels import LabelSearch, LabelTrie, spellings
+from jupyter_llm.worker.engine.sampler import log_softmax
 
 ALPHABET = "abAB "
 
@@ -20,7 +20,7 @@ def after(tokens):
 
 
 def decided(labels, detail="every", encode=encode, after=after):
-    search = Labels(LabelTrie(labels, encode), detail)
+    search = LabelSearch(LabelTrie(labels, encode), detail)
     while (tokens := search.next_tokens()) is not None:
         search.observe(after(tokens))
     return search

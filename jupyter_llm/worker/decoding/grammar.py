@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import threading
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +13,13 @@ import numpy as np
 from ...core.findings import LLMError, error
 from ...core.json_values import JsonSchema
 from ...core.units import shorten
+from ...protocol.requests import GenerationOptions
 from ..engine.candidates import Mask
 from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
 from . import exact_schema
+from .decoder import Constraint
 
 # With whitespace fixed, everything between two values is forced and costs no step of its own.
 JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -24,7 +27,7 @@ _Kind = Literal["schema", "regex", "grammar"]
 
 
 def compile_matcher(tokenizer: Any, kind: str, grammar: str, *, strict: bool) -> Any:
-    """A strict one is refused also if llguidance would enforce only a part of it, or if it cannot begin."""
+    """The grammar's matcher. If `strict`, it is refused when llguidance would enforce only a part, or cannot begin."""
     from llguidance import LLMatcher
 
     matcher = LLMatcher(tokenizer, grammar, log_level=0)
@@ -48,9 +51,11 @@ def schema_matcher(tokenizer: Any, schema: JsonSchema) -> Any:
     return compile_matcher(tokenizer, "schema", grammar, strict=True)
 
 
-def _matcher(tokenizer: Any, kind: Literal["regex", "grammar"], source: str) -> Any:
+def _matcher(tokenizer: Any, kind: _Kind, source: str) -> Any:
     from llguidance import grammar_from
 
+    if kind == "schema":
+        return schema_matcher(tokenizer, exact_schema.for_answer(json.loads(source)))
     try:
         grammar = grammar_from(kind, source)
     except ValueError as refusal:
@@ -62,22 +67,22 @@ def _unenforceable(kind: str, problem: str) -> LLMError:
     return error("constraint-unsupported", f"This {kind} cannot be enforced.", shorten(problem.strip(), 600))
 
 
-class Grammar:
+class Grammar(Constraint):
     """One answer's place in its grammar."""
+
+    can_look_ahead = True
 
     def __init__(self, matcher: Any) -> None:
         self._matcher = matcher
-        self._mask: Mask | None = None
+        self._mask: Mask | None = None  # the tokens that may come next
 
     @property
     def complete(self) -> bool:
         return bool(self._matcher.is_stopped())
 
-    def mask(self) -> Mask:
-        """The tokens that may come next. It can be asked for early."""
+    def look_ahead(self) -> None:
         if self._mask is None:
             self._mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        return self._mask
 
     def pick(self, sampler: Sampler, logits: Logits) -> int:
         # The likeliest token is usually allowed, and checking one is far cheaper than masking all. A sample cannot be
@@ -87,15 +92,14 @@ class Grammar:
             if self._matcher.try_consume_tokens([token]):
                 self._moved_on()
                 return token
-        mask = self.mask()
+        self.look_ahead()
         self._check()
-        token = sampler.sample(logits, mask)
+        token = sampler.sample(logits, self._mask)
         self._matcher.consume_token(token)
         self._moved_on()
         return token
 
     def forced(self) -> list[int]:
-        """The tokens that must come next, which are taken as given."""
         tokens: list[int] = [] if self.complete else self._matcher.compute_ff_tokens()
         if tokens:
             self._matcher.consume_tokens(tokens)
@@ -112,12 +116,12 @@ class Grammar:
             raise error("constraint-failed", evidence=shorten(reason, 300))
 
 
+@dataclass
 class _Compiled:
     """Rows that share a schema wait for one compilation, while other schemas go ahead."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.matcher: Any = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    matcher: Any = None
 
 
 class Grammars:
@@ -127,14 +131,15 @@ class Grammars:
         self._tokenizer: Any = None
         self._compiled = functools.lru_cache(16)(lambda kind, source: _Compiled())
 
-    def for_schema(self, schema: JsonSchema) -> Grammar:
-        return self._start("schema", json.dumps(schema))
-
-    def for_regex(self, pattern: str) -> Grammar:
-        return self._start("regex", pattern)
-
-    def for_gbnf(self, grammar: str) -> Grammar:
-        return self._start("grammar", grammar)
+    def start(self, options: GenerationOptions) -> Grammar | None:
+        """The grammar that the options name, if they name one."""
+        if options.schema is not None:
+            return self._start("schema", json.dumps(options.schema))
+        if options.regex is not None:
+            return self._start("regex", options.regex)
+        if options.grammar is not None:
+            return self._start("grammar", options.grammar)
+        return None
 
     def _start(self, kind: _Kind, source: str) -> Grammar:
         with self._lock:
@@ -146,10 +151,5 @@ class Grammars:
             compiled = self._compiled(kind, source)
         with compiled.lock:
             if not compiled.matcher:
-                compiled.matcher = self._compile(kind, source)
+                compiled.matcher = _matcher(self._tokenizer, kind, source)
             return Grammar(compiled.matcher.deep_copy())
-
-    def _compile(self, kind: _Kind, source: str) -> Any:
-        if kind != "schema":
-            return _matcher(self._tokenizer, kind, source)
-        return schema_matcher(self._tokenizer, exact_schema.for_answer(json.loads(source)))

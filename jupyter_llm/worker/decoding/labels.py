@@ -1,4 +1,4 @@
-"""Decides among fixed labels by how likely the model is to begin its answer with each. Pure.
+"""Decides among fixed labels by how likely the model is to begin its answer with each.
 
 A label's probability is that of all its spellings together. Most labels are one token, so that one step decides;
 longer spellings are followed only while they could matter.
@@ -6,6 +6,7 @@ longer spellings are followed only while they could matter.
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import math
@@ -16,10 +17,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
-from ...core.options import LEAST_LABEL_MASS
-from ...protocol.requests import LabelDetail
+from ...core.findings import finding
+from ...core.options import LEAST_LABEL_MASS, Sampling
+from ...protocol.events import Answer
+from ...protocol.requests import Generate, LabelDetail
 from ..engine.model import Logits
+from ..engine.sampler import LEAST_LOGPROB, Sampler, log_softmax
+from ..engine.vocab import Vocab
+from .decoder import Constraint
+from .output import Output
 
 # A branch is left unexplored if it could change a probability by less than this share.
 _LOG_TOLERANCE = math.log(0.002)
@@ -75,11 +83,10 @@ class _Branch:
     shorter: set[int]  # the label already spelt on the way, which gets whatever does not reach a longer one
 
 
-class Labels:
+class LabelSearch:
     """One answer's search through the trie, likeliest branch first."""
 
     def __init__(self, trie: LabelTrie, detail: LabelDetail) -> None:
-        self.trie = trie
         self._detail = detail
         self._thorough_steps = math.inf if detail == "every" else _THOROUGH_STEPS
         self._found = np.full(len(trie.labels), -np.inf)  # logarithms, as a long label's probability may underflow
@@ -96,7 +103,7 @@ class Labels:
         branch = self._next
         assert branch
         self._thorough_steps -= 1
-        chances = {token: max(float(logprobs[token]), -9999) for token in branch.node.children}
+        chances = {token: max(float(logprobs[token]), LEAST_LOGPROB) for token in branch.node.children}
         elsewhere = 1 - sum(map(math.exp, chances.values()))
         if elsewhere > 0:
             self._credit(branch.shorter, branch.logprob + math.log(elsewhere))
@@ -151,7 +158,7 @@ class Labels:
 
     @property
     def probabilities(self) -> list[float]:
-        """They add up to 1. Only a label that was not measured has 0."""
+        """The labels' probabilities, which add up to 1. Only a label that was not measured has 0."""
         measured = np.maximum(np.exp(self._found - np.logaddexp.reduce(self._found)), np.finfo(float).tiny)
         shares: list[float] = np.where(np.isfinite(self._found), measured, 0).tolist()
         return shares
@@ -161,3 +168,55 @@ class Labels:
             return int(self._found.argmax())
         weights = np.exp((self._found - self._found.max()) / max(temperature, 1e-3)).tolist()
         return random.Random(seed).choices(range(len(weights)), weights)[0]
+
+
+@functools.lru_cache(8)
+def _trie(vocab: Vocab, labels: tuple[str, ...]) -> LabelTrie:
+    return LabelTrie(labels, vocab.encode_continuation)
+
+
+class Labels(Constraint):
+    """Samples no tokens: it has each spelling that matters computed in turn, and then writes the chosen label."""
+
+    backtracks = True
+
+    def __init__(self, request: Generate, vocab: Vocab, sampling: Sampling) -> None:
+        self._request = request
+        self._sampling = sampling
+        self._trie = _trie(vocab, tuple(request.options.choices or ()))
+        self._search = LabelSearch(self._trie, request.label_detail)
+        self.reserved_tokens = self._trie.depth
+
+    def start(self, output: Output) -> None:
+        super().start(output)
+        self._label_start = len(output.tokens)
+
+    def pick(self, sampler: Sampler, logits: Logits) -> None:
+        self._search.observe(log_softmax(logits))
+        spelling = self._search.next_tokens()
+        if spelling is not None:
+            self.output.tokens[self._label_start :] = spelling
+            return
+        chosen = self._search.choose(self._sampling.temperature, self._sampling.seed)
+        self.output.generated += self._trie.lengths[chosen]
+        self.output.write(self._trie.labels[chosen])
+        self._ended = True
+
+    @property
+    def is_out_of_room(self) -> bool:
+        """Whether a limit was met. A spelling may fill the context, as no token is added after it."""
+        return len(self.output.tokens) > self.output.ctx() or self.output.generated >= self.output.max_tokens
+
+    def finish(self, answer: Answer) -> Answer:
+        if answer.finish_reason != "stop":
+            return answer
+        search = self._search
+        findings = answer.findings
+        is_unlikely = search.mass < LEAST_LABEL_MASS and len(self._trie.labels) > 1
+        if is_unlikely and not self._request.bulk:  # a map sums its rows up
+            fix = "End the prompt by naming the labels, or put a few solved examples before it."
+            findings += (finding("labels-unlikely", evidence=f"label_mass={search.mass:.2g}", fix=fix),)
+        probabilities = None if self._request.label_detail == "winner" else tuple(search.probabilities)
+        return replace(
+            answer, probabilities=probabilities, label_mass=search.mass, rough=search.rough, findings=findings
+        )

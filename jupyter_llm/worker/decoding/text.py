@@ -1,8 +1,7 @@
-"""Turns a stream of token bytes into text: whole characters only, and nothing that may become a stop string."""
+"""Holds back streamed text that may turn out to be a marker or a stop string."""
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Sequence
 
 
@@ -42,7 +41,3 @@ def _overlap(text: str, marker: str) -> int:
     while at >= 0 and not marker.startswith(text[at:]):
         at = text.find(marker[0], at + 1)
     return len(text) - at if at >= 0 else 0
-
-
-def utf8_decoder() -> codecs.IncrementalDecoder:
-    return codecs.getincrementaldecoder("utf-8")("replace")

@@ -17,6 +17,7 @@ from .candidates import Mask, Tokens, allowed, likeliest, likeliest_allowed
 from .model import Engine, Logits
 
 _ENTRY = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # llama_token_data
+LEAST_LOGPROB = -9999.0  # JSON has no infinity
 _PENALISED_TOKENS = 64
 _LEAST_TEMPERATURE = 1e-6
 _IN_THE_FILE = {
@@ -56,6 +57,14 @@ def recommended_sampling(engine: Engine) -> tuple[Sampling, list[Finding]]:
 def sampling_of(options: GenerationOptions, defaults: Sampling) -> Sampling:
     values = {field.name: getattr(options, field.name) for field in dataclasses.fields(Sampling)}
     return dataclasses.replace(defaults, **{name: value for name, value in values.items() if value is not None})
+
+
+def log_softmax(logits: Logits) -> Logits:
+    highest = logits.max()
+    if not np.isfinite(highest):
+        raise error("not-a-number")
+    shifted: Logits = logits - highest
+    return shifted - np.float32(np.log(np.exp(shifted).sum(dtype=np.float64)))
 
 
 class Sampler:

@@ -28,7 +28,7 @@ from ...protocol.requests import (
 )
 from ..chat.prompts import Prompts
 from ..chat.renderers import Renderers
-from ..decoding.call_grammar import CallGrammars
+from ..decoding.calls import CallGrammars
 from ..decoding.grammar import Grammars
 from ..engine import ggml
 from ..engine.measure import measure, prove

@@ -10,6 +10,7 @@ from ...core.findings import error
 from ...protocol.events import Predicted, Result, Scored, TokenInfo
 from ..chat.prompts import BuiltPrompt
 from ..engine.model import Engine, Logits
+from ..engine.sampler import LEAST_LOGPROB, log_softmax
 from ..engine.step import IMAGE_TOKEN
 from ..engine.tiles import Tile
 from ..engine.vocab import Vocab
@@ -17,21 +18,12 @@ from ..scheduling.job import Chunk
 from ..scheduling.scheduler import Scheduler
 from .task import SequenceTask, Ticket
 
-_LEAST_LOGPROB = -9999.0  # JSON has no infinity
 _SCORE_ALTERNATIVES = 3
 _MAX_POSITIONS = 16
 
 
 def packed(values: Iterable[Logits]) -> bytes:
     return b"".join(np.asarray(row, "<f4").tobytes() for row in values)
-
-
-def log_softmax(logits: Logits) -> Logits:
-    highest = logits.max()
-    if not np.isfinite(highest):
-        raise error("not-a-number")
-    shifted: Logits = logits - highest
-    return shifted - np.float32(np.log(np.exp(shifted).sum(dtype=np.float64)))
 
 
 def describe(vocab: Vocab, token: int) -> TokenInfo:
@@ -44,7 +36,7 @@ def rate(vocab: Vocab, logprobs: Logits, token: int, alternatives: int) -> Token
     """A token with its log-probability, and the likeliest tokens in its place."""
 
     def rated(token: int, others: tuple[TokenInfo, ...] = ()) -> TokenInfo:
-        logprob = max(float(logprobs[token]), _LEAST_LOGPROB)
+        logprob = max(float(logprobs[token]), LEAST_LOGPROB)
         return TokenInfo(token, vocab.piece(token), token in vocab.control, logprob, others)
 
     if not alternatives:

@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from ...core.findings import Finding, error, finding
-from ...core.options import LEAST_LABEL_MASS, Sampling
+from ...core.findings import Finding, finding
+from ...core.options import Sampling
 from ...protocol.events import Answer, FinishReason, TokenInfo, Usage
-from ...protocol.messages import FunctionCall
 from ...protocol.requests import Chat, Generate
 from ..chat.prompts import BuiltPrompt, Prompts
-from ..decoding.call_grammar import CallGrammar, CallGrammars
+from ..decoding.calls import CallGrammars, Calls, NoCalls
+from ..decoding.decoder import Constraint, Decoder, FreeText
 from ..decoding.drafts import Drafter
-from ..decoding.grammar import Grammar, Grammars
-from ..decoding.labels import Labels, LabelTrie
-from ..decoding.splitter import Phase, Splitter, Triggers
-from ..decoding.transcript import Transcript
+from ..decoding.grammar import Grammars
+from ..decoding.labels import Labels
+from ..decoding.output import Output
+from ..decoding.splitter import Phase, Splitter
 from ..engine.model import Engine, Logits
-from ..engine.sampler import Sampler, sampling_of
+from ..engine.sampler import Sampler, log_softmax, sampling_of
 from ..engine.vocab import Vocab
 from ..scheduling.job import Chunk
 from ..scheduling.prompt_cache import LONG_PROMPT
 from ..scheduling.scheduler import Scheduler
-from .analysis import describe, log_softmax, rate
-from .calling import Calling, NoMoreCalls
+from .analysis import describe, rate
 from .task import SequenceTask, Ticket
 from .truncation import truncated
 
 _SLOW_PROMPT_SECONDS = 5
-
-
-@functools.lru_cache(8)
-def _label_trie(vocab: Vocab, labels: tuple[str, ...]) -> LabelTrie:
-    return LabelTrie(labels, vocab.encode_continuation)
 
 
 @dataclass(frozen=True)
@@ -53,12 +46,12 @@ class LoadedModel:
 
     @property
     def ctx(self) -> int:
-        """It can shrink while an answer is being written."""
+        """The size of the context, which can shrink while an answer is being written."""
         return self.prompts.ctx
 
 
 class Generation(SequenceTask):
-    """It samples freely until its thinking is over, or a call begins. Then a grammar or a set of labels takes over."""
+    """An answer. It is free text until its thinking is over or a call begins, and then its constraint takes over."""
 
     def __init__(self, ticket: Ticket, request: Generate, model: LoadedModel) -> None:
         options = request.options
@@ -68,82 +61,71 @@ class Generation(SequenceTask):
         self._options = options
         self._model = model
         self._vocab = model.vocab
-        self._sampling = sampling_of(options, model.sampling)
-        self._max_tokens = options.max_tokens or model.ctx
-        self._prompts = model.prompts.suited_to(request.prompt)
-        self._calling: Calling | None = None
-        self._no_calls: NoMoreCalls | None = None
-        triggers = Triggers()
-        if options.tools and options.tool_choice != "none":
-            self._calling = Calling(options, self._prompts.format, model.call_grammars)
-            triggers = self._calling.triggers
-        if options.tools and options.tool_choice == "none":
-            self._no_calls = NoMoreCalls(options.tools, self._prompts.format, self._vocab)
-            triggers = self._no_calls.triggers
-        self._grammar = self._start_grammar()
-        self._labels = self._start_labels()
         self._shortcuts = request.shortcuts and options.logprobs is None  # a forced token has no logits
+        sampling = sampling_of(options, model.sampling)
+        prompts = model.prompts.suited_to(request.prompt)
 
-        self._prompt = self._build_prompt()
+        self._decoder: Decoder = FreeText()
+        self._constraint: Constraint | None
+        if options.tools and options.tool_choice != "none":
+            self._constraint = Calls(options, prompts.format, model.call_grammars)
+            triggers = self._constraint.triggers
+        else:
+            if options.tools:
+                self._decoder = NoCalls(options.tools, prompts.format)
+            triggers = self._decoder.triggers
+            self._constraint = model.grammars.start(options)
+            if options.choices and not self._constraint:
+                self._constraint = Labels(request, model.vocab, sampling)
+
+        self._prompt = self._build_prompt(prompts)
         super().__init__(ticket, list(self._prompt.tokens), self._prompt.tiles, exact=bool(options.exact))
         if not (self.bulk or self.exact):
             self.history_length = self._prompt.history_length
 
         opens_answer = isinstance(request.prompt, Chat) and not request.prompt.continues
-        style = self._prompts.format.style if opens_answer else None
+        style = prompts.format.style if opens_answer else None
+        stops = options.stop or []
         self._splitter = Splitter(style, self._prompt.text, triggers)
-        stops = [*(options.stop or []), *self._prompt.stop]
-        self._transcript = Transcript(self._vocab, self._splitter, stops, strip_space=opens_answer)
-        self._sampler = Sampler(model.engine.vocabulary_size, self._sampling)
+        self._output = Output(
+            model.vocab,
+            self._splitter,
+            self.tokens,
+            max_tokens=options.max_tokens or model.ctx,
+            ctx=lambda: model.ctx,
+            stops=[*stops, *self._prompt.stop],
+            constrained_stops=stops if request.stops_constraint else [],
+            strip_space=opens_answer,
+        )
+        self._sampler = Sampler(model.engine.vocabulary_size, sampling)
         self._drafter = Drafter()
-        self._constrained_from: int | None = None  # the position at which the constraint took over
         self._logprobs: list[TokenInfo] = []
         self._first_token_at: float | None = None
         self._steps = 0
+        self._decoder.start(self._output)
         self._settle()
 
-    def _start_grammar(self) -> Grammar | None:
-        if self._calling:
-            return None
-        if self._options.schema is not None:
-            return self._model.grammars.for_schema(self._options.schema)
-        if self._options.regex is not None:
-            return self._model.grammars.for_regex(self._options.regex)
-        if self._options.grammar is not None:
-            return self._model.grammars.for_gbnf(self._options.grammar)
-        return None
-
-    def _start_labels(self) -> Labels | None:
-        choices = self._options.choices
-        if self._grammar or self._calling or not choices:
-            return None
-        return Labels(_label_trie(self._vocab, tuple(choices)), self._request.label_detail)
-
-    def _build_prompt(self) -> BuiltPrompt:
+    def _build_prompt(self, prompts: Prompts) -> BuiltPrompt:
         prompt = self._request.prompt
-        prompts = self._prompts
-        label_tokens = self._labels.trie.depth if self._labels else None
+        reserved = self._constraint.reserved_tokens if self._constraint else None
         if isinstance(prompt, Chat) and (prompt.fields or prompt.cuts_results):
-            return truncated(prompts, prompt, self._options, label_tokens)
-        return prompts.build(prompt, self._options, reserved=label_tokens or 1)
+            return truncated(prompts, prompt, self._options, reserved)
+        return prompts.build(prompt, self._options, reserved=reserved or 1)
 
     @property
-    def _is_constrained_throughout(self) -> bool:
-        """But for its thinking."""
-        return bool(self._grammar or self._labels or (self._calling and self._calling.leaves_no_free_text))
+    def generated(self) -> int:
+        return self._output.generated
 
     def propose(self, limit: int) -> None:
-        if self._shortcuts and self.answering and not (self.exact or self._grammar or self._labels or self._calling):
-            self.draft = self._drafter.propose(self.tokens, min(limit, self._tokens_left() - 1))
+        if self._shortcuts and self.answering and not (self.exact or self._constraint):
+            self.draft = self._drafter.propose(self.tokens, min(limit, self._output.tokens_left - 1))
 
     @property
     def can_look_ahead(self) -> bool:
-        """A greedy answer seldom needs a mask."""
-        return bool(self._grammar) and self._constrained_from is not None and not self._sampler.greedy
+        return self._decoder.can_look_ahead and not self._sampler.greedy  # a greedy answer seldom needs a mask
 
     def look_ahead(self) -> None:
-        if self._grammar:
-            self._grammar.mask()
+        self._decoder.look_ahead()
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         is_first = not self.answering
@@ -158,13 +140,13 @@ class Generation(SequenceTask):
             self._drafter.learn(len(guesses), accepted)
         if self.done:
             return
-        if self._labels and self._constrained_from is not None:
-            scheduler.rewind(self)  # its tokens now lead along another spelling
+        if self._decoder.backtracks:
+            scheduler.rewind(self)
         if is_first:
             self.flush()
 
     def _sample_along(self, rows: range, guesses: list[int]) -> int:
-        """Each guess is checked against a real sample, so the answer is what it would have been without them."""
+        """How many guesses were right. Each is checked against a real sample, so they never change the answer."""
         accepted = 0
         for row, guess in zip(rows, [*guesses, None], strict=True):
             length = len(self.tokens)
@@ -179,147 +161,66 @@ class Generation(SequenceTask):
         if self._vocab.suppressed:
             logits[self._vocab.suppressed] = -np.inf
         length = len(self.tokens)
-        if self._splitter.may_start_thinking and self._is_constrained_throughout:
-            self._decide_on_thinking(logits)
+        if self._constraint and self._constraint.covers_answer and self._splitter.may_start_thinking:
+            self._think_or_start(self._constraint, logits)
             self._settle()
             if self.done or len(self.tokens) > length:  # so these logits are out of date
                 return
 
         alternatives = self._options.logprobs
-        in_answer = self._splitter.phase not in (Phase.THINKING, Phase.CALL)
+        phase = self._splitter.phase
         logprobs = None
-        if alternatives is not None and in_answer:
+        if alternatives is not None and phase not in (Phase.THINKING, Phase.CALL):
             logprobs = log_softmax(logits)
-        self._choose(logits)
-        if self.done:
-            return
-        if logprobs is not None and len(self.tokens) > length:
-            self._logprobs.append(rate(self._vocab, logprobs, self.tokens[length], alternatives or 0))
+        token = self._decoder.pick(self._sampler, logits)
+        if phase is Phase.THINKING and token in self._vocab.endings:  # it would end with no answer at all
+            self._close_thinking()
+        elif token is not None:
+            self._output.append([token])
+            if logprobs is not None and len(self.tokens) > length:
+                self._logprobs.append(rate(self._vocab, logprobs, token, alternatives or 0))
         self._settle()
 
-    def _choose(self, logits: Logits) -> None:
-        constrained = self._constrained_from is not None
-        if constrained and self._labels:
-            self._labels.observe(log_softmax(logits))
-        elif constrained and self._grammar:
-            self._append([self._grammar.pick(self._sampler, logits)])
-        elif constrained and self._calling and self._calling.grammar:
-            self._continue_calls(self._calling.grammar, logits)
-        else:
-            self._sample_freely(logits)
-
-    def _continue_calls(self, grammar: CallGrammar, logits: Logits) -> None:
-        token = grammar.pick(self._sampler, logits)
-        if token is not None:
-            self._append([token])
-        if token is None or grammar.complete:
-            self._end("stop")
-
-    def _sample_freely(self, logits: Logits) -> None:
-        token = self._sampler.sample(logits)
-        if self._no_calls and self._transcript.is_blank and self._splitter.phase is not Phase.THINKING:
-            while not self._no_calls.may_open_answer(token):
-                logits[token] = -np.inf
-                token = self._sampler.sample(logits)
-        if token not in self._vocab.endings:
-            self._append([token])
-        elif self._splitter.phase is Phase.THINKING:  # it would end with no answer at all
-            self._close_thinking()
-        else:
-            self._end("stop")
-
     def _close_thinking(self) -> None:
-        self._force(self._splitter.style.closing)
-        if not (self._calling or self._is_constrained_throughout):
-            self._force(self._splitter.message_start + self._splitter.style.lead)
+        self._output.force(self._splitter.style.closing)
+        if not self._constraint:
+            self._output.force(self._splitter.message_start + self._splitter.style.lead)
 
-    def _decide_on_thinking(self, logits: Logits) -> None:
-        """A constrained answer may think first, if that is what the model would do."""
+    def _think_or_start(self, constraint: Constraint, logits: Logits) -> None:
+        """Let a constrained answer think first, if that is what the model would do."""
         opening = self._splitter.message_start + self._splitter.style.opening
         likeliest = self._vocab.text(int(logits.argmax())).strip()
         if likeliest and opening.lstrip().startswith(likeliest) and self._options.think is not False:
-            self._force(opening)
+            self._output.force(opening)
         else:
-            self._start_constraint()
+            self._hand_over(constraint)
+
+    def _hand_over(self, constraint: Constraint) -> None:
+        self._decoder = constraint
+        constraint.start(self._output)
 
     def _settle(self) -> None:
         """Do all that needs no logits: hand over to the constraint, take what it forces, and end if that is due."""
         if self._options.think is False and self._splitter.phase is Phase.THINKING:
             self._close_thinking()
-        if self._no_calls and self._splitter.phase is Phase.CALL:  # what came before it is the answer
+        constraint = self._constraint
+        if constraint and constraint is not self._decoder and constraint.is_due(self._output):
+            self._hand_over(constraint)
+        if self._output.stopped or self._take_forced_tokens():
             self._end("stop")
-            return
-        if self._constrained_from is None and self._is_constraint_due():
-            self._start_constraint()
-        constrained = self._constrained_from is not None
-        if constrained and self._labels:
-            self._follow_next_spelling(self._labels)
-        elif self._transcript.stopped or (constrained and self._grammar and self._take_forced_tokens(self._grammar)):
-            self._end("stop")
-        elif self._tokens_left() <= 0:
+        elif self._decoder.is_out_of_room:
             self._end("length")
 
-    def _is_constraint_due(self) -> bool:
-        phase = self._splitter.phase
-        if phase is Phase.CALL:
-            return True
-        return self._is_constrained_throughout and phase is not Phase.THINKING and not self._splitter.may_start_thinking
-
-    def _start_constraint(self) -> None:
-        splitter = self._splitter
-        if self._calling and splitter.phase is Phase.CALL:  # by the model's own choice
-            self._calling.catch_up(splitter.call)
-        else:
-            if splitter.has_thought:
-                self._force(splitter.style.gap)
-            if splitter.phase is Phase.UNDECIDED:
-                self._force(splitter.message_start + ("" if self._calling else splitter.style.lead))
-            stops = self._options.stop if self._request.stops_constraint else None
-            self._transcript.start_verbatim(Phase.CALL if self._calling else Phase.ANSWER, stops or [])
-        self._constrained_from = len(self.tokens)
-
-    def _take_forced_tokens(self, grammar: Grammar) -> bool:
+    def _take_forced_tokens(self) -> bool:
         """Returns whether the answer is now complete."""
-        if self._shortcuts and not self._append(grammar.forced()):
+        if self._shortcuts and not self._output.append(self._decoder.forced()):
             return False
-        return grammar.complete or self._transcript.stopped
-
-    def _follow_next_spelling(self, labels: Labels) -> None:
-        assert self._constrained_from is not None
-        spelling = labels.next_tokens()
-        if spelling is None:
-            chosen = labels.choose(self._sampling.temperature, self._sampling.seed)
-            self.generated += labels.trie.lengths[chosen]
-            self._transcript.write(labels.trie.labels[chosen])
-            self._end("stop")
-        elif self._constrained_from + len(spelling) > self._model.ctx or self.generated >= self._max_tokens:
-            self._end("length")
-        else:
-            self.tokens = self.tokens[: self._constrained_from] + spelling
-
-    def _tokens_left(self) -> int:
-        return min(self._max_tokens - self.generated, self._model.ctx - len(self.tokens))
-
-    def _append(self, tokens: list[int]) -> bool:
-        """Add as many as the limits allow. Returns whether that was all."""
-        for token in tokens:
-            if token in self._vocab.endings:
-                continue
-            if self._tokens_left() <= 0:
-                return False
-            self.tokens.append(token)
-            self.generated += 1
-            self._transcript.add(token)
-        return True
-
-    def _force(self, text: str) -> None:
-        if text:
-            self._append(self._vocab.encode_continuation(text, controls=True))
+        return self._decoder.complete or self._output.stopped
 
     def flush(self) -> None:
         if not self._request.stream:
             return
-        written = self._transcript.take()
+        written = self._output.take()
         if written.text or written.thinking:
             self.ticket.send(written)
 
@@ -327,20 +228,14 @@ class Generation(SequenceTask):
         self._end("cancelled")
 
     def _end(self, reason: FinishReason) -> None:
-        self._transcript.end(whole=reason == "stop")
+        self._output.end(whole=reason == "stop")
         prompt = self._prompt
         findings = [*prompt.findings, *self.findings]
-        if self._was_slow_to_read():
+        if self._would_gain_from_prompt_cache():
             findings.append(finding("prompt-slow", f"Reading the prompt took {self.reading_seconds:.0f} s."))
         if reason == "length":
             findings.append(self._limit_met())
-        calls: tuple[FunctionCall, ...] = ()
-        rest = self._transcript.take()
-        if self._calling and self._splitter.call:
-            calls, text = self._calling.read(self._splitter.call, reason)
-            rest = replace(rest, text=rest.text + text)
-        elif self._splitter.call and self._transcript.is_blank and reason == "stop":
-            raise error("tool-call-malformed", "The model would only make calls, where it had to answer.")
+        rest = self._output.take()
         answer = Answer(
             finish_reason=reason,
             text=rest.text,
@@ -350,33 +245,19 @@ class Generation(SequenceTask):
             steps=self._steps,
             context=self._model.ctx,
             skipped_turns=prompt.skipped_turns,
-            tool_calls=calls,
             logprobs=None if self._options.logprobs is None else tuple(self._logprobs),
             prompt=tuple(describe(self._vocab, token) for token in prompt.tokens) if self._request.echo else None,
             findings=tuple(findings),
         )
-        if self._labels and reason == "stop":
-            answer = self._with_labels(answer, self._labels)
-        self.finish(answer)
+        self.finish(self._decoder.finish(answer))
 
-    def _with_labels(self, answer: Answer, labels: Labels) -> Answer:
-        findings = answer.findings
-        if labels.mass < LEAST_LABEL_MASS and len(labels.trie.labels) > 1 and not self.bulk:  # a map sums its rows up
-            fix = "End the prompt by naming the labels, or put a few solved examples before it."
-            findings += (finding("labels-unlikely", evidence=f"label_mass={labels.mass:.2g}", fix=fix),)
-        probabilities = None if self._request.label_detail == "winner" else tuple(labels.probabilities)
-        return replace(
-            answer, probabilities=probabilities, label_mass=labels.mass, rough=labels.rough, findings=findings
-        )
-
-    def _was_slow_to_read(self) -> bool:
-        """And a prompt cache, which is off, would spare that."""
+    def _would_gain_from_prompt_cache(self) -> bool:
         if self.bulk or self.exact or self.tiles or self.ticket.prompt_cache or self.findings:
             return False
         return len(self._prompt.tokens) >= LONG_PROMPT and self.reading_seconds > _SLOW_PROMPT_SECONDS
 
     def _limit_met(self) -> Finding:
-        if self.generated >= self._max_tokens:
+        if self.generated >= self._output.max_tokens:
             return finding("max-tokens-reached", f"The answer was cut at max_tokens={self.generated:,}.")
         prompt = len(self._prompt.tokens)
         ctx = self._model.ctx

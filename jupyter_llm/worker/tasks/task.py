@@ -49,10 +49,13 @@ class SequenceTask(Task, Job):
         Job.__init__(self, tokens, frozenset(marks), bulk=ticket.bulk, exact=exact)
         self.tiles = tiles
         self.encoding_turn = 0
-        self.generated = 0
         self.saved: SavedState | None = None  # read from disk, and not yet in the engine
         self.reading_seconds = 0.0  # of the steps that computed its prompt
         self.findings: list[Finding] = []  # from the loop, for its result
+
+    @property
+    def generated(self) -> int:
+        return 0
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         """Use the logits in `rows`, and either add tokens or finish."""
