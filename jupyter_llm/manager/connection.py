@@ -41,6 +41,7 @@ from .crash import explain_exit
 from .registry import REPAIR_SECONDS, Worker
 
 SILENT_SECONDS = 12
+_POLL_SECONDS = 0.1
 Handler = Callable[[Update | Outcome | Refused], None]
 R = TypeVar("R", bound=Result)
 
@@ -50,7 +51,7 @@ class GoneError(Exception):
 
 
 class Connection:
-    """Each request's handler gets exactly one last event: an outcome, or `Refused`."""
+    """Requests to a worker. Each one's handler gets exactly one last event: an outcome, or `Refused`."""
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
@@ -59,7 +60,7 @@ class Connection:
         self.stopped = False  # by the user, for everyone
         self.failure: Finding | None = None
         self.farewell = ""
-        self._process = os.getpid()
+        self._pid = os.getpid()
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._news: queue.SimpleQueue[Loading | None] = queue.SimpleQueue()
         self._handlers: dict[int, Handler] = {}
@@ -70,7 +71,7 @@ class Connection:
 
     @property
     def usable(self) -> bool:
-        return not (self.ended or self._closing) and self._process == os.getpid()  # a fork has no threads
+        return not (self.ended or self._closing) and self._pid == os.getpid()  # a fork has no threads
 
     def submit(self, request: Request, handler: Handler, cancellation: Cancellation) -> None:
         number = next(self._numbers)
@@ -86,7 +87,7 @@ class Connection:
         if cancellation.requested:
             cancel()  # the earlier one went ahead of the request
         if self.ended:
-            self._abandon()
+            self._end_requests()
 
     def begin(self, request: Request, expected: type[R]) -> Callable[[float], R]:
         """Send a request about the worker itself. Returns a function that waits so many seconds for its result."""
@@ -107,13 +108,13 @@ class Connection:
         return result
 
     def wait_for(self, request: Request, stage: str) -> Outcome | Refused:
-        """For a request that may take as long as a load."""
+        """The outcome of a request that may take as long as a load."""
         events: queue.SimpleQueue[Update | Outcome | Refused] = queue.SimpleQueue()
         self.submit(request, events.put, Cancellation())
         while True:
             activity.report(stage)
             with contextlib.suppress(queue.Empty):
-                event = events.get(timeout=0.1)
+                event = events.get(timeout=_POLL_SECONDS)
                 if not isinstance(event, Update):
                     return event
 
@@ -124,17 +125,15 @@ class Connection:
         while not self.ready:
             if self.stopped:
                 raise error("model-unloaded", f"{self.worker.record.name} was stopped while it was loading.")
-            if self.ended and self.failure:
-                raise LLMError(self.failure)
             if self.ended:
-                raise GoneError
+                raise LLMError(self.failure) if self.failure else GoneError
             with contextlib.suppress(queue.Empty):
-                latest = self._news.get(timeout=0.1) or latest
+                latest = self._news.get(timeout=_POLL_SECONDS) or latest
             activity.report(latest.stage, latest.fraction)
         return self.ready
 
     def release(self) -> Callable[[float], Released]:
-        """Let go. Answers in progress still arrive; then the worker hangs up."""
+        """Release the hold. Answers in progress still arrive; then the worker hangs up."""
         self._closing = True
         return self.begin(Release(), Released)
 
@@ -143,7 +142,7 @@ class Connection:
         self._outbox.put(None)
 
     def _connect(self) -> socket.socket:
-        """If a cleaner has removed a living worker's socket, this waits for its next."""
+        """A socket to the worker. If a cleaner has removed a living worker's, this waits for its next."""
         files = self.worker.files
         address = self.worker.record.address
         deadline = time.monotonic() + REPAIR_SECONDS
@@ -179,7 +178,7 @@ class Connection:
             self.ended = True
             self._outbox.put(None)
             self._news.put(None)
-            self._abandon()
+            self._end_requests()
 
     def _read_until_silent(self, reader: framing.FrameReader) -> None:
         silent_seconds = 0  # counted, not timed: this process may be the one that was suspended
@@ -229,7 +228,7 @@ class Connection:
         if handler:
             handler(event)
 
-    def _abandon(self) -> None:
+    def _end_requests(self) -> None:
         failure = self.failure or finding("worker-crashed", "The connection to the worker was closed.")
         for number in list(self._handlers):
             if number in self._accepted or failure.id == "worker-unresponsive":
@@ -245,13 +244,12 @@ class Connection:
 
 
 def _dial(address: str | int) -> socket.socket:
-    family = socket.AF_INET
-    if sys.platform != "win32" and isinstance(address, str):
-        family = socket.AF_UNIX
-    sock = socket.socket(family)
+    if sys.platform == "win32" or isinstance(address, int):
+        return socket.create_connection(("127.0.0.1", int(address)), framing.HANDSHAKE_SECONDS)
+    sock = socket.socket(socket.AF_UNIX)
     try:
         sock.settimeout(framing.HANDSHAKE_SECONDS)
-        sock.connect(address if isinstance(address, str) else ("127.0.0.1", address))
+        sock.connect(address)
     except OSError:
         sock.close()
         raise

@@ -14,7 +14,7 @@ _EXIT_SECONDS = 1.0
 
 
 def explain_exit(worker: Worker, *, was_ready: bool) -> Finding | None:
-    """None if the worker only turned a connection away."""
+    """The cause of a worker's exit, or None if it only turned a connection away."""
     record = worker.record
     files = worker.files
     log = files.log_tail()

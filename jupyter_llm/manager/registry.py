@@ -31,6 +31,7 @@ REPAIR_SECONDS = 2.0  # for a worker to put back the files that a cleaner remove
 _WORKER = "jupyter_llm.worker.main"
 # Only a parent learns how a child ended. The newest are kept for the errors that report it.
 _exit_statuses: dict[int, int] = {}
+_KEPT_STATUSES = 64
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,11 @@ class Worker:
     record: Record = field(compare=False)
 
     def frees(self, device: str) -> int:
-        """What its exit would add to a device's free memory. A mapped file counts as free already."""
-        mapped = device == CPU and not self.record.layout.offloads
-        return max(0, self.record.planned.get(device, 0) - mapped * sum(size for _, size, _ in self.record.files))
+        """The bytes that its exit would add to a device's free memory. A mapped file counts as free already."""
+        freed = self.record.planned.get(device, 0)
+        if device == CPU and not self.record.layout.offloads:
+            freed -= sum(size for _, size, _ in self.record.files)
+        return max(0, freed)
 
     def wait_for_exit(self, seconds: float) -> bool:
         return wait_for_exit(self.files, self.record.pid, seconds)
@@ -92,7 +95,7 @@ class Registry:
         return [WorkerFiles(self.folder, worker_id) for worker_id in sorted(ids)]
 
     def live(self) -> list[WorkerFiles]:
-        """Of any protocol version. One that is still being launched is not yet among them."""
+        """The files of living workers, of any protocol version. One that is being launched is not yet among them."""
         gateways.forget_killed(self.folder)
         return [files for files in self._registered() if _is_live(files)]
 
@@ -145,12 +148,8 @@ class Registry:
                 tail = files.log_tail()
                 files.remove()
                 if not child.returncode:
-                    raise error(
-                        "worker-unresponsive",
-                        f"The worker did not start in {_START_SECONDS:.0f} s.",
-                        tail,
-                        "Load again.",
-                    )
+                    summary = f"The worker did not start in {_START_SECONDS:.0f} s."
+                    raise error("worker-unresponsive", summary, tail, "Load again.")
                 raise explain(f"{tail}\n{describe_exit(child.returncode)}", "worker-crashed")
             time.sleep(0.005)
         return Worker(files, started)
@@ -169,5 +168,5 @@ def _is_live(files: WorkerFiles) -> bool:
 
 def _reap(child: subprocess.Popen[bytes]) -> None:
     _exit_statuses[child.pid] = child.wait()
-    for pid in list(_exit_statuses)[:-64]:
+    for pid in list(_exit_statuses)[:-_KEPT_STATUSES]:
         _exit_statuses.pop(pid, None)

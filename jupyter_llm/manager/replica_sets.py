@@ -1,7 +1,7 @@
 """Which running workers are copies behind one model.
 
-A worker may have been started alone and taken as a copy later, so this is not in its record. Each holder of copies
-puts an empty file, a mark, beside each one's record.
+A worker may be started alone and become a replica later, so its record cannot say. Instead, an empty marker file
+beside the record names each set that it belongs to.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ..core.findings import writing
 from .registry import Worker
 from .reuse import Wanted, is_on_cards
 
-_MARK = "replica-"
+_MARKER_PREFIX = "replica-"
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,22 @@ class Membership:
             self._path(worker).unlink()
 
     def _path(self, worker: Worker) -> Path:
-        return worker.files.path(_MARK + self.set_id)
+        return worker.files.path(_MARKER_PREFIX + self.set_id)
 
 
 def grouped(workers: Sequence[Worker]) -> list[list[Worker]]:
     """The workers of each model, in the order of their cards. Sets that share a worker count as one."""
-    marks = {worker: _marks(worker) for worker in workers}
+    sets = {worker: _sets_of(worker) for worker in workers}
     groups: list[list[Worker]] = []
     for worker in workers:
-        linked = [group for group in groups if any(marks[worker] & marks[other] for other in group)]
+        linked = [group for group in groups if any(sets[worker] & sets[other] for other in group)]
         groups = [group for group in groups if group not in linked]
         groups.append([*(other for group in linked for other in group), worker])
     return [sorted(group, key=_card_numbers) for group in groups]
 
 
-def _marks(worker: Worker) -> set[str]:
-    return {path.suffix for path in worker.files.folder.glob(f"{worker.files.id}.{_MARK}*")}
+def _sets_of(worker: Worker) -> set[str]:
+    return {path.suffix for path in worker.files.folder.glob(f"{worker.files.id}.{_MARKER_PREFIX}*")}
 
 
 def _card_numbers(worker: Worker) -> list[int]:

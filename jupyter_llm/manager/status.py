@@ -55,9 +55,8 @@ class WorkerStatus:
     rows_per_second: float = 0
 
     def is_called(self, name: str) -> bool:
-        return name.strip().casefold() in {
-            str(known).casefold() for known in (self.name, self.pid, self.path, *self.aliases, *self.replica_pids)
-        }
+        names = (self.name, self.pid, self.path, *self.aliases, *self.replica_pids)
+        return name.strip().casefold() in {str(known).casefold() for known in names}
 
 
 class Statuses(Listing[WorkerStatus]):
@@ -65,10 +64,8 @@ class Statuses(Listing[WorkerStatus]):
         if not self:
             yield Note("No model is loaded.")
             return
-        yield Table(
-            ["Model", "PID", "Runs on", "Memory", "Context", "Running / waiting", "Held by", "Expires"],
-            list(map(_row, self)),
-        )
+        headers = ["Model", "PID", "Runs on", "Memory", "Context", "Running / waiting", "Held by", "Expires"]
+        yield Table(headers, list(map(_row, self)))
         yield from (Note(f"{s.name} was last reloaded because {s.reload_reason}.") for s in self if s.reload_reason)
         yield from (Callout(found) for status in self for found in status.findings if found.severity != "info")
 
@@ -113,7 +110,7 @@ def ask(
 
 
 def statuses(*, thorough: bool = False) -> Statuses:
-    """If `thorough`, it does not miss a worker whose files were removed a moment ago."""
+    """The status of each loaded model. If `thorough`, even of one whose files were removed a moment ago."""
     registry = Registry()
     if thorough:
         registry.await_repairs()
@@ -121,13 +118,12 @@ def statuses(*, thorough: bool = False) -> Statuses:
     reports = ask(registry.workers(), Status(), Report)
     found = Statuses()
     for copies in grouped(list(reports)):
-        found.append(_as_one([_status(worker, reports[worker]) for worker in copies]))
+        found.append(_merged([_status(worker, reports[worker]) for worker in copies]))
     for files in registry.live():
         envelope = files.envelope()
         if envelope and envelope.get("protocol") != framing.VERSION:
-            foreign = finding(
-                "worker-incompatible", evidence=f"pid {envelope['pid']}, protocol {envelope.get('protocol')}"
-            )
+            evidence = f"pid {envelope['pid']}, protocol {envelope.get('protocol')}"
+            foreign = finding("worker-incompatible", evidence=evidence)
             found.append(WorkerStatus(str(envelope.get("name")), envelope["pid"], "incompatible", findings=(foreign,)))
     return found
 
@@ -155,8 +151,8 @@ def _status(worker: Worker, report: Report | LLMError) -> WorkerStatus:
     )
 
 
-def _as_one(copies: list[WorkerStatus]) -> WorkerStatus:
-    """It is where its ready copies are."""
+def _merged(copies: list[WorkerStatus]) -> WorkerStatus:
+    """The status of a model's copies together. Its placement is that of the ready ones."""
     if len(copies) == 1:
         return copies[0]
     shown = [copy for copy in copies if copy.state == "ready"] or copies
@@ -181,7 +177,7 @@ def _as_one(copies: list[WorkerStatus]) -> WorkerStatus:
 
 
 def findings_of(worker: Worker, loaded: Ready | None) -> list[Finding]:
-    """The plan's and the load's, which may both have seen the same thing."""
+    """The findings of the plan and of the load, without those that both made."""
     listed = [*worker.record.findings, *(loaded.findings if loaded else ())]
     return list({(found.id, found.summary): found for found in listed}.values())
 

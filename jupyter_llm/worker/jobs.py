@@ -1,4 +1,4 @@
-"""One-shot jobs for callers that need the engine. See `core.process.run_job`."""
+"""One-shot jobs for callers that need the engine. `core.process.run_job` runs each public function by its name."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..core.options import BATCH
 from ..protocol.record import Layout, ProjectorLayout
 from .engine import ggml
 from .engine.measure import read_companions
-from .engine.model import Engine, EngineError, load_vocabulary, quantise
+from .engine.model import Engine, EngineError, load_vocabulary, write_quantised
 from .engine.vocab import Vocab
 
 
@@ -97,25 +97,14 @@ def convert(folder: str, name: str, target: str) -> None:
     write.convert(Path(folder), name, Path(target), tokenize)
 
 
+def quantise(source: str, target: str, file_type: int, threads: int) -> None:
+    ggml.start(needs_cards=False)
+    write_quantised(source, target, file_type, threads)
+
+
 def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
     ggml.start(needs_cards=bool(names)).quieten()
     ggml.serve_rpc(endpoint, threads, names)
-
-
-_JOBS: dict[str, Any] = {
-    job.__name__: job
-    for job in (
-        survey,
-        survey_remote,
-        dry_run,
-        size_projector,
-        convert,
-        convert_projector,
-        convert_adapter,
-        quantise,
-        serve_rpc,
-    )
-}
 
 
 def _exit_with_parent() -> None:
@@ -130,7 +119,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # native code prints too
     try:
-        answer = {"result": _JOBS[sys.argv[1]](**json.loads(sys.argv[2]))}
+        answer = {"result": globals()[sys.argv[1]](**json.loads(sys.argv[2]))}
     except LLMError as problem:
         answer = {"finding": asdict(problem.finding)}
     except EngineError:

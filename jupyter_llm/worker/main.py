@@ -27,9 +27,10 @@ RPC_LOAD_SECONDS = 120.0
 _LAUNCHER_SECONDS = 60.0
 _TICK_SECONDS = 0.5
 _CLOSE_SECONDS = 10.0
+_REPORT_SECONDS = 0.1
 
 
-class Worker:
+class WorkerProcess:
     def __init__(self, files: WorkerFiles, record: Record) -> None:
         self._files = files
         self._record = record
@@ -74,7 +75,7 @@ class Worker:
 
     def _report(self, fraction: float) -> None:
         self._progress_at = now = time.monotonic()
-        if now - self._reported_at > 0.1:
+        if now - self._reported_at > _REPORT_SECONDS:
             self._reported_at = now
             self._dispatcher.broadcast(Loading(f"Loading {self._record.name}", fraction))
 
@@ -91,7 +92,10 @@ class Worker:
                 since = dispatcher.service.loop.busy_since
                 limit = RPC_STEP_SECONDS
             # Counted in ticks, so that time spent suspended is not held against the server.
-            silent_seconds = silent_seconds + _TICK_SECONDS if since and since == watched else 0
+            if since and since == watched:
+                silent_seconds += _TICK_SECONDS
+            else:
+                silent_seconds = 0
             watched = since
             if self._record.layout.endpoints and silent_seconds > limit:
                 self._exit(self._silent_server(limit))
@@ -132,5 +136,5 @@ def main() -> None:
     files = WorkerFiles(Path(folder), worker_id)
     record = files.read()
     if record:
-        Worker(files, record).run()
+        WorkerProcess(files, record).run()
     files.remove()

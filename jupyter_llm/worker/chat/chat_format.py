@@ -20,7 +20,7 @@ _EFFORT_VARIABLES = ("reasoning_effort", "thinking_effort", "reasoning_strength"
 
 
 def thinking_variables(think: Think | None) -> JsonObject:
-    """Under all the names that templates have for them."""
+    """The template's variables for `think`, under all the names that templates have for them."""
     if think is None:
         return {}
     variables: JsonObject = {"enable_thinking": bool(think), "thinking": bool(think)}
@@ -45,7 +45,7 @@ class ChatFormat:
 
     @property
     def calls(self) -> CallFormat:
-        """Learnt at first use, as that takes a dozen renderings."""
+        """The format of its calls, which is learnt at first use, as that takes a dozen renderings."""
         with self._lock:
             if not self._calls:
                 self._calls = learn_format(self._render_with_tools, self.style, self._endings)
@@ -53,14 +53,13 @@ class ChatFormat:
 
     @functools.cached_property
     def takes_effort(self) -> bool:
+        def rendered(effort: Think) -> str:
+            return self._render(_QUESTION, thinking_variables(effort) | {"add_generation_prompt": True})
+
         try:
-            low, high = (
-                self._render(_QUESTION, thinking_variables(e) | {"add_generation_prompt": True})
-                for e in ("low", "high")
-            )
+            return rendered("low") != rendered("high")
         except LLMError:  # it has levels, under other names
             return True
-        return low != high
 
     def _render_with_tools(self, messages: list[JsonObject], tools: list[JsonObject], opens_answer: bool) -> str:
         return self._render(messages, {"tools": tools, "add_generation_prompt": opens_answer})

@@ -37,14 +37,14 @@ _PLAIN = (
 )
 # Beyond this many characters, a prompt is judged by its start before time goes into all of it.
 _LONG_TEXT = 200_000
+_SAMPLED_CHARACTERS_A_TOKEN = 12
 USUAL_ANSWER = 1024  # tokens that a trimmed prompt leaves free, without `max_tokens`
 _END_OF_TEXT = "qendoftext"
 _KEPT_TEMPLATES = 4  # each has a process
-_NAME_ONE = (
+_TEMPLATE_FIX = (
     f"Load another GGUF of the model, or name a template with `--chat-template FILE`. `--chat-template "
     f"{GENERIC_TEMPLATE}` accepts a generic one, and `model.complete` needs none."
 )
-_Content = tuple[tuple[ChatMessage, ...], list[Tool]]
 _NO_OPTIONS = GenerationOptions()
 
 
@@ -78,14 +78,16 @@ class Prompts:
         self.findings: list[Finding] = []
         self._stop: list[str] = []
         self._variables = {"bos_token": vocab.text(vocab.bos), "eos_token": vocab.text(vocab.eos)}
-        self._with_template = functools.lru_cache(_KEPT_TEMPLATES)(self._another)
+        self._with_template = functools.lru_cache(_KEPT_TEMPLATES)(self._build_with_template)
         self._failure: Finding | None = None
         if renderers:
             self._renderers = renderers
-            problem = self._try()
+            problem = self._template_problem()
             if problem:
                 renderers.close()
-                self._failure = finding("chat-template-failed", "The chat template does not work.", problem, _NAME_ONE)
+                self._failure = finding(
+                    "chat-template-failed", "The chat template does not work.", problem, _TEMPLATE_FIX
+                )
                 self.findings.append(replace(self._failure, severity="warning"))
         elif not template:
             self.findings.append(finding("chat-template-fallback", evidence="tokenizer.chat_template is absent"))
@@ -95,20 +97,20 @@ class Prompts:
         self.format = ChatFormat(template, self._render, set(filter(None, map(vocab.text, vocab.endings))))
 
     def suited_to(self, prompt: Prompt) -> Prompts:
-        """These, unless it is a chat that brings its own template."""
+        """The builder for a prompt: this one, unless it is a chat that brings its own template."""
         if not (isinstance(prompt, Chat) and prompt.template):
             return self
         other = self._with_template(prompt.template)
         other.ctx = self.ctx
         return other
 
-    def _another(self, template: str) -> Prompts:
+    def _build_with_template(self, template: str) -> Prompts:
         renderers = None if template == GENERIC_TEMPLATE else Renderers(template)
         return Prompts(
             self._vocab, template, renderers, self.ctx, marks_history=self.marks_history, projector=self._projector
         )
 
-    def _try(self) -> str:
+    def _template_problem(self) -> str:
         try:
             text = self._render([{"role": "user", "content": "Ping"}], {"add_generation_prompt": True})
         except LLMError as problem:
@@ -122,19 +124,19 @@ class Prompts:
         self._renderers.close()
 
     def build(self, prompt: Prompt, options: GenerationOptions = _NO_OPTIONS, *, reserved: int = 0) -> BuiltPrompt:
-        """`reserved` is how many tokens must stay free after the prompt."""
+        """The prompt's tokens. It is refused unless `reserved` tokens stay free after it."""
         if isinstance(prompt, Chat) and prompt.trimming:
             built = self._trimmed(prompt.messages, prompt.trimming, options)
         else:
             built = self._whole(prompt, options, bounded=True)
         if len(built.tokens) + reserved > self.ctx:
-            raise self._overflow(f"{len(built.tokens):,}", len(built.tokens))
+            raise self._overflow(len(built.tokens))
         if not built.tokens:
             raise invalid("The prompt is empty.", "Give some text.")
         return built
 
     def tokenize(self, prompt: Prompt) -> list[int]:
-        """Whether or not it fits."""
+        """The prompt's tokens, whether or not they fit."""
         return self._whole(prompt, _NO_OPTIONS, bounded=False).tokens
 
     def _whole(self, prompt: Prompt, options: GenerationOptions, *, bounded: bool) -> BuiltPrompt:
@@ -154,9 +156,10 @@ class Prompts:
         if self._failure:
             raise LLMError(self._failure)
         findings = list(self.findings)
-        tools = options.tools or []
         marked = MarkedChat(chat.messages, self._vocab, self._projector)
-        messages, tools = self._shielded((marked.messages, tools))
+        # They are shielded before any markers of our own are put among them.
+        shielded = self._vocab.shield(msgspec.to_builtins((marked.messages, options.tools or [])))
+        messages, tools = msgspec.convert(shielded, tuple[tuple[ChatMessage, ...], list[Tool]])
         variables = thinking_variables(options.think) | {"add_generation_prompt": not (chat.closed or chat.continues)}
         if tools or any(message.tool_calls or message.role == "tool" for message in messages):
             calls = self.format.calls
@@ -172,7 +175,7 @@ class Prompts:
 
         text = self._continued(turns, variables) if chat.continues else self._render(turns, variables)
         if options.think is False and variables["add_generation_prompt"]:
-            text += self._past_thinking(text, may_call=bool(tools) and options.tool_choice != "none")
+            text += self._skip_thinking(text, may_call=bool(tools) and options.tool_choice != "none")
         if bounded:
             self._refuse_huge(text)
         tokens, tiles = marked.encode(text)
@@ -183,13 +186,8 @@ class Prompts:
             built.history_length = common_prefix(marked.encode(history)[0], tokens)
         return built
 
-    def _shielded(self, content: _Content) -> _Content:
-        """Before any markers of our own are put among them."""
-        shielded: _Content = msgspec.convert(self._vocab.shield(msgspec.to_builtins(content)), _Content)
-        return shielded
-
     def _continued(self, turns: list[JsonObject], variables: JsonObject) -> str:
-        """Up to the end of the last message's text, whatever the template writes after that."""
+        """The rendering up to the end of the last message's text, whatever the template writes after that."""
         *earlier, last = turns
         if last["role"] != "assistant" or last.get("tool_calls"):
             raise invalid("Only an assistant's text can be continued.", "End the messages with one.")
@@ -198,28 +196,30 @@ class Prompts:
             raise error("chat-template-failed", "The template leaves out the message that was to be continued.")
         return text.rpartition(_END_OF_TEXT)[0]
 
-    def _past_thinking(self, prompt: str, *, may_call: bool) -> str:
-        """Many templates open the thinking whatever they are told, or leave it to the model."""
+    def _skip_thinking(self, prompt: str, *, may_call: bool) -> str:
+        """The text that skips the thinking, which many templates open whatever they are told."""
         style = self.format.style
         ending = prompt.rstrip()
         if not style or (style.lead and ending.endswith(style.lead.strip())):
             return ""
         added = style.closing + style.gap if ending.endswith(style.opening.strip()) else ""
         if style.lead and not may_call:  # a call is a message of its own, in place of the text
-            added += style.lead if (ending + added).endswith(style.next_message) else style.next_message + style.lead
+            if not (ending + added).endswith(style.next_message):
+                added += style.next_message
+            added += style.lead
         return added
 
     def _refuse_huge(self, text: str) -> None:
-        sample = max(_LONG_TEXT, 12 * self.ctx)
+        sample = max(_LONG_TEXT, _SAMPLED_CHARACTERS_A_TOKEN * self.ctx)
         if len(text) > sample and (tokens := len(self._vocab.encode(text[:sample]))) > self.ctx:
-            raise self._overflow(f"about {tokens * len(text) // sample:,}", tokens * len(text) // sample)
+            raise self._overflow(tokens * len(text) // sample, "about ")
 
-    def _overflow(self, amount: str, tokens: int) -> LLMError:
-        summary = f"The prompt has {amount} tokens, and the context holds {self.ctx:,}, the answer included."
+    def _overflow(self, tokens: int, about: str = "") -> LLMError:
+        summary = f"The prompt has {about}{tokens:,} tokens, and the context holds {self.ctx:,}, the answer included."
         return error("context-overflow", summary, f"prompt={tokens} ctx={self.ctx}")
 
     def _trimmed(self, messages: Sequence[ChatMessage], trimming: Trimming, options: GenerationOptions) -> BuiltPrompt:
-        """Without the oldest turns, if they would leave too little for the answer."""
+        """The prompt without its oldest turns, if they would leave too little for the answer."""
         pinned = messages[: trimming.pinned]
         rest = messages[trimming.pinned :]
         starts = [index for index, message in enumerate(rest) if message.role == "user"]

@@ -12,10 +12,11 @@ from ...core.findings import error
 from ...core.process import python_command, spawn
 
 RENDER_SECONDS = 5
+_PATIENCE_SECONDS = 0.5
 
 
 class Renderers:
-    """Usually one process. Another starts when it is busy for long, so a runaway render delays nobody else."""
+    """A pool of usually one process. Another starts when that is busy for long, so a runaway delays nobody else."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -30,7 +31,7 @@ class Renderers:
 
     def render(self, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
         try:
-            child = self._idle.get(timeout=0.5)
+            child = self._idle.get(timeout=_PATIENCE_SECONDS)
         except queue.Empty:
             child = self._start()
         if child.poll() is not None:

@@ -25,6 +25,7 @@ import jinja2.parser
 import jinja2.sandbox
 
 _MEMORY_LIMIT = 1 << 30
+_GROWTH = 4  # a text may be this many times as long as its chat, and then some
 _ADDED_CHARACTERS = 1_000_000
 _THINKING_FIELDS = ("reasoning_content", "thinking")
 Turns = list[dict[str, Any]]
@@ -56,22 +57,16 @@ def compile_template(source: str) -> jinja2.Template:
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
     )
     environment.filters["tojson"] = _to_json
-    environment.globals |= {
-        "raise_exception": _raise_exception,
-        "strftime_now": lambda form: time.strftime(form),
-    }
+    environment.globals |= {"raise_exception": _raise_exception, "strftime_now": lambda form: time.strftime(form)}
     return environment.from_string(source)
 
 
 def render(template: jinja2.Template, messages: Turns, variables: dict[str, Any]) -> str:
-    """Where the template refuses or drops a message, the same chat is put to it in another form."""
-    source = json.dumps([messages, variables])
-    limit = 4 * len(source) + _ADDED_CHARACTERS
+    """The chat's text. Where the template refuses or drops a message, the chat is put to it in another form."""
+    limit = _GROWTH * len(json.dumps([messages, variables])) + _ADDED_CHARACTERS
 
     def attempt(turns: Turns) -> str:
-        own_turns, own_variables = json.loads(source)
-        if turns is not messages:
-            own_turns = copy.deepcopy(turns)
+        own_turns, own_variables = json.loads(json.dumps([turns, variables]))  # a copy, which the template may change
         if _wants_parts(template):
             own_turns = _as_parts(own_turns)
         text = template.render({"tools": None, "documents": None, **own_variables}, messages=own_turns)
@@ -80,7 +75,7 @@ def render(template: jinja2.Template, messages: Turns, variables: dict[str, Any]
         return text
 
     def leaves_out(turns: Turns, index: int, text: str) -> bool:
-        """Some templates edit a message, so its absence is judged by its lack of effect."""
+        """Whether a message has no effect on the text. Its absence would not show that, as some templates edit it."""
         if turns[index]["content"].strip() in text or len(turns) == 1:
             return False
         with contextlib.suppress(jinja2.TemplateError):
@@ -102,7 +97,7 @@ def render(template: jinja2.Template, messages: Turns, variables: dict[str, Any]
 
 @functools.cache
 def _wants_parts(template: jinja2.Template) -> bool:
-    """Some vision models' templates write nothing of a message whose content is not a list of parts."""
+    """Whether content must be a list of parts, as some vision models' templates write nothing of a string."""
 
     def shows(turns: Turns) -> bool:
         try:
@@ -135,7 +130,7 @@ def _forms(messages: Turns) -> Iterator[Turns]:
 
 
 def _merged(messages: Turns) -> Turns:
-    """One system message at the start, and no two user messages in a row."""
+    """The chat with one system message at the start, and no two user messages in a row."""
     system = [turn["content"] for turn in messages if turn["role"] == "system"]
     merged = [{"role": "system", "content": "\n\n".join(system)}] if system else []
     others = (turn for turn in messages if turn["role"] != "system")
@@ -148,7 +143,7 @@ def _merged(messages: Turns) -> Turns:
 
 
 def _without_system(messages: Turns) -> Turns:
-    """It goes at the start of the first user message."""
+    """The chat with its system message at the start of the first user message."""
     if messages[0]["role"] != "system":
         return messages
     return _merged([messages[0] | {"role": "user"}, *messages[1:]])

@@ -79,7 +79,7 @@ _TAG = re.compile(r"</?((?:\w+[:|])?(?:think|thinking|thought|reasoning)(?::\w+)
 
 
 def style_of(template: str, sample: str = "") -> Style | None:
-    """`sample` is a rendered answer with thinking, as some templates put their markers together from parts."""
+    """A template's style. `sample` is a rendered answer with thinking, as some build their markers from parts."""
     for sign, style in _FAMILIES.items():
         if sign in template or sign in sample:
             return style

@@ -40,7 +40,7 @@ def plain_call(call: FunctionCall) -> str:
 
 
 def as_plain_turns(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[JsonObject]:
-    """With tools, calls and results written into the text, which any template accepts."""
+    """The turns with tools, calls and results written into the text, which any template accepts."""
     turns: list[JsonObject] = []
     for _, message, results in _with_results(messages):
         turn = _turn(message)
@@ -70,7 +70,7 @@ def as_native_tools(tools: Sequence[Tool]) -> list[JsonObject]:
 def as_native_turns(
     messages: Sequence[ChatMessage], *, arguments_as_text: bool, one_at_a_time: bool = False, keep_ids: bool = False
 ) -> list[JsonObject]:
-    """In OpenAI's shape. Each result follows its call's order and names it, as templates go by one or the other."""
+    """The turns in OpenAI's shape. Results are in their calls' order and name them, as templates go by either."""
     ids = (f"call{number:05d}" for number in itertools.count())  # Mistral's templates insist on nine characters
     last_question = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
     turns: list[JsonObject] = []
@@ -111,7 +111,7 @@ def _with_results(messages: Sequence[ChatMessage]) -> list[tuple[int, ChatMessag
 def _paired(
     calls: Sequence[FunctionCall], results: list[ChatMessage]
 ) -> Iterator[tuple[FunctionCall, list[ChatMessage]]]:
-    """By id where there are ids, and else in order. The last call gets any results that are left over."""
+    """Each call with its results, by id or else in order. The last call gets any that are left over."""
     by_id: dict[str | None, list[ChatMessage]] = {call.id: [] for call in calls}
     if None in by_id or len(by_id) < len(calls):
         by_id = {}

@@ -28,7 +28,7 @@ from . import exact_schema
 from .decoder import Constraint, FreeText
 from .grammar import JSON_LAYOUT, compile_matcher, schema_matcher
 from .output import Output
-from .splitter import Phase, Triggers, squeezed
+from .stream_parser import Phase, Triggers, squeezed
 
 
 class NoCalls(FreeText):
@@ -42,7 +42,7 @@ class NoCalls(FreeText):
 
     def pick(self, sampler: Sampler, logits: Logits) -> int:
         token = super().pick(sampler, logits)
-        if self.output.is_blank and self.output.splitter.phase is not Phase.THINKING:
+        if self.output.is_blank and self.output.parser.phase is not Phase.THINKING:
             while self._may_open_call(token):
                 logits[token] = -np.inf
                 token = super().pick(sampler, logits)
@@ -57,10 +57,10 @@ class NoCalls(FreeText):
     @property
     def complete(self) -> bool:
         """Whether the answer is over, as it also is when a call begins."""
-        return self._ended or self.output.splitter.phase is Phase.CALL
+        return self._ended or self.output.parser.phase is Phase.CALL
 
     def finish(self, answer: Answer) -> Answer:
-        if self.output.splitter.call and self.output.is_blank and answer.finish_reason == "stop":
+        if self.output.parser.call and self.output.is_blank and answer.finish_reason == "stop":
             raise error("tool-call-malformed", "The model would only make calls, where it had to answer.")
         return answer
 
@@ -82,15 +82,15 @@ class Calls(Constraint):
         self.triggers = chat_format.calls.triggers(self._tools, chat_format.style)
 
     def is_due(self, output: Output) -> bool:
-        return output.splitter.phase is Phase.CALL or super().is_due(output)
+        return output.parser.phase is Phase.CALL or super().is_due(output)
 
     def start(self, output: Output) -> None:
-        if output.splitter.phase is not Phase.CALL:
+        if output.parser.phase is not Phase.CALL:
             super().start(output)
             return
         # The model began a call by itself, so the grammars catch up with what it wrote.
         self.output = output
-        tokens = self._grammars.tokenizer.greedy_tokenize(output.splitter.call)
+        tokens = self._grammars.tokenizer.greedy_tokenize(output.parser.call)
         self._matchers = [matcher for matcher in self._matchers if matcher.try_consume_tokens(tokens) == len(tokens)]
 
     def pick(self, sampler: Sampler, logits: Logits) -> int | None:
@@ -118,7 +118,7 @@ class Calls(Constraint):
 
     def finish(self, answer: Answer) -> Answer:
         """The answer with its calls, or else with the text that was written in their place."""
-        text = self.output.splitter.call
+        text = self.output.parser.call
         cut_short = answer.finish_reason != "stop"
         if not text:
             return answer

@@ -8,7 +8,7 @@ from ...protocol.events import Answer
 from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from .output import Output
-from .splitter import Phase, Triggers
+from .stream_parser import Phase, Triggers
 
 
 class Decoder(abc.ABC):
@@ -61,8 +61,8 @@ class Constraint(Decoder):
     reserved_tokens: int | None = None  # the most that it needs, if that is known
 
     def is_due(self, output: Output) -> bool:
-        splitter = output.splitter
-        is_answering = splitter.phase in (Phase.UNDECIDED, Phase.ANSWER) and not splitter.may_start_thinking
+        parser = output.parser
+        is_answering = parser.phase in (Phase.UNDECIDED, Phase.ANSWER) and not parser.may_start_thinking
         return self.covers_answer and is_answering
 
     def start(self, output: Output) -> None:

@@ -32,13 +32,13 @@ _LEAST_STEP = 1e-30
 
 
 def for_answer(schema: JsonSchema) -> JsonSchema:
-    """What cannot be enforced exactly is refused."""
+    """The schema for an answer. What cannot be enforced exactly is refused."""
     exact: JsonSchema = _rewritten(with_tags_required(schema), strict=True)
     return exact
 
 
 def for_call(parameters: JsonSchema) -> JsonSchema:
-    """What cannot be enforced exactly is left to whoever validates the call, so that no wrong value is forced."""
+    """The schema for a call. What cannot be enforced exactly is left out, so that no wrong value is forced."""
     exact: JsonSchema = _rewritten(with_tags_required(parameters), strict=False)
     return exact
 
@@ -81,7 +81,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _survives_as_a_double(number: float) -> bool:
-    """Both the double's value and the digits that it is printed with are the number's."""
+    """Whether a double keeps both the number's value and its printed digits."""
     return float(number) == number == Decimal(repr(float(number)))
 
 
@@ -98,7 +98,7 @@ def _has_inexact_constant(value: Any, *, within_int64: bool) -> bool:
 
 
 def _overflows_as_a_divisor(divisor: float) -> bool:
-    """llguidance keeps a running remainder, with the divisor and each digit scaled to whole numbers."""
+    """Whether llguidance's running remainder would overflow. It scales the divisor and each digit to integers."""
     exact = Decimal(repr(divisor)).normalize()
     scale: int = 10 ** max(0, -int(exact.as_tuple().exponent))
     whole = abs(exact) * scale
@@ -106,7 +106,7 @@ def _overflows_as_a_divisor(divisor: float) -> bool:
 
 
 def _narrowed(key: str, value: Any) -> int:
-    """The limits of 64-bit types are common, and only rule out the far end: the next double inwards will do."""
+    """The next double inwards from a 64-bit type's limit, which only rules out the far end. Others are refused."""
     if key in _INWARD and value * _INWARD[key] < 0 and abs(value) <= _UINT64:
         reach = int(math.nextafter(min(abs(value), _INT64), 0))  # as a float, it could be parsed a step off
         return -_INWARD[key] * reach
@@ -125,7 +125,7 @@ def _keep_to_the_calendar(schema: JsonSchema) -> None:
 
 
 def _keep_off_whole_bounds(schema: JsonSchema) -> None:
-    """Given 0 < x <= 0.5, llguidance allows 0: it misses a whole bound when the other is less than 1 away."""
+    """Move a whole bound inwards if the other is less than 1 away: given 0 < x <= 0.5, llguidance allows 0."""
     for key, opposites in (
         ("exclusiveMinimum", ("maximum", "exclusiveMaximum")),
         ("exclusiveMaximum", ("minimum", "exclusiveMinimum")),

@@ -118,7 +118,7 @@ class Grammar(Constraint):
 
 @dataclass
 class _Compiled:
-    """Rows that share a schema wait for one compilation, while other schemas go ahead."""
+    """A grammar's matcher. Rows that share it wait for one compilation, while other grammars go ahead."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     matcher: Any = None

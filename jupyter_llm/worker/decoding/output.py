@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from ...protocol.events import Text
 from ..engine.vocab import Vocab
-from .splitter import Phase, Splitter
+from .stream_parser import Phase, StreamParser
 from .text import Until
 
 
 @dataclass(eq=False)
 class Output:
     vocab: Vocab
-    splitter: Splitter
+    parser: StreamParser
     tokens: list[int]  # the prompt, then the answer. The scheduler reads this same list
     max_tokens: int
     ctx: Callable[[], int]  # it can shrink while an answer is being written
@@ -40,7 +40,7 @@ class Output:
 
     def ends_at(self, token: int) -> bool:
         """Whether this token ends the answer. During the thinking none does, as there would be no answer at all."""
-        return token in self.vocab.endings and self.splitter.phase is not Phase.THINKING
+        return token in self.vocab.endings and self.parser.phase is not Phase.THINKING
 
     def append(self, tokens: list[int]) -> bool:
         """Add as many as the limits allow. Returns whether that was all."""
@@ -51,7 +51,7 @@ class Output:
                 return False
             self.tokens.append(token)
             self.generated += 1
-            if token not in self.vocab.silent or self.splitter.expects(self.vocab.text(token)):
+            if token not in self.vocab.silent or self.parser.expects(self.vocab.text(token)):
                 self.write(self._utf8.decode(self.vocab.piece(token)))
         return True
 
@@ -63,24 +63,24 @@ class Output:
         if self.strip_space and text:  # SentencePiece starts an answer with a space
             text = text.removeprefix(" ")
             self.strip_space = False
-        self.splitter.feed(text)
+        self.parser.feed(text)
         self._collect()
 
     def _collect(self) -> None:
-        self.is_blank = self.is_blank and not self.splitter.text.strip()
+        self.is_blank = self.is_blank and not self.parser.text.strip()
         if not self.stopped:
-            self._text += self._until_stop.feed(self.splitter.text)
-        self.splitter.text = ""
+            self._text += self._until_stop.feed(self.parser.text)
+        self.parser.text = ""
 
     def start_verbatim(self, phase: Phase) -> None:
         """Write what the model expects before a constrained answer, whose text is then taken to the letter."""
-        splitter = self.splitter
-        if splitter.has_thought:
-            self.force(splitter.style.gap)
-        if splitter.phase is Phase.UNDECIDED:
-            lead = splitter.style.lead if phase is Phase.ANSWER else ""
-            self.force(splitter.message_start + lead)
-        splitter.start_verbatim(phase)
+        parser = self.parser
+        if parser.has_thought:
+            self.force(parser.style.gap)
+        if parser.phase is Phase.UNDECIDED:
+            lead = parser.style.lead if phase is Phase.ANSWER else ""
+            self.force(parser.message_start + lead)
+        parser.start_verbatim(phase)
         self._text = ""
         self.strip_space = False
         self._until_stop = Until(self.constrained_stops)
@@ -88,12 +88,12 @@ class Output:
     def end(self, *, whole: bool) -> None:
         """Release what was held back. Unless the answer is `whole`, half a character is dropped."""
         self.write(self._utf8.decode(b"", final=whole))
-        self.splitter.end()
+        self.parser.end()
         self._collect()
         self._text += self._until_stop.flush()
 
     def take(self) -> Text:
         """The text and thinking that are new since the last call."""
-        taken = Text(self._text, self.splitter.thinking)
-        self._text = self.splitter.thinking = ""
+        taken = Text(self._text, self.parser.thinking)
+        self._text = self.parser.thinking = ""
         return taken

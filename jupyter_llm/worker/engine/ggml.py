@@ -64,10 +64,8 @@ def _ggml(name: str) -> Callable[..., Any]:
         if function := getattr(library, f"ggml_backend_{name}", None):
             function.restype, *function.argtypes = _SIGNATURES[name]
             return function  # type: ignore[no-any-return]
-    raise error(
-        "rpc-unavailable" if name.startswith("rpc") else "shared-library-load-failed",
-        evidence=f"no ggml_backend_{name}",
-    )
+    cause = "rpc-unavailable" if name.startswith("rpc") else "shared-library-load-failed"
+    raise error(cause, evidence=f"no ggml_backend_{name}")
 
 
 class EngineLog:
@@ -89,7 +87,7 @@ class EngineLog:
             os.write(2, text)
 
     def take(self) -> str:
-        """What has been kept. It goes on keeping, or starts to again."""
+        """The lines kept since the last call. Later ones are kept too, even after `quieten`."""
         text = b"".join(self._kept or []).decode(errors="replace")
         self._kept = []
         return text
@@ -106,7 +104,7 @@ def log_callback() -> Any:
 
 
 def start(*, needs_cards: bool) -> EngineLog:
-    """Call it once, before anything else.
+    """Start the engine, before any other call to it.
 
     A GPU build complains when it finds no card, even if we hid them all. Where none is needed, that is kept out of the
     log, or it would be taken for the cause of whatever fails later.
@@ -120,7 +118,7 @@ def start(*, needs_cards: bool) -> EngineLog:
 
 
 def _describe(device: int, measure: bool) -> dict[str, Any]:
-    name = _ggml("dev_name")(device).decode()
+    name = device_name(device)
     description = {"name": name, "description": _ggml("dev_description")(device).decode(errors="replace")}
     description["integrated"] = _ggml("dev_type")(device) == _INTEGRATED_GPU
     if not measure and name.startswith("CUDA"):  # asking takes memory on a card that may be someone else's

@@ -13,7 +13,9 @@ from ...logs.memory import MemoryReport, read_memory
 from ...protocol.placement import CPU, DeviceMemory, Placement, added
 from ...protocol.record import Layout, Record
 
-_FROM_THE_LOG = ("missing-pretokenizer",)
+_TOLERATED_SHARE = 0.1  # of a device's planned memory
+_TOLERATED_BYTES = 64 * MIB
+_LEAST_DRIVER_SHARE = 0.8  # of the memory that the engine reports
 _KEPT_IN_RAM = re.compile(r"^tensor blk\.(?P<layer>\d+)\..* buffer type overridden to ", re.MULTILINE)
 _COMPANION_BUFFER = re.compile(r"(?P<device>\S+) (?P<use>LoRA|compute) buffer size = +(?P<size>[\d.]+) MiB")
 _PROJECTOR_BACKEND = re.compile(r"^mtmd_backends: using (?P<device>\S+) backend", re.MULTILINE)
@@ -21,7 +23,7 @@ _PROJECTOR_SIZE = re.compile(r": model size: +([\d.]+) MiB")
 
 
 def measure(log: str, layout: Layout, device_names: list[str], weights_size: int, companions_log: str) -> Placement:
-    """`companions_log` is of loading the adapter and the projector."""
+    """The placement that the engine's log shows. `companions_log` is of loading the adapter and the projector."""
     report = read_memory(log)
     devices = [report.on(offload.buffer, offload.target.label) for offload in layout.offloads]
     host = report.on("", CPU)
@@ -64,31 +66,20 @@ def _buffer_of(device: str) -> str:
 
 
 def prove(placement: Placement, record: Record, log: str) -> list[Finding]:
-    """Raises if a device that should hold layers holds none."""
-    found = [sign for sign in judge_text(log) if sign.id in _FROM_THE_LOG]
+    """Findings on where the placement differs from the plan. Raises if a device that should hold layers has none."""
+    found = [sign for sign in judge_text(log) if sign.id == "missing-pretokenizer"]
     ids = [offload.target.id for offload in record.layout.offloads] + [CPU]
     for device_id, memory in zip(ids, placement.devices, strict=True):
         planned = record.planned.get(device_id, 0)
         evidence = f"planned {format_size(planned)}, measured {format_size(memory.total)}"
         if device_id != CPU and not memory.weights:
-            raise error(
-                "backend-not-loaded",
-                f"Nothing was put on {memory.name}, so the model was unloaded.",
-                evidence,
-            )
-        if abs(memory.total - planned) > max(planned / 10, 64 * MIB):
-            found.append(
-                finding(
-                    "placement-differs",
-                    f"{memory.name} does not hold what was planned.",
-                    evidence,
-                    severity="info",
-                )
-            )
+            raise error("backend-not-loaded", f"Nothing was put on {memory.name}, so the model was unloaded.", evidence)
+        if abs(memory.total - planned) > max(planned * _TOLERATED_SHARE, _TOLERATED_BYTES):
+            summary = f"{memory.name} does not hold what was planned."
+            found.append(finding("placement-differs", summary, evidence, severity="info"))
     if record.named.get("mlock") and "failed to mlock" in log:
-        found.append(
-            finding("option-not-applied", "The weights could not be locked in memory.", fix="Raise `ulimit -l`.")
-        )
+        summary = "The weights could not be locked in memory."
+        found.append(finding("option-not-applied", summary, fix="Raise `ulimit -l`."))
     if any(card.uuid for card in record.layout.cards):
         found += cross_check(placement, record.layout, nvidia.read_driver(), os.getpid())
     return found
@@ -102,13 +93,8 @@ def cross_check(placement: Placement, layout: Layout, driver: nvidia.Driver, pid
     found = []
     for offload, memory in zip(layout.offloads, placement.devices, strict=False):
         counted = ours.get(offload.target.uuid, 0) if offload.target.uuid else None
-        if counted is not None and counted < memory.total * 0.8:
+        if counted is not None and counted < memory.total * _LEAST_DRIVER_SHARE:
+            summary = f"The driver sees less on {memory.name} than the engine reports."
             evidence = f"engine: {format_size(memory.total)}, driver: {format_size(counted)}"
-            found.append(
-                finding(
-                    "placement-differs",
-                    f"The driver sees less on {memory.name} than the engine reports.",
-                    evidence,
-                )
-            )
+            found.append(finding("placement-differs", summary, evidence))
     return found

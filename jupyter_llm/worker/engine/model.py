@@ -16,23 +16,15 @@ from ...core.findings import error
 from ...core.options import BATCH
 from ...protocol.record import EXPERT_TENSORS, Layout
 from . import ggml
-from .step import AnySpan, EncodedTile, Span, Step
+from .step import AnyRun, EncodedTile, Step, TokenRun
 
 Logits = npt.NDArray[np.float32]
 
 _EMBEDDING_BATCH = 2048
 EMBEDDED_AT_ONCE = 16
-_GGML_TYPES = {
-    "f32": 0,
-    "f16": 1,
-    "q4_0": 2,
-    "q4_1": 3,
-    "q5_0": 6,
-    "q5_1": 7,
-    "q8_0": 8,
-    "iq4_nl": 20,
-    "bf16": 30,
-}
+_LEAST_CTX = 256  # a context smaller than its count of outputs makes the engine abort
+_SPARE_OUTPUTS = 32  # for guesses and scoring. The compute buffer grows with outputs times the vocabulary
+_BF16 = 30  # the one type of cache that llama-cpp-python has no constant for
 _NO_ROOM = 1
 _ABORTED = 2
 
@@ -54,8 +46,11 @@ class _BufferOverride(ctypes.Structure):
 
 
 def max_outputs(parallel: int) -> int:
-    # The compute buffer grows with this times the vocabulary.
-    return parallel + 32
+    return parallel + _SPARE_OUTPUTS
+
+
+def _ggml_type(name: str) -> int:
+    return _BF16 if name == "bf16" else int(getattr(lib, f"GGML_TYPE_{name.upper()}"))
 
 
 def _experts_in_ram(layout: Layout) -> bytes:
@@ -82,8 +77,7 @@ def load_vocabulary(path: str) -> Any:
     return model
 
 
-def quantise(source: str, target: str, file_type: int, threads: int) -> None:
-    ggml.start(needs_cards=False)
+def write_quantised(source: str, target: str, file_type: int, threads: int) -> None:
     params = lib.llama_model_quantize_default_params()
     params.ftype = file_type
     params.nthread = threads
@@ -102,17 +96,16 @@ class Engine:
         progress: Callable[[float], None] | None = None,
     ) -> None:
         """Loads the weights; `open` then makes the context. A dry run allocates neither."""
-        handles = [ggml.open_device(offload) for offload in layout.offloads]
-        self.devices = handles
-        self.device_names = [ggml.device_name(handle) for handle in handles]
+        self.devices = [ggml.open_device(offload) for offload in layout.offloads]
+        self.device_names = [ggml.device_name(device) for device in self.devices]
         # The engine keeps pointers to these.
-        self._devices = (ctypes.c_void_p * (len(handles) + 1))(*handles)
+        self._device_array = (ctypes.c_void_p * (len(self.devices) + 1))(*self.devices)
         self._split = (ctypes.c_float * lib.llama_max_devices())(*(offload.layers for offload in layout.offloads))
         self._overrides = (_BufferOverride * 2)(_BufferOverride(_experts_in_ram(layout), ggml.host_buffer_type()))
         self._progress = lib.llama_progress_callback(lambda done, _: bool(progress and progress(done)) or True)
 
         params = lib.llama_model_default_params()
-        params.devices = ctypes.cast(self._devices, ctypes.c_void_p)
+        params.devices = ctypes.cast(self._device_array, ctypes.c_void_p)
         params.tensor_split = self._split
         params.n_gpu_layers = layout.gpu_layers
         params.progress_callback = self._progress
@@ -122,13 +115,10 @@ class Engine:
         params.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p)
         # A mapped file is shared by all users of the machine. But the engine reports the span that it maps,
         # not what it uses, so with a discrete device the CPU's share is read instead.
-        mapped = not dry and all(name.startswith("MTL") for name in self.device_names)
-        modes = (
-            (lib.LLAMA_LOAD_MODE_MMAP, lib.LLAMA_LOAD_MODE_MMAP_MLOCK)
-            if mapped
-            else (lib.LLAMA_LOAD_MODE_NONE, lib.LLAMA_LOAD_MODE_MLOCK)
-        )
-        params.load_mode = modes[mlock]
+        if not dry and all(name.startswith("MTL") for name in self.device_names):
+            params.load_mode = lib.LLAMA_LOAD_MODE_MMAP_MLOCK if mlock else lib.LLAMA_LOAD_MODE_MMAP
+        else:
+            params.load_mode = lib.LLAMA_LOAD_MODE_MLOCK if mlock else lib.LLAMA_LOAD_MODE_NONE
         self.model: Any = lib.llama_model_load_from_file(native_path(path), params)
         if not self.model:
             raise EngineError
@@ -145,7 +135,7 @@ class Engine:
         self.rerank_template = template.decode(errors="replace") if template else None
 
     def load_adapter(self, path: str) -> None:
-        """Before `open`. Each of its tensors goes to the device of the weights that it changes."""
+        """Load a LoRA adapter, before `open`. Each tensor goes to the device of the weights that it changes."""
         self._adapter = lib.llama_adapter_lora_init(self.model, native_path(path))
         if not self._adapter:
             raise EngineError
@@ -155,12 +145,12 @@ class Engine:
             lib.llama_batch_ext_free(self._batch)
             lib.llama_free(self.context)
         params = lib.llama_context_default_params()
-        params.n_ctx = layout.ctx
+        params.n_ctx = max(layout.ctx, _LEAST_CTX)
         params.n_seq_max = layout.parallel + 1
         params.n_batch = params.n_ubatch = BATCH
         params.n_outputs_max = params.n_outputs_max_per_seq = max_outputs(layout.parallel)
         if layout.embeds:  # a text must fit in one batch
-            longest = min(max(layout.ctx, 256), _EMBEDDING_BATCH, lib.llama_model_n_ctx_train(self.model))
+            longest = min(params.n_ctx, _EMBEDDING_BATCH, lib.llama_model_n_ctx_train(self.model))
             # The engine aborts unless the sequences divide the batch.
             params.n_seq_max = EMBEDDED_AT_ONCE
             params.n_batch = params.n_ubatch = longest - longest % EMBEDDED_AT_ONCE
@@ -168,12 +158,10 @@ class Engine:
             params.n_outputs_max = 0
             params.n_outputs_max_per_seq = 0
         params.n_threads = params.n_threads_batch = threads
-        params.type_k = params.type_v = _GGML_TYPES[layout.kv_type]
+        params.type_k = params.type_v = _ggml_type(layout.kv_type)
         params.kv_unified = True
         params.swa_full = False
         params.no_perf = True
-        # A context smaller than its count of outputs makes the engine abort.
-        params.n_ctx = max(params.n_ctx, 256)
         self.context = lib.llama_init_from_model(self.model, params)
         if not self.context:
             raise EngineError
@@ -187,7 +175,7 @@ class Engine:
             self.warm_up(0)  # the compute buffers grow at the next step, and the caller is about to measure them
 
     def use_threads(self, threads: int) -> None:
-        """From the next step on."""
+        """Use this many threads from the next step on."""
         if threads != lib.llama_n_threads(self.context):
             lib.llama_set_n_threads(self.context, threads, threads)
 
@@ -197,10 +185,10 @@ class Engine:
 
     @property
     def can_abort(self) -> bool:
-        """Only the CPU stops part-way, and only a plain cache is left as it was."""
+        """Whether a step can be abandoned: only the CPU stops part-way, and only a plain cache is left as it was."""
         return not self.device_names and self.rewinds and not self.window
 
-    def run(self, step: Step[AnySpan], give_up: Callable[[], bool] | None = None) -> list[range]:
+    def run(self, step: Step[AnyRun], give_up: Callable[[], bool] | None = None) -> list[range]:
         """Apply a step. Returns, for each chunk, the rows that hold its logits. `give_up` is asked all along."""
         if step.reset and self._memory:  # an encoder has none
             lib.llama_memory_clear(self._memory, False)
@@ -219,8 +207,8 @@ class Engine:
         finally:
             lib.llama_set_abort_callback(self.context, type(callback)(), None)
 
-    def _process(self, chunks: Sequence[Span]) -> list[range]:
-        """Not every model takes embeddings and tokens in one batch. The text goes last, as its logits are wanted."""
+    def _process(self, chunks: Sequence[TokenRun]) -> list[range]:
+        """Compute the tiles and then the text, as not every model takes embeddings and tokens in one batch."""
         for chunk in chunks:
             if chunk.tile:
                 self._process_tile(chunk, chunk.tile)
@@ -245,7 +233,7 @@ class Engine:
             self._decode()
         return rows
 
-    def _process_tile(self, chunk: Span, tile: EncodedTile) -> None:
+    def _process_tile(self, chunk: TokenRun, tile: EncodedTile) -> None:
         lib.llama_batch_ext_clear(self._batch)
         for row in range(len(chunk.tokens)):
             index = chunk.start - tile.start + row
@@ -276,13 +264,13 @@ class Engine:
         return text.value.decode(errors="replace")
 
     def warm_up(self, token: int) -> None:
-        """A GPU without kernels for this build, or a CPU without its instructions, fails only when it computes."""
-        self.run(Step(chunks=[Span(0, 0, [token], 1)]))
-        self.run(Step[Span](reset=True))
+        """Compute one token, as a GPU without kernels or a CPU without instructions for this build fails only then."""
+        self.run(Step(chunks=[TokenRun(0, 0, [token], 1)]))
+        self.run(Step[TokenRun](reset=True))
 
     def embed(self, texts: list[list[int]]) -> list[Logits]:
         """One vector for each text, pooled as the model's file says."""
-        self.run(Step(reset=True, chunks=[Span(n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
+        self.run(Step(reset=True, chunks=[TokenRun(n, 0, tokens, len(tokens)) for n, tokens in enumerate(texts)]))
         width = 1 if self.ranks else lib.llama_model_n_embd_out(self.model)  # of several classes, the first counts
         return [np.array(lib.llama_get_embeddings_seq(self.context, n)[:width], np.float32) for n in range(len(texts))]
 
@@ -308,7 +296,7 @@ class Engine:
         return data[:size].data
 
     def set_state(self, slot: int, state: memoryview) -> bool:
-        """Into an empty slot, which stays empty if the engine refuses."""
+        """Load a state into an empty slot. Returns False, and leaves it empty, if the engine refuses."""
         data = np.frombuffer(state, np.uint8)
         if lib.llama_state_seq_set_data(self.context, _bytes_at(data), len(data), slot):
             return True

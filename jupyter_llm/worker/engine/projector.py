@@ -32,12 +32,12 @@ _LARGEST_IMAGE = ImagePart(b"", 2048, 2048)
 
 
 class Projector:
-    def __init__(self, engine: Engine, layout: ProjectorLayout, threads: int, *, is_held_back: bool = False) -> None:
-        """It `is_held_back` if our default gives an image fewer tokens than the model would."""
+    def __init__(self, engine: Engine, layout: ProjectorLayout, threads: int, *, is_reduced: bool = False) -> None:
+        """`is_reduced` says that our default gives an image fewer tokens than the model would."""
         mtmd.mtmd_log_set(ggml.log_callback(), None)
         self._width = lib.llama_model_n_embd_inp(engine.model)
         self._pauses = _Pauses()
-        self._pixels_a_token = _pixels_a_token(Path(layout.path)) if is_held_back else math.inf
+        self._pixels_a_token = _pixels_a_token(Path(layout.path)) if is_reduced else math.inf
         self._cut_images: dict[ImagePart, Any] = {}
         params = mtmd.mtmd_context_params_default()
         params.n_threads = threads
@@ -57,24 +57,26 @@ class Projector:
         mtmd.mtmd_free(self._context)
 
     def most_tokens(self) -> int:
-        """That one image can take. It raises if the model lacks the tokens that frame one."""
+        """The most tokens that one image can take. Raises if the model lacks the tokens that frame one."""
         (pieces,) = self.lay_out([_LARGEST_IMAGE])
         if lib.LLAMA_TOKEN_NULL in pieces:
             raise error("projector-unusable", "The projector belongs to another model, with other tokens for images.")
-        return sum(piece.length for piece in pieces if isinstance(piece, Tile))
+        return _tile_tokens(pieces)
 
     def loses_detail(self, image: ImagePart, pieces: Sequence[Piece]) -> bool:
-        tokens = sum(piece.length for piece in pieces if isinstance(piece, Tile))
-        return image.width * image.height > _NOTICEABLE_SHRINKING * tokens * self._pixels_a_token
+        return image.width * image.height > _NOTICEABLE_SHRINKING * _tile_tokens(pieces) * self._pixels_a_token
 
     def lay_out(self, images: Sequence[ImagePart]) -> list[list[Piece]]:
         """The tokens and tiles that stand for each image. It needs only their sizes, and is safe on any thread."""
         laid_out: list[list[Piece]] = []
         for number, image in enumerate(images, 1):
             # Some models number their images, so each is laid out after those before it.
-            with _freed(self._cut([(earlier, None) for earlier in images[:number]])) as chunks:
+            chunks = self._cut([(earlier, None) for earlier in images[:number]])
+            try:
                 pieces = list(_flattened(chunks))[sum(map(len, laid_out)) :]
                 laid_out.append(self._describe(image, pieces))
+            finally:
+                mtmd.mtmd_input_chunks_free(chunks)
         return laid_out
 
     def _describe(self, image: ImagePart, pieces: list[int | ctypes.c_void_p]) -> list[Piece]:
@@ -92,7 +94,7 @@ class Projector:
         return described
 
     def encode(self, tile: Tile, pause: Callable[[], bool]) -> Embeddings | None:
-        """On the CPU, `pause` is called all along. If it returns False, the tile is given up."""
+        """A tile's embeddings, or None if `pause`, which the CPU calls all along, returned False."""
         chunks = [piece for piece in _flattened(self._cut_image(tile.image)) if not isinstance(piece, int)]
         chunk: Any = chunks[tile.number].value
         if mtmd.mtmd_input_chunk_get_n_tokens(chunk) != tile.length:
@@ -190,12 +192,8 @@ def _pixels(image: ImagePart) -> bytes:
     return pixels
 
 
-@contextlib.contextmanager
-def _freed(chunks: Any) -> Iterator[Any]:
-    try:
-        yield chunks
-    finally:
-        mtmd.mtmd_input_chunks_free(chunks)
+def _tile_tokens(pieces: Sequence[Piece]) -> int:
+    return sum(piece.length for piece in pieces if isinstance(piece, Tile))
 
 
 def _flattened(chunks: Any) -> Iterator[int | ctypes.c_void_p]:

@@ -20,21 +20,22 @@ _ENTRY = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)]) 
 LEAST_LOGPROB = -9999.0  # JSON has no infinity
 _PENALISED_TOKENS = 64
 _LEAST_TEMPERATURE = 1e-6
-_IN_THE_FILE = {
+_OPTION_BY_METADATA_KEY = {
     "temp": "temperature",
     "top_k": "top_k",
     "top_p": "top_p",
     "min_p": "min_p",
     "penalty_repeat": "repeat_penalty",
 }
-_NOT_OFFERED = {"mirostat": "", "xtc_probability": "", "penalty_last_n": str(_PENALISED_TOKENS)}  # but for these values
+# Samplers that we do not offer, each with the value at which that makes no difference.
+_NOT_OFFERED = {"mirostat": "", "xtc_probability": "", "penalty_last_n": str(_PENALISED_TOKENS)}
 
 
 def recommended_sampling(engine: Engine) -> tuple[Sampling, list[Finding]]:
     """The defaults, with those that the model's file names in their place."""
     values = {}
     ignored = []
-    for key, option in _IN_THE_FILE.items():
+    for key, option in _OPTION_BY_METADATA_KEY.items():
         text = engine.metadata(f"general.sampling.{key}")
         if text is None:
             continue
@@ -49,9 +50,8 @@ def recommended_sampling(engine: Engine) -> tuple[Sampling, list[Finding]]:
     if not ignored:
         return Sampling(**values), []
     summary = f"Of the sampling that the file recommends, this is not applied: {', '.join(ignored)}."
-    return Sampling(**values), [
-        finding("option-not-applied", summary, fix="Name the sampling options that you want.", severity="info")
-    ]
+    fix = "Name the sampling options that you want."
+    return Sampling(**values), [finding("option-not-applied", summary, fix=fix, severity="info")]
 
 
 def sampling_of(options: GenerationOptions, defaults: Sampling) -> Sampling:
@@ -73,7 +73,7 @@ class Sampler:
     def __init__(self, vocabulary_size: int, sampling: Sampling) -> None:
         self._chain: Any = None
         self._entries = np.empty(0, _ENTRY)
-        self._start: Any = None  # the address of the entries
+        self._entries_pointer: Any = None
         penalties = sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty
         penalised = penalties != (1, 0, 0)
         self._recent: deque[int] = deque(maxlen=_PENALISED_TOKENS if penalised else 0)
@@ -100,30 +100,30 @@ class Sampler:
             lib.llama_sampler_chain_add(self._chain, stage)
 
     def sample(self, logits: Logits, mask: Mask | None = None) -> int:
-        """With a mask, it is as if no other tokens existed: top-k and the rest apply to those that it allows."""
+        """The next token. With a mask, top-k and the rest apply only to the tokens that it allows."""
         if self.greedy and mask is None:
             return int(logits.argmax())
         tokens = self._candidates(logits, mask)
         if self.greedy:
             return int(tokens[logits[tokens].argmax()])
-        shown = self._show(tokens, logits)
-        lib.llama_sampler_apply(self._chain, shown)
-        token = int(shown.data[shown.selected].id)
+        array = self._as_array(tokens, logits)
+        lib.llama_sampler_apply(self._chain, array)
+        token = int(array.data[array.selected].id)
         if self._recent.maxlen:
             lib.llama_sampler_accept(self._chain, token)
             self._recent.append(token)
         return token
 
-    def _show(self, tokens: Tokens, logits: Logits) -> Any:
-        """As the engine's array, which is kept from token to token."""
+    def _as_array(self, tokens: Tokens, logits: Logits) -> Any:
+        """The candidates as the engine's array, whose memory is reused from token to token."""
         if len(tokens) > len(self._entries):
             self._entries = np.empty(len(tokens), _ENTRY)
-            self._start = ctypes.pointer(lib.llama_token_data.from_buffer(self._entries.data))
+            self._entries_pointer = ctypes.pointer(lib.llama_token_data.from_buffer(self._entries.data))
         entries = self._entries[: len(tokens)]
         entries["id"] = tokens
         entries["logit"] = logits.take(tokens)
         entries["p"] = 0
-        return lib.llama_token_data_array(self._start, len(tokens), -1)
+        return lib.llama_token_data_array(self._entries_pointer, len(tokens), -1)
 
     def _candidates(self, logits: Logits, mask: Mask | None) -> Tokens:
         # A penalty may drop each recent token out of the top, or lift it from anywhere.

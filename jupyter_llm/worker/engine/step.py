@@ -18,7 +18,7 @@ class Edit:
     slot: int
     length: int
     source: int | None = None
-    lag: int = 0  # as for a span that would start there
+    lag: int = 0  # as for a run of tokens that would start there
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class EncodedTile:
 
 
 @dataclass(frozen=True)
-class Span:
-    """Tokens to compute in a slot, the first of them at index `start`. A span is all text, or all within one tile."""
+class TokenRun:
+    """Tokens to compute in a slot, the first of them at index `start`. They are all text, or all within one tile."""
 
     slot: int
     start: int
@@ -44,11 +44,11 @@ class Span:
     tile: EncodedTile | None = field(default=None, kw_only=True)
 
 
-AnySpan = TypeVar("AnySpan", bound=Span)
+AnyRun = TypeVar("AnyRun", bound=TokenRun)
 
 
 @dataclass
-class Step(Generic[AnySpan]):
+class Step(Generic[AnyRun]):
     reset: bool = False  # empty the whole pool first
     edits: list[Edit] = field(default_factory=list)
-    chunks: list[AnySpan] = field(default_factory=list)
+    chunks: list[AnyRun] = field(default_factory=list)

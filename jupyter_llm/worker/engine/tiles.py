@@ -17,7 +17,7 @@ Embeddings = npt.NDArray[np.float32]
 
 @dataclass(frozen=True, eq=False)
 class Tile:
-    """What is encoded in one go. Many models take a whole image as one."""
+    """The part of an image that is encoded in one go. Many models take a whole image as one."""
 
     image: ImagePart
     number: int  # among its image's tiles

@@ -19,7 +19,7 @@ _SPECIAL = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
 def _is_structural(added: str, template: str) -> bool:
-    """Gemma's `<table>` is not, and should be tokenized as in training."""
+    """Whether an added token gives a chat its structure. Gemma's `<table>` does not, and is tokenized as usual."""
     return bool(_BRACKETED.fullmatch(added)) and (added in template or "think" in added or "tool" in added)
 
 
@@ -61,7 +61,7 @@ class Vocab:
         return self.piece(token).decode(errors="replace") if token >= 0 else ""
 
     def encode(self, text: str, *, controls: bool = False, framed: bool = False) -> list[int]:
-        """`controls` reads control-token text as tokens; `framed` adds the model's own start and end tokens."""
+        """A text's tokens. `controls` reads control tokens as such; `framed` adds the model's start and end tokens."""
         data = text.encode(errors="replace")
         out = (lib.llama_token * (len(data) + 8))()
         while (count := lib.llama_tokenize(self.handle, data, len(data), out, len(out), framed, controls)) < 0:
@@ -75,7 +75,9 @@ class Vocab:
             return self._control_starts.sub(rf"\1{_SHIELD}", escaped) if self._controls.search(value) else escaped
         if isinstance(value, dict):
             return {self.shield(key): self.shield(item) for key, item in value.items()}
-        return [self.shield(item) for item in value] if isinstance(value, list | tuple) else value
+        if isinstance(value, list | tuple):
+            return [self.shield(item) for item in value]
+        return value
 
     def encode_prompt(self, rendered: str) -> list[int]:
         """The tokens of a template's output, with exactly one BOS if the model wants one."""
@@ -98,7 +100,7 @@ class Vocab:
         return tokens
 
     def _encode_shielded(self, text: str) -> list[int]:
-        """The engine finds an added token in any text, so the two sides of a shield are encoded apart."""
+        """Encode the two sides of each shield apart, as the engine would find an added token in any text."""
         first, *rest = (piece.replace(_SHIELD + _LITERAL, _SHIELD) for piece in _BREAK.split(text))
         tokens = self.encode(first)
         for piece in rest:
@@ -106,7 +108,7 @@ class Vocab:
         return tokens
 
     def encode_continuation(self, text: str, *, controls: bool = False) -> list[int]:
-        """Without the space that SentencePiece puts at the start of a text."""
+        """A text's tokens, without the space that SentencePiece puts at its start."""
         start = self.encode("\n")
         tokens = self.encode("\n" + text, controls=controls)
         if start and tokens[: len(start)] == start:

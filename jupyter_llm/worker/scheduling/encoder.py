@@ -23,7 +23,7 @@ class Encoder:
         self._turns = itertools.count(1)
 
     def next_task(self, tasks: Iterable[SequenceTask]) -> SequenceTask | None:
-        """Chats take turns, tile by tile. Rows come after them, and in order, so that a stopped map has whole ones."""
+        """The task whose tile is next. Chats take turns; rows follow in order, so a stopped map has whole ones."""
         waiting = [task for task in tasks if task.slot and task.unencoded]
         return min(waiting, key=lambda task: (task.bulk, task.encoding_turn, task.arrival), default=None)
 

@@ -18,11 +18,11 @@ from ..engine.step import Step
 from ..tasks.embedding import Embedding
 from ..tasks.task import SequenceTask, Task
 from .encoder import Encoder
-from .job import Chunk
-from .pace import Pace, Throughput, Work
+from .pace import Pace, StepCounts, Throughput
 from .prefix_cache import PrefixCache
 from .prompt_cache import PromptCache
 from .scheduler import Scheduler
+from .sequence import Chunk
 from .thread_count import WINDOW_SECONDS, ThreadCount
 
 # Each message wakes threads here and in the client, and on a small machine those stall the engine's.
@@ -45,7 +45,7 @@ class Loop:
         self._scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
         self.prompt_cache = PromptCache(engine, self._cache, state_key)
         # On the CPU no core is free during a step.
-        self._assistant = ThreadPoolExecutor(1) if engine.device_names else None
+        self._look_ahead_thread = ThreadPoolExecutor(1) if engine.device_names else None
         self._inbox: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
         self._sequences: list[SequenceTask] = []
         self._embeddings: list[Embedding] = []
@@ -64,7 +64,7 @@ class Loop:
         self._inbox.put(task)
 
     def call(self, action: Callable[[], None]) -> None:
-        """Run it on the loop's thread, between two steps."""
+        """Run an action on the loop's thread, between two steps."""
         self._inbox.put(action)
 
     def shrink(self, ctx: int) -> bool:
@@ -86,7 +86,7 @@ class Loop:
 
     def _advance(self) -> None:
         self._collect()
-        self._honour_tickets()
+        self._apply_cancellations()
         self._retire()
         self._adapt_threads()
         if self._embeddings:
@@ -96,7 +96,7 @@ class Loop:
         self._retire()
 
     def _encode(self, encoder: Encoder) -> None:
-        """One tile."""
+        """Encode one tile, if a prompt is waiting for one."""
         task = encoder.next_task(self._sequences)
         if not task:
             return
@@ -107,7 +107,7 @@ class Loop:
             task.finish(Failed(problem.finding))
 
     def _pause_encoding(self, task: SequenceTask) -> bool:
-        """The loop runs on from inside the encoder, for half of the time. Returns whether the tile is still wanted.
+        """Run the loop from inside the encoder, for half of the time. Returns whether the tile is still wanted.
 
         A thread of its own would not do: two sets of the engine's threads on the same cores stall each other.
         """
@@ -117,7 +117,7 @@ class Loop:
         until = paused_at + (paused_at - self._encoding_since)
         while not (task.done or self._stopped):
             self._advance()
-            if time.monotonic() > until or all(job.unencoded for job in self._scheduler.running):
+            if time.monotonic() > until or all(seq.unencoded for seq in self._scheduler.running):
                 break
         self._encoding_since = time.monotonic()
         return not (task.done or self._stopped)
@@ -128,7 +128,7 @@ class Loop:
             self._engine.use_threads(self._threads.threads)
 
     def _await_inbox(self) -> _Arrival:
-        """While it has too few threads, it keeps looking out for free cores."""
+        """The next arrival. Meanwhile, an engine with too few threads keeps looking out for free cores."""
         if not self._threads:
             return self._inbox.get()
         while True:
@@ -159,20 +159,20 @@ class Loop:
             summary = f"The prompt has {len(task.tokens):,} tokens, and the context now holds {self._cache.capacity:,}."
             task.finish(Failed(finding("context-overflow", summary)))
             return
-        if not any(job.exact for job in self._scheduler.running):  # which has the pool to itself
+        if not any(seq.exact for seq in self._scheduler.running):  # which has the pool to itself
             self._between_steps(self.prompt_cache.restore, task)
         self._sequences.append(task)
         self._scheduler.add(task)
 
     def _between_steps(self, action: Callable[[SequenceTask], None], task: SequenceTask) -> None:
-        """The prompt cache applies the pool's pending edits, which can fail as they would have in the next step."""
+        """Run an action of the prompt cache. It applies the pool's pending edits, which can fail as in a step."""
         try:
             action(task)
         except PoolError:
             self._cache.rewinds = self._engine.rewinds
             self._scheduler.forget()
 
-    def _honour_tickets(self) -> None:
+    def _apply_cancellations(self) -> None:
         for task in (*self._sequences, *self._embeddings):
             if task.ticket.cancelled:
                 with _isolated(task):
@@ -197,14 +197,14 @@ class Loop:
         self.throughput.start_step(self.busy_since)
         with _isolated(task):
             tokens = task.embed_next_batch()
-            self.throughput.end_step(time.monotonic(), Work(read=tokens))
+            self.throughput.end_step(time.monotonic(), StepCounts(read=tokens))
         self.busy_since = None
 
     def _step(self) -> None:
         if len(self._sequences) <= _DRAFTING_TASKS and self._cache.rewinds:
             for task in self._sequences:
                 task.propose(_DRAFTING_BATCH // len(self._sequences) - 1)
-        streaming = any(job.answering and not job.bulk for job in self._scheduler.running)
+        streaming = any(seq.answering and not seq.bulk for seq in self._scheduler.running)
         budget = self._pace.budget(streaming=streaming)
         lone_prompt = self._lone_prompt(budget)
         step = self._scheduler.plan(self._engine.batch_size if lone_prompt else budget)
@@ -213,7 +213,7 @@ class Loop:
         try:
             rows = self._compute(step, lone_prompt)
         except AbortedError:
-            self._scheduler.reject(step.chunks[0].job, len(step.chunks[0].tokens))
+            self._scheduler.reject(step.chunks[0].seq, len(step.chunks[0].tokens))
             return
         except PoolError:
             self._recover(step)
@@ -223,17 +223,17 @@ class Loop:
         seconds = time.monotonic() - started
         self._pace.observe(sum(len(chunk.tokens) for chunk in step.chunks), seconds, budget)
         for chunk in step.chunks:
-            if not chunk.job.answering:
-                _task_of(chunk).reading_seconds += seconds
-        work = self._apply(step, rows)
-        self.throughput.end_step(time.monotonic(), work)
+            if not chunk.seq.answering:
+                _task_of(chunk).prefill_seconds += seconds
+        counts = self._apply(step, rows)
+        self.throughput.end_step(time.monotonic(), counts)
         for chunk in step.chunks:
-            if chunk.job.saved_at == chunk.start + len(chunk.tokens):
+            if chunk.seq.saved_at == chunk.start + len(chunk.tokens):
                 self._between_steps(self.prompt_cache.save, _task_of(chunk))
         self._flush_if_due()
 
     def _lone_prompt(self, budget: int) -> SequenceTask | None:
-        """Whole batches read a prompt fastest, so one that is alone gets them, if a step can be abandoned."""
+        """The task that may prefill in whole batches, which is fastest: one that is alone, and can be aborted."""
         task = self._sequences[0]
         if task.exact or task.tiles:  # their batches may not change, or be taken back part-way through a tile
             return None
@@ -244,22 +244,22 @@ class Loop:
     def _compute(self, step: Step[Chunk], lone_prompt: SequenceTask | None) -> list[range]:
         if lone_prompt:
             return self._engine.run(step, give_up=lambda: lone_prompt.ticket.cancelled or not self._inbox.empty())
-        if not self._assistant:
+        if not self._look_ahead_thread:
             return self._engine.run(step)
         ahead = [_task_of(chunk) for chunk in step.chunks if chunk.outputs and _task_of(chunk).can_look_ahead]
         if not ahead:
             return self._engine.run(step)
-        looking = self._assistant.submit(_look_ahead, ahead)
+        looking = self._look_ahead_thread.submit(_look_ahead, ahead)
         try:
             return self._engine.run(step)
         finally:
             looking.result()
 
-    def _apply(self, step: Step[Chunk], rows: list[range]) -> Work:
+    def _apply(self, step: Step[Chunk], rows: list[range]) -> StepCounts:
         if self._engine.window:
             for slot in self._cache.slots:
                 slot.earliest = self._engine.earliest(slot.id)
-        read = sum(len(chunk.tokens) for chunk in step.chunks if not chunk.job.answering)
+        read = sum(len(chunk.tokens) for chunk in step.chunks if not chunk.seq.answering)
         written = 0
         for chunk, logit_rows in zip(step.chunks, rows, strict=True):
             if not logit_rows:
@@ -270,9 +270,8 @@ class Loop:
                 task.advance(chunk, logit_rows, self._scheduler)
             written += task.generated - before
         map_rows = [task for task in self._sequences if task.bulk and task.slot]
-        if not map_rows:
-            return Work(read, written)
-        return Work(read, written, sum(task.done for task in map_rows))
+        finished = sum(task.done for task in map_rows) if map_rows else None
+        return StepCounts(read, written, finished)
 
     def _flush_if_due(self) -> None:
         now = time.monotonic()
@@ -284,7 +283,7 @@ class Loop:
                 task.flush()
 
     def _recover(self, step: Step[Chunk]) -> None:
-        """A sliding window's own cache can fill before the pool does. Start over, with fewer at once."""
+        """Start over with fewer at once, as a sliding window's own cache can fill before the pool does."""
         scheduler = self._scheduler
         if self._cache.rewinds != self._engine.rewinds:
             self._cache.rewinds = self._engine.rewinds
@@ -304,13 +303,13 @@ def _look_ahead(tasks: list[SequenceTask]) -> None:
 
 
 def _task_of(chunk: Chunk) -> SequenceTask:
-    assert isinstance(chunk.job, SequenceTask)
-    return chunk.job
+    assert isinstance(chunk.seq, SequenceTask)
+    return chunk.seq
 
 
 @contextlib.contextmanager
 def _isolated(task: Task) -> Iterator[None]:
-    """One request's trouble is not the others'."""
+    """Fail only this task if the block raises."""
     try:
         yield
     except Exception as problem:

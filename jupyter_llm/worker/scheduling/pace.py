@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 STEP_SECONDS = 0.25
 # The CPU's attention is several times faster on this many tokens than on one fewer.
-_TILE = 64
-# The longest wait that a whole tile is worth, with and without an answer streaming to someone.
-_STREAMING_TILE_SECONDS = 0.6
-_QUIET_TILE_SECONDS = 4.0
+_ATTENTION_BLOCK = 64
+# The longest wait that a whole block is worth, with and without an answer streaming to someone.
+_STREAMING_BLOCK_SECONDS = 0.6
+_QUIET_BLOCK_SECONDS = 4.0
 _LEAST_BUDGET = 8
+_FIRST_TOKENS_PER_SECOND = 128.0
 _GREATEST_SPEED_UP = 4  # from one step to the next, so that one odd timing cannot make a long step
 _TOKEN_RATE_SECONDS = 3.0
 _ROW_RATE_SECONDS = 60.0  # a row may take many seconds, and several end together
@@ -23,23 +24,23 @@ class Pace:
 
     def __init__(self, batch: int) -> None:
         self._batch = batch
-        self._tokens_per_second = 128.0
+        self._tokens_per_second = _FIRST_TOKENS_PER_SECOND
 
     def budget(self, *, streaming: bool) -> int:
         fitting = int(self._tokens_per_second * STEP_SECONDS)
-        bearable = _STREAMING_TILE_SECONDS if streaming else _QUIET_TILE_SECONDS
-        if _TILE / self._tokens_per_second > bearable:
+        bearable = _STREAMING_BLOCK_SECONDS if streaming else _QUIET_BLOCK_SECONDS
+        if _ATTENTION_BLOCK / self._tokens_per_second > bearable:
             return max(_LEAST_BUDGET, fitting)
-        whole_tiles = max(_TILE, fitting - fitting % _TILE)
-        return min(whole_tiles, self._batch)
+        whole_blocks = max(_ATTENTION_BLOCK, fitting - fitting % _ATTENTION_BLOCK)
+        return min(whole_blocks, self._batch)
 
     def observe(self, tokens: int, seconds: float, budget: int) -> None:
-        if tokens >= min(budget // 2, _TILE):  # a small step says little about a large one
+        if tokens >= min(budget // 2, _ATTENTION_BLOCK):  # a small step says little about a large one
             self._tokens_per_second = min(tokens / max(seconds, 1e-4), _GREATEST_SPEED_UP * self._tokens_per_second)
 
 
 @dataclass(frozen=True)
-class Work:
+class StepCounts:
     """What one step did."""
 
     read: int = 0  # tokens of prompts, without those that were cached
@@ -84,11 +85,11 @@ class Throughput:
             for rate in (self.read, self.written, self.rows):
                 rate.clear()
 
-    def end_step(self, now: float, work: Work) -> None:
+    def end_step(self, now: float, counts: StepCounts) -> None:
         self._ended = now
-        self.read.add(self._started, now, work.read)
-        self.written.add(self._started, now, work.written)
-        if work.rows is None:
+        self.read.add(self._started, now, counts.read)
+        self.written.add(self._started, now, counts.written)
+        if counts.rows is None:
             self.rows.clear()
         else:
-            self.rows.add(self._started, now, work.rows)
+            self.rows.add(self._started, now, counts.rows)

@@ -12,12 +12,12 @@ from ..engine.step import Edit
 
 
 class Mark(NamedTuple):
-    """From `position` on, the state also depends on something that the tokens do not show: an image's tile."""
+    """An image's tile in a prompt. From `position` on, the state depends on it, which the tokens do not show."""
 
     position: int
     digest: str
     length: int = 0  # of its placeholder tokens
-    lag: int = 0  # so many fewer are the engine's positions that they take
+    lag: int = 0  # how many fewer positions than tokens it takes in the engine
 
     @property
     def end(self) -> int:
@@ -32,7 +32,7 @@ class Key:
     marks: frozenset[Mark] = frozenset()
 
     def shared_length(self, other: Key) -> int:
-        """For how many positions the two have the same state."""
+        """The number of positions for which the two have the same state."""
         length = common_prefix(self.tokens, other.tokens)
         for mark in self.marks ^ other.marks:
             length = min(length, mark.position)
@@ -49,7 +49,7 @@ class Key:
 
 
 class Retention(enum.IntEnum):
-    """Idle slots are evicted in this order."""
+    """The kinds of idle slot, in the order in which they are evicted."""
 
     ROW = 0
     CHAT = 1
@@ -58,7 +58,7 @@ class Retention(enum.IntEnum):
 
 @dataclass(eq=False)
 class Slot(Key):
-    """One of the engine's sequences: a running job's, or an idle cache."""
+    """One of the engine's sequence ids, with what it holds: a running sequence, or an idle cache."""
 
     id: int = 0
     cells: list[int] = field(default_factory=list)  # a copied prefix shares its cells
@@ -131,7 +131,7 @@ class PrefixCache:
         if 0 < length == len(source.tokens) and not source.in_use and source.retention != Retention.SNAPSHOT:
             slot = source
         else:
-            slot = self._next_to_evict([slot for slot in self.slots if not slot.in_use])
+            slot = _next_to_evict(self.slots)
         if length and slot is not source:
             self._copy(source, slot, length)
         else:
@@ -143,17 +143,17 @@ class PrefixCache:
         return slot
 
     def vacate(self, cells: int) -> Slot | None:
-        """An empty slot, with room for a state from elsewhere. None if the running jobs leave too little."""
+        """An empty slot, with room for a state from elsewhere. None if the running sequences leave too little."""
         if not self.could_hold(Match(self.slots[0], 0, 0), cells):
             return None
-        slot = self._next_to_evict([slot for slot in self.slots if not slot.in_use])
+        slot = _next_to_evict(self.slots)
         self.truncate(slot, 0)
         self.make_room(cells)
         slot.marks = frozenset()
         return slot
 
     def release(self, slot: Slot, retention: Retention) -> None:
-        """What it holds stays, as a cache."""
+        """Make a slot idle. What it holds stays, as a cache."""
         slot.in_use = False
         slot.retention = retention
         slot.used_at = next(self._clock)
@@ -177,7 +177,7 @@ class PrefixCache:
         if shared:
             for other in self.slots:
                 other.retention = min(other.retention, Retention.CHAT)
-        copy = self._next_to_evict([other for other in self.slots if not other.in_use])
+        copy = _next_to_evict(self.slots)
         if copy.tokens and copy.retention is Retention.SNAPSHOT:
             return
         self._copy(slot, copy, len(slot.tokens))
@@ -199,10 +199,9 @@ class PrefixCache:
             self._used = len(set().union(*(slot.cells for slot in self.slots)))
             if self._used + cells <= self.capacity:
                 return True
-            evictable = [slot for slot in self.slots if slot.tokens and not slot.in_use]
-            if not evictable:
+            if not self.has_idle_content:
                 return False
-            self.truncate(self._next_to_evict(evictable), 0)
+            self.truncate(_next_to_evict([slot for slot in self.slots if slot.tokens]), 0)
 
     def clear(self) -> None:
         for slot in self.slots:
@@ -220,6 +219,7 @@ class PrefixCache:
         slot.earliest = source.earliest
         self._edits.append(Edit(slot.id, length, source.id, source.lag_at(length)))
 
-    @staticmethod
-    def _next_to_evict(idle: list[Slot]) -> Slot:
-        return min(idle, key=lambda slot: (bool(slot.tokens), slot.retention, slot.used_at))
+
+def _next_to_evict(slots: list[Slot]) -> Slot:
+    idle = (slot for slot in slots if not slot.in_use)
+    return min(idle, key=lambda slot: (bool(slot.tokens), slot.retention, slot.used_at))

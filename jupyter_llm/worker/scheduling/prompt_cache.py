@@ -16,7 +16,7 @@ from ...core.findings import Finding, LLMError, finding
 from ...core.sequences import common_prefix
 from ...core.units import format_size
 from ..engine.model import Engine
-from ..engine.step import Span, Step
+from ..engine.step import Step, TokenRun
 from ..tasks.task import SequenceTask
 from . import prompt_files
 from .prefix_cache import PrefixCache, Retention, Slot
@@ -43,7 +43,7 @@ class PromptCache:
         self._unreported: list[Finding] = []  # a write fails after its answer has gone
 
     def look_up(self, task: SequenceTask, bytes_per_token: float) -> None:
-        """Off the loop's thread. It gives the task the saved state that would spare it most, and any bad news."""
+        """Give the task the saved state that spares it most prefill, and any findings. Not on the loop's thread."""
         if not _applies(task):
             return
         with self._lock:
@@ -103,7 +103,7 @@ class PromptCache:
         return shared
 
     def restore(self, task: SequenceTask) -> None:
-        """Between two steps. It becomes an idle cache, which the scheduler finds like any other."""
+        """Load the task's saved state into an idle slot, between two steps. The scheduler finds it like any other."""
         state = task.saved
         task.saved = None
         if not state:
@@ -114,7 +114,7 @@ class PromptCache:
         slot = self._pool.vacate(len(state.tokens))
         if not slot:
             return
-        self._engine.run(Step[Span](*self._pool.take_edits()))
+        self._engine.run(Step[TokenRun](*self._pool.take_edits()))
         if not self._engine.set_state(slot.id, state.data):
             prompt_files.remove(state.path)
             self._forget(state.path)
@@ -125,7 +125,7 @@ class PromptCache:
             slot.earliest = self._engine.earliest(slot.id)
 
     def save(self, task: SequenceTask) -> None:
-        """Between two steps, when the task has ended or reached its `saved_at`."""
+        """Save the state of a task that has ended or reached its `saved_at`, between two steps."""
         if not (_applies(task) and task.slot):
             return
         for slot in self._worth_keeping(task, task.slot):
@@ -137,14 +137,14 @@ class PromptCache:
                 self._copy_out(slot, task.ticket.prompt_cache)
 
     def _worth_keeping(self, task: SequenceTask, own: Slot) -> list[Slot]:
-        """A state that cannot be rewound is of use only as it was within the prompt."""
+        """The slots to save. A state that cannot be rewound is of use only as it was within the prompt."""
         if not (task.done and self._pool.needs_snapshots):
             return [own]
         snapshots = [s for s in self._pool.slots if not s.in_use and 0 < len(s.tokens) == s.shared_length(task)]
         return sorted(snapshots, key=lambda slot: len(slot.tokens))
 
     def _copy_out(self, slot: Slot, limit: int) -> None:
-        self._engine.run(Step[Span](*self._pool.take_edits()))  # such as the removal of wrong guesses
+        self._engine.run(Step[TokenRun](*self._pool.take_edits()))  # such as the removal of wrong guesses
         size = prompt_files.size_on_disk(len(slot.tokens), self._engine.state_size(slot.id))
         if size > limit:
             self._unreported.append(_too_large(size, limit))
@@ -174,7 +174,7 @@ class PromptCache:
 
 
 def _applies(task: SequenceTask) -> bool:
-    """An exact answer starts from nothing, and a file does not record marks."""
+    """Whether a task may use the files. An exact answer starts from nothing, and a file does not record images."""
     return bool(task.ticket.prompt_cache) and len(task.tokens) >= LONG_PROMPT and not (task.exact or task.marks)
 
 

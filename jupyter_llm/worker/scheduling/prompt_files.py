@@ -47,7 +47,7 @@ def write(state: SavedState, key: str) -> None:
 
 
 def read(path: Path, key: str, *, tokens_only: bool = False) -> SavedState | None:
-    """A file that is damaged, or was not written under this key, is deleted. The engine must never see one."""
+    """A file's state. One that is damaged or has another key is deleted, as the engine must never see it."""
     try:
         with path.open("rb") as file:
             magic, written_under, count, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
@@ -74,7 +74,7 @@ def remove(path: Path) -> None:
 
 
 def shrink_to(limit: int) -> None:
-    """The least recently used go first, whichever model they belong to."""
+    """Delete the least recently used files, of whichever model, until the rest fit in `limit` bytes."""
     found = []
     for path in folder().iterdir():
         with contextlib.suppress(OSError):  # another worker has just removed it

@@ -17,7 +17,7 @@ _MOSTLY_WORKING = 0.8
 
 
 class ThreadCount:
-    """It follows the cores that are to be had, and now and then tries for more, which others may have to yield."""
+    """A count that follows the free cores, and now and then tries for more, which others may have to yield."""
 
     def __init__(self, most: int, reading: CpuReading) -> None:
         self.threads = most

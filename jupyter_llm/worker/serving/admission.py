@@ -21,26 +21,26 @@ class _Lane:
         self._waiting: deque[tuple[Ticket, Callable[[], None]]] = deque()
         self._supervisor = ThreadPoolExecutor(1)
         self._preparers = ThreadPoolExecutor(MAX_PREPARING)
-        self._shift = 0  # only the preparer of the latest shift takes more requests
+        self._epoch = 0  # only the preparer of the latest epoch takes more requests
         self._started = 0
 
     def prepare(self, ticket: Ticket, prepare: Callable[[], None]) -> None:
-        """One at a time, which keeps their order; but the next does not wait for one that proves slow."""
+        """Prepare requests one at a time and in order, except that the next does not wait for a slow one."""
         self._waiting.append((ticket, prepare))
         self._supervisor.submit(self._supervise)
 
     def _supervise(self) -> None:
-        """A preparer keeps its shift while it makes progress, as a change of thread for each row is costly."""
+        """Start another preparer whenever the latest stalls. A change of thread for each row would be costly."""
         while self._waiting:
-            self._shift += 1
-            preparer = self._preparers.submit(self._work, self._shift)
+            self._epoch += 1
+            preparer = self._preparers.submit(self._work, self._epoch)
             seen = None
             while seen != self._started and not preparer.done():
                 seen = self._started
                 wait([preparer], _PATIENCE_SECONDS)
 
-    def _work(self, shift: int) -> None:
-        while shift == self._shift:
+    def _work(self, epoch: int) -> None:
+        while epoch == self._epoch:
             try:
                 ticket, prepare = self._waiting.popleft()
             except IndexError:
@@ -50,7 +50,7 @@ class _Lane:
 
 
 class Admission:
-    """Map rows have a lane of their own, so they never crowd out a chat. The caller holds the dispatcher's lock."""
+    """The open requests, with a lane for map rows so that they never crowd out a chat. The caller holds the lock."""
 
     def __init__(self) -> None:
         self._chats = _Lane()
@@ -85,7 +85,7 @@ class Admission:
             ticket.close(Cancelled())
 
     def withdraw(self, ticket: Ticket) -> None:
-        """A row that has not started goes back to its map, which can send it elsewhere or stop."""
+        """Hand a row that has not started back to its map, which can send it elsewhere or stop."""
         ticket.withdrawn = ticket.bulk
         if ticket in self._parked:
             ticket.close(Refused())

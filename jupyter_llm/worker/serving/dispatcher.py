@@ -38,7 +38,7 @@ _GOODBYE_SECONDS = 1.0
 
 
 class Dispatcher:
-    """Its one lock guards all of its state, and that of its peers. Nothing slow happens under it."""
+    """Answers each peer's requests. One lock guards its state and theirs, and nothing slow happens under it."""
 
     def __init__(self, record: Record, publish: Callable[[WorkerState], None]) -> None:
         self._record = record
@@ -110,7 +110,7 @@ class Dispatcher:
     def _release(self, peer: Peer, number: int) -> None:
         peer.holder = None
         if not self._holders():
-            self._drain("it was unloaded")
+            self.drain("it was unloaded")
         peer.send(number, Released(exiting=self.drained.is_set()))
         self._withdraw_rows(peer)
         self._hang_up_if_finished(peer)
@@ -121,7 +121,7 @@ class Dispatcher:
             return
         if request.stop:
             self.broadcast(Stopping())  # before any row is handed back
-        self._drain(request.reason)
+        self.drain(request.reason)
 
     def _on_the_loop(self, action: Callable[[], None]) -> None:
         if self.service:
@@ -190,15 +190,12 @@ class Dispatcher:
 
     def drain(self, reason: str) -> None:
         with self._lock:
-            self._drain(reason)
-
-    def _drain(self, reason: str) -> None:
-        if not self._closing_reason:
-            self._closing_reason = reason
-            self._publish("draining")
-            for peer in self._peers:
-                self._withdraw_rows(peer)
-        self._check_drained()
+            if not self._closing_reason:
+                self._closing_reason = reason
+                self._publish("draining")
+                for peer in self._peers:
+                    self._withdraw_rows(peer)
+            self._check_drained()
 
     def _check_drained(self) -> None:
         if self._closing_reason and not self._admission.open_requests:
@@ -212,10 +209,9 @@ class Dispatcher:
                 return
             deadline, reason = self._lifetime.expiry(holders)
             if time.monotonic() >= deadline:
-                self._drain(reason)
+                self.drain(reason)
 
     def _report(self) -> Report:
-        now = time.monotonic()
         service = self.service
         open_requests = self._admission.open_requests
         holders = [peer.holder for peer in self._peers if peer.holder]
@@ -224,7 +220,7 @@ class Dispatcher:
             state = "draining"
         running = 0
         speed = Speed()
-        idle_seconds = now - self._lifetime.used_at
+        idle_seconds = time.monotonic() - self._lifetime.used_at
         if service and open_requests:
             running = min(service.loop.running, open_requests)
             rates = service.loop.throughput

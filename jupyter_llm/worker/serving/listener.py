@@ -81,10 +81,10 @@ class Listener:
         self._secret = secret
         self._receive = receive
         self._leave = leave
-        self._places = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self._free_connections = threading.BoundedSemaphore(MAX_CONNECTIONS)
 
     def accept_on(self, server: socket.socket) -> None:
-        """In the background, until that socket is closed."""
+        """Accept connections in the background, until that socket is closed."""
         threading.Thread(target=self._accept, args=(server,), daemon=True).start()
 
     def _accept(self, server: socket.socket) -> None:
@@ -94,7 +94,7 @@ class Listener:
             except OSError:  # closed, or out of descriptors for now
                 time.sleep(0.1)
                 continue
-            if self._places.acquire(blocking=False):
+            if self._free_connections.acquire(blocking=False):
                 threading.Thread(target=self._serve, args=(sock,), daemon=True).start()
             else:
                 sock.close()
@@ -105,4 +105,4 @@ class Listener:
             peer.serve(self._secret, self._receive)
         finally:
             self._leave(peer)
-            self._places.release()
+            self._free_connections.release()

@@ -22,6 +22,7 @@ from ...protocol.record import SOCKET_FOLDER_PREFIX, Record, WorkerFiles
 MAX_LOG = MIB
 _MAX_SOCKET_PATH = 100
 _LOCK_SECONDS = 30
+_BACKLOG = 128
 
 
 class Registration:
@@ -104,7 +105,7 @@ def _inode(path: Path) -> int | None:
 
 def _new_server(files: WorkerFiles) -> tuple[socket.socket, str | int]:
     if sys.platform == "win32" or not hasattr(socket, "AF_UNIX"):  # the handshake is what keeps other users out
-        server = socket.create_server(("127.0.0.1", 0), backlog=128)
+        server = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
         return server, server.getsockname()[1]
     path = files.path("sock")
     if len(os.fsencode(path)) > _MAX_SOCKET_PATH:
@@ -112,5 +113,5 @@ def _new_server(files: WorkerFiles) -> tuple[socket.socket, str | int]:
     server = socket.socket(socket.AF_UNIX)
     server.bind(str(path))
     path.chmod(0o600)
-    server.listen(128)
+    server.listen(_BACKLOG)
     return server, str(path)

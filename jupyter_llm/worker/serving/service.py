@@ -72,14 +72,13 @@ class Service:
             findings += prompts.findings
         sampling, remarks = recommended_sampling(engine)
         findings += remarks
-        self._embeds = layout.embeds
         self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
         self.ready = Ready(placement, tuple(findings))
         encoder = Encoder(self._projector) if self._projector else None
         self.loop = Loop(engine, record, self._state_key, encoder)
 
     def _state_key(self) -> str:
-        """All that a sequence's state depends on, besides its tokens."""
+        """A digest of all that a sequence's state depends on, besides its tokens."""
         engine = self._model.engine
         record = self._record
         kinds_of_device = sorted({name.rstrip("0123456789") for name in engine.device_names})
@@ -89,7 +88,7 @@ class Service:
         return digest([self._files_version, record.engine, record.layout.kv_type, kinds_of_device, is_stretched], 32)
 
     def _open(self, engine: Engine) -> Placement:
-        """Make the context, and measure."""
+        """Make the context, and measure where the model then is."""
         self._log.take()
         engine.open(self._record.layout, self._record.threads)
         log = self._weights_log + self._log.take()
@@ -97,7 +96,7 @@ class Service:
         return measure(log, self._record.layout, engine.device_names, engine.weights_size, self._companions_log)
 
     def shrink(self, ctx: int, for_model: str) -> bool:
-        """On the loop's thread. The weights stay, and running answers compute their cache again."""
+        """Make a smaller context, on the loop's thread. The weights stay, and running answers prefill again."""
         before = self._model.ctx
         if ctx >= before or not self.loop.shrink(ctx):
             return False
@@ -111,7 +110,7 @@ class Service:
         return True
 
     def prepare(self, request: ModelRequest, ticket: Ticket) -> None:
-        """Runs off the engine's thread, as templates and tokenizing take time."""
+        """Answer a request or hand it to the loop. Not on the loop's thread, as templates and tokenizing take time."""
         vocab = self._model.vocab
         match request:
             case ListVocabulary():
@@ -133,7 +132,7 @@ class Service:
         return sum(device.kv for device in self.ready.placement.devices) / self._model.ctx
 
     def _tokenize(self, prompt: Prompt) -> list[int]:
-        if self._embeds and isinstance(prompt, RawText):
+        if self._record.layout.embeds and isinstance(prompt, RawText):
             return self._model.vocab.encode(prompt.text, framed=True)
         return self._model.prompts.suited_to(prompt).tokenize(prompt)
 
@@ -146,7 +145,7 @@ class Service:
                 raise error("unsupported", "This is not a reranker.", fix=fix)
             return Reranking(ticket, request, model.engine, model.vocab, limit)
         self._refuse_if_reranker("embed")
-        if not (self._embeds and model.engine.pools):
+        if not (self._record.layout.embeds and model.engine.pools):
             fix = "Load one, such as `sentence-transformers/all-MiniLM-L6-v2`."
             raise error("unsupported", "This is not an embedding model.", fix=fix)
         return Embedding(ticket, request, model.engine, model.vocab, limit)
@@ -159,7 +158,7 @@ class Service:
     def _sequence(self, request: Generate | Score | Predict, ticket: Ticket) -> SequenceTask:
         model = self._model
         self._refuse_if_reranker("write or predict")
-        if self._embeds:
+        if self._record.layout.embeds:
             summary = "This is an embedding model: it cannot write or predict text."
             raise error("unsupported", summary, fix="Use `model.embed`, or name a chat model.")
         if isinstance(request, Generate):
@@ -184,5 +183,5 @@ def _load_projector(engine: Engine, record: Record) -> Projector | None:
         return None
     from ..engine.projector import Projector  # an engine may have been built without it
 
-    is_held_back = any(found.id == "images-reduced" for found in record.findings)
-    return Projector(engine, record.layout.projector, record.threads, is_held_back=is_held_back)
+    is_reduced = any(found.id == "images-reduced" for found in record.findings)
+    return Projector(engine, record.layout.projector, record.threads, is_reduced=is_reduced)

@@ -14,8 +14,8 @@ from ..engine.sampler import LEAST_LOGPROB, log_softmax
 from ..engine.step import IMAGE_TOKEN
 from ..engine.tiles import Tile
 from ..engine.vocab import Vocab
-from ..scheduling.job import Chunk
 from ..scheduling.scheduler import Scheduler
+from ..scheduling.sequence import Chunk
 from .task import SequenceTask, Ticket
 
 _SCORE_ALTERNATIVES = 3
@@ -60,7 +60,7 @@ class _EveryPosition(SequenceTask):
 
     def advance(self, chunk: Chunk, rows: range, scheduler: Scheduler) -> None:
         end = chunk.start + len(chunk.tokens)
-        self.logits_from = end  # where to resume, if it is paused
+        self.logits_from = end  # where to resume, if it is preempted
         for position, row in enumerate(rows, end - len(rows)):
             self.observe(position, log_softmax(self._engine.logits(row)))
         if end == len(self.tokens):

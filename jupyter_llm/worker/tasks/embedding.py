@@ -19,7 +19,7 @@ _CHARACTERS_A_TOKEN = 32
 
 
 class Embedding(Task):
-    """It keeps no cache, so it has no need of the scheduler."""
+    """A request for vectors. It keeps no cache, so it has no need of the scheduler."""
 
     def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
         super().__init__(ticket)
@@ -44,7 +44,7 @@ class Embedding(Task):
             self._findings = (finding("tokenizer-differs"),)
 
     def _tokenize(self, text: str) -> tuple[list[int], str]:
-        """Its tokens, or for a whole book more than enough of them; and their number, in words."""
+        """A text's tokens, or for a whole book more than enough of them; and their number, in words."""
         start = text[: _CHARACTERS_A_TOKEN * self._limit]
         if len(start) < len(text):
             tokens = self._encode(start)
@@ -64,7 +64,7 @@ class Embedding(Task):
             return [vector / np.linalg.norm(vector) for vector in self._engine.embed(batch)]
 
     def embed_next_batch(self) -> int:
-        """Returns how many tokens that was."""
+        """Embed as many texts as fit in a batch. Returns how many tokens that was."""
         batch: list[list[int]] = []
         for tokens in self._texts[len(self._vectors) :][:EMBEDDED_AT_ONCE]:
             if batch and sum(map(len, batch)) + len(tokens) > min(BATCH, self._engine.batch_size):

@@ -19,18 +19,18 @@ from ..decoding.drafts import Drafter
 from ..decoding.grammar import Grammars
 from ..decoding.labels import Labels
 from ..decoding.output import Output
-from ..decoding.splitter import Phase, Splitter
+from ..decoding.stream_parser import Phase, StreamParser
 from ..engine.model import Engine, Logits
 from ..engine.sampler import Sampler, log_softmax, sampling_of
 from ..engine.vocab import Vocab
-from ..scheduling.job import Chunk
 from ..scheduling.prompt_cache import LONG_PROMPT
 from ..scheduling.scheduler import Scheduler
+from ..scheduling.sequence import Chunk
 from .analysis import describe, rate
 from .task import SequenceTask, Ticket
 from .truncation import truncated
 
-_SLOW_PROMPT_SECONDS = 5
+_SLOW_PREFILL_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,10 @@ class Generation(SequenceTask):
         opens_answer = isinstance(request.prompt, Chat) and not request.prompt.continues
         style = prompts.format.style if opens_answer else None
         stops = options.stop or []
-        self._splitter = Splitter(style, self._prompt.text, triggers)
+        self._parser = StreamParser(style, self._prompt.text, triggers)
         self._output = Output(
             model.vocab,
-            self._splitter,
+            self._parser,
             self.tokens,
             max_tokens=options.max_tokens or model.ctx,
             ctx=lambda: model.ctx,
@@ -161,14 +161,14 @@ class Generation(SequenceTask):
         if self._vocab.suppressed:
             logits[self._vocab.suppressed] = -np.inf
         length = len(self.tokens)
-        if self._constraint and self._constraint.covers_answer and self._splitter.may_start_thinking:
+        if self._constraint and self._constraint.covers_answer and self._parser.may_start_thinking:
             self._think_or_start(self._constraint, logits)
             self._settle()
             if self.done or len(self.tokens) > length:  # so these logits are out of date
                 return
 
         alternatives = self._options.logprobs
-        phase = self._splitter.phase
+        phase = self._parser.phase
         logprobs = None
         if alternatives is not None and phase not in (Phase.THINKING, Phase.CALL):
             logprobs = log_softmax(logits)
@@ -182,13 +182,13 @@ class Generation(SequenceTask):
         self._settle()
 
     def _close_thinking(self) -> None:
-        self._output.force(self._splitter.style.closing)
+        self._output.force(self._parser.style.closing)
         if not self._constraint:
-            self._output.force(self._splitter.message_start + self._splitter.style.lead)
+            self._output.force(self._parser.message_start + self._parser.style.lead)
 
     def _think_or_start(self, constraint: Constraint, logits: Logits) -> None:
         """Let a constrained answer think first, if that is what the model would do."""
-        opening = self._splitter.message_start + self._splitter.style.opening
+        opening = self._parser.message_start + self._parser.style.opening
         likeliest = self._vocab.text(int(logits.argmax())).strip()
         if likeliest and opening.lstrip().startswith(likeliest) and self._options.think is not False:
             self._output.force(opening)
@@ -201,7 +201,7 @@ class Generation(SequenceTask):
 
     def _settle(self) -> None:
         """Do all that needs no logits: hand over to the constraint, take what it forces, and end if that is due."""
-        if self._options.think is False and self._splitter.phase is Phase.THINKING:
+        if self._options.think is False and self._parser.phase is Phase.THINKING:
             self._close_thinking()
         constraint = self._constraint
         if constraint and constraint is not self._decoder and constraint.is_due(self._output):
@@ -232,9 +232,9 @@ class Generation(SequenceTask):
         prompt = self._prompt
         findings = [*prompt.findings, *self.findings]
         if self._would_gain_from_prompt_cache():
-            findings.append(finding("prompt-slow", f"Reading the prompt took {self.reading_seconds:.0f} s."))
+            findings.append(finding("prompt-slow", f"Reading the prompt took {self.prefill_seconds:.0f} s."))
         if reason == "length":
-            findings.append(self._limit_met())
+            findings.append(self._limit_finding())
         rest = self._output.take()
         answer = Answer(
             finish_reason=reason,
@@ -254,9 +254,9 @@ class Generation(SequenceTask):
     def _would_gain_from_prompt_cache(self) -> bool:
         if self.bulk or self.exact or self.tiles or self.ticket.prompt_cache or self.findings:
             return False
-        return len(self._prompt.tokens) >= LONG_PROMPT and self.reading_seconds > _SLOW_PROMPT_SECONDS
+        return len(self._prompt.tokens) >= LONG_PROMPT and self.prefill_seconds > _SLOW_PREFILL_SECONDS
 
-    def _limit_met(self) -> Finding:
+    def _limit_finding(self) -> Finding:
         if self.generated >= self._output.max_tokens:
             return finding("max-tokens-reached", f"The answer was cut at max_tokens={self.generated:,}.")
         prompt = len(self._prompt.tokens)

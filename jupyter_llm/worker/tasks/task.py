@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from ...core.findings import Finding
 from ...protocol.events import Cancelled, Outcome, Refused, Text
 from ..engine.tiles import Tile
-from ..scheduling.job import Chunk, Job
 from ..scheduling.prefix_cache import Mark
 from ..scheduling.prompt_files import SavedState
 from ..scheduling.scheduler import Scheduler
+from ..scheduling.sequence import Chunk, Sequence
 
 
 @dataclass(eq=False)
@@ -39,18 +39,18 @@ class Task:
         self.ticket.close(outcome)
 
 
-class SequenceTask(Task, Job):
-    """A job for the scheduler that knows what to do with its logits."""
+class SequenceTask(Task, Sequence):
+    """A sequence for the scheduler that knows what to do with its logits."""
 
     def __init__(self, ticket: Ticket, tokens: list[int], tiles: Mapping[int, Tile], *, exact: bool = False) -> None:
         """`tiles` are by the index of their first token."""
         Task.__init__(self, ticket)
         marks = (Mark(start, tile.digest, tile.length, tile.length - tile.positions) for start, tile in tiles.items())
-        Job.__init__(self, tokens, frozenset(marks), bulk=ticket.bulk, exact=exact)
+        Sequence.__init__(self, tokens, frozenset(marks), bulk=ticket.bulk, exact=exact)
         self.tiles = tiles
         self.encoding_turn = 0
         self.saved: SavedState | None = None  # read from disk, and not yet in the engine
-        self.reading_seconds = 0.0  # of the steps that computed its prompt
+        self.prefill_seconds = 0.0
         self.findings: list[Finding] = []  # from the loop, for its result
 
     @property
@@ -62,14 +62,14 @@ class SequenceTask(Task, Job):
         raise NotImplementedError
 
     def propose(self, limit: int) -> None:
-        """Perhaps set `draft`."""
+        """Set `draft` to at most this many guesses, if it has any."""
 
     @property
     def can_look_ahead(self) -> bool:
         return False
 
     def look_ahead(self) -> None:
-        """Work for its next token that needs no logits. It runs on another thread, while a card computes them."""
+        """Prepare for its next token, on another thread, while a card computes the logits."""
 
     def flush(self) -> None:
         """Send what has been held back."""

@@ -16,8 +16,7 @@ _KEPT_ENDING = 100  # a result may end with an instruction
 
 
 def truncated(prompts: Prompts, chat: Chat, options: GenerationOptions, label_tokens: int | None) -> BuiltPrompt:
-    """If the instruction alone is too long, that is an error as usual."""
-    reserved = label_tokens or 1
+    """The prompt, cut to fit. If the instruction alone is too long, that is an error as usual."""
     free = _answer_tokens(prompts.ctx, options, label_tokens)
 
     def fitting(characters: int) -> BuiltPrompt | None:
@@ -37,7 +36,7 @@ def truncated(prompts: Prompts, chat: Chat, options: GenerationOptions, label_to
     kept = bisect.bisect_left(range(plausible), True, key=lambda characters: not fitting(characters)) - 1
     built = fitting(kept) if kept > 0 else None
     if not built:  # no cut leaves the answer that much, so the row takes its chance whole
-        return prompts.build(chat, options, reserved=reserved)
+        return prompts.build(chat, options, reserved=label_tokens or 1)
     evidence = f"{longest:,} characters were cut to {kept:,}, for a context of {prompts.ctx:,} tokens"
     summary = "A tool's result was cut to fit the context, so the model did not see all of it." if results else ""
     built.findings.append(finding("input-truncated", summary, evidence))
@@ -53,7 +52,7 @@ def _answer_tokens(ctx: int, options: GenerationOptions, label_tokens: int | Non
 
 
 def _cut(chat: Chat, characters: int) -> Chat:
-    """With no field or result longer than that."""
+    """The chat with no field or result longer than `characters`."""
     if chat.cuts_results:
         return replace(chat, messages=tuple(_cut_result(message, characters) for message in chat.messages))
     *earlier, last = chat.messages

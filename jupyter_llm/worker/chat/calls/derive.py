@@ -11,7 +11,7 @@ from ....core.json_values import JsonObject
 from ....protocol.messages import FunctionCall, Tool
 from ..markers import shared_start
 from .parse import parse_calls
-from .syntax import ID, KEY, NAME, CallSyntax, Dialect, Wrapping
+from .syntax import ID, KEY, NAME, CallSyntax, Notation, Wrapping
 
 # Gives the text of these calls alone. It raises ValueError if it cannot.
 WriteCalls = Callable[[Sequence[FunctionCall]], str]
@@ -22,7 +22,7 @@ _TEXT = "qvala"
 _OTHER_TEXT = "qvalb"
 _NAMES = ("qfunca", "qfuncb")
 _IDS = ("qcallida1", "qcallidb2")
-# Each with what any dialect makes of it.
+# Each with what any notation makes of it.
 _SAMPLES: dict[str, tuple[Any, str]] = {
     "string": (_TEXT, _TEXT),
     "number": (7357, "7357"),
@@ -33,14 +33,8 @@ _SAMPLES: dict[str, tuple[Any, str]] = {
 }
 _TYPES = {"text": "string", "digits": "string", "count": "integer", "flag": "boolean", "items": "array"}
 _TYPES |= {"record": "object", _FIRST: "string", _SECOND: "string"}
-PROBE_TOOLS = [
-    Tool(
-        name,
-        "A probe.",
-        {"type": "object", "properties": {k: {"type": t, "description": k} for k, t in _TYPES.items()}},
-    )
-    for name in _NAMES
-]
+_PROPERTIES = {key: {"type": kind, "description": key} for key, kind in _TYPES.items()}
+PROBE_TOOLS = [Tool(name, "A probe.", {"type": "object", "properties": _PROPERTIES}) for name in _NAMES]
 _AWKWARD: JsonObject = {
     "text": 'It\'s "é", <b> & c: {d}\n\\e',
     "digits": "007",
@@ -52,7 +46,7 @@ _AWKWARD: JsonObject = {
 
 
 def derive(write: WriteCalls) -> CallSyntax:
-    """Raises ValueError unless calls that it writes can be read back."""
+    """The syntax in which `write` writes calls. Raises ValueError unless they can be read back."""
 
     def written(*arguments: JsonObject) -> str:
         return _with_placeholders(write(list(map(FunctionCall, _NAMES, arguments, _IDS))))
@@ -76,9 +70,10 @@ def derive(write: WriteCalls) -> CallSyntax:
     for kind, (value, spellings) in _SAMPLES.items():
         # A template may leave out a null, or write a list in a way of its own: the round trip has the last word.
         found = re.fullmatch(f"(?s).*?{_FIRST}(.*)(?:{spellings})(.*)", written({_FIRST: value}).removesuffix(closing))
-        wrappings[kind] = (
-            Wrapping(found[1], found[2].replace(_FIRST, KEY)) if found else wrappings.get("number", Wrapping("", ""))
-        )
+        if found:
+            wrappings[kind] = Wrapping(found[1], found[2].replace(_FIRST, KEY))
+        else:
+            wrappings[kind] = wrappings.get("number", Wrapping("", ""))
     syntax = CallSyntax(
         opening=opening,
         head=start.removeprefix(opening),
@@ -89,7 +84,7 @@ def derive(write: WriteCalls) -> CallSyntax:
         wrappings=wrappings,
         sorts_keys=sorts_keys,
     )
-    syntax = _with_dialect(syntax, written({_FIRST: {"qsub": [_TEXT]}}))
+    syntax = _with_notation(syntax, written({_FIRST: {"qsub": [_TEXT]}}))
     _check_round_trip(syntax, write)
     return syntax
 
@@ -113,7 +108,7 @@ def _between_calls(written: Callable[..., str], after: str) -> str | None:
     return glue.replace(_FIRST, KEY).removeprefix(after).rsplit(head_id, 1)[0]
 
 
-def _with_dialect(syntax: CallSyntax, nested: str) -> CallSyntax:
+def _with_notation(syntax: CallSyntax, nested: str) -> CallSyntax:
     string = syntax.wrappings["string"]
     number = syntax.wrappings["number"]
     is_quoted = any(string == Wrapping(number.before + quote, quote + number.after) for quote in "\"'")
@@ -126,13 +121,13 @@ def _with_dialect(syntax: CallSyntax, nested: str) -> CallSyntax:
     if f'"{_TEXT}"' in nested and string.after != "'":
         return syntax
     if f"'{_TEXT}'" in nested or is_quoted:
-        return replace(syntax, dialect=Dialect.PYTHON)
-    return replace(syntax, dialect=Dialect.BARE_KEYS, quote=string.after)
+        return replace(syntax, notation=Notation.PYTHON)
+    return replace(syntax, notation=Notation.BARE_KEYS, quote=string.after)
 
 
 def _check_round_trip(syntax: CallSyntax, write: WriteCalls) -> None:
     arguments = _AWKWARD
-    if syntax.dialect is Dialect.PYTHON and not syntax.raw_strings:  # these templates quote strings without escaping
+    if syntax.notation is Notation.PYTHON and not syntax.raw_strings:  # these templates quote strings without escaping
         arguments = arguments | {"text": "<b> & c: {d}"}
     calls = [FunctionCall(_NAMES[0], arguments, _IDS[0])]
     if syntax.between is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ....core.findings import Finding, LLMError, finding
 from ....core.json_values import JsonObject
 from ....protocol.messages import ChatMessage, FunctionCall, TextPart, Tool, text_message
-from ...decoding.splitter import Triggers
+from ...decoding.stream_parser import Triggers
 from .. import turns
 from ..markers import MARKER, shared_end, shared_start
 from ..thinking import HARMONY, Style
@@ -62,7 +62,7 @@ class CallFormat:
 
 
 def learn_format(render: Render, style: Style | None, endings: Collection[str]) -> CallFormat:
-    """`endings` are the texts of the tokens that end an answer."""
+    """The format that a template writes. `endings` are the texts of the tokens that end an answer."""
     problems = []
     for as_text in (False, True):
         try:
@@ -76,18 +76,18 @@ def learn_format(render: Render, style: Style | None, endings: Collection[str]) 
         return CallFormat((syntax, *_variants(syntax, style)), arguments_as_text=as_text)
     common = replace(derive(lambda calls: "\n".join(map(turns.plain_call, calls))), fixed_spacing=True)
     note = finding("tool-format-fallback", evidence=problems[0])
-    return CallFormat((common, _in_a_result_s_tags(common)), native=False, note=note)
+    return CallFormat((common, _in_result_tags(common)), native=False, note=note)
 
 
-def _in_a_result_s_tags(common: CallSyntax) -> CallSyntax:
-    """A model that was not trained on this format may put its call in the tags that it saw last."""
+def _in_result_tags(common: CallSyntax) -> CallSyntax:
+    """The common syntax in a result's tags, which a model that was not trained on it saw last, and may copy."""
     glue = (common.opening, common.between or "", common.closing)
     opening, between, closing = (text.replace("tool_call", "tool_response") for text in glue)
     return replace(common, opening=opening, between=between, closing=closing, may_be_text=True)
 
 
 def _variants(syntax: CallSyntax, style: Style | None) -> list[CallSyntax]:
-    """What models are known to write, though their templates do not."""
+    """The syntaxes that models are known to write, though their templates do not."""
     if syntax.opening == '{"name": "':  # Llama 3
         return [replace(syntax, opening='{"type": "function", "name": "')]
     if style != HARMONY:
@@ -131,10 +131,7 @@ class Prober:
     def write(self, calls: Sequence[FunctionCall]) -> str:
         text = self._rendered([ChatMessage("assistant", (), tuple(calls))], keep_ids=True).rpartition(_QUESTION)[2]
         text = text.removeprefix(shared_start(text, self._header)).lstrip()
-        while True:  # empty thinking, and an empty answer
-            marker = next((marker for marker in self._markers if text.startswith(marker)), None)
-            if not marker:
-                break
+        while marker := next(filter(text.startswith, self._markers), None):  # empty thinking, and an empty answer
             text = text.removeprefix(marker).lstrip()
         last_name = text.rfind(calls[-1].name)
         ends = [at for at in (text.find(ending, max(0, last_name)) for ending in self._endings) if at >= 0]

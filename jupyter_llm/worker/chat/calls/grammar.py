@@ -1,4 +1,4 @@
-"""The grammar of calls to some tools, in llguidance's dialect of Lark.
+"""The grammar of calls to some tools, in llguidance's variant of Lark.
 
 Its lexer is greedy and never backs up, so all the glue between two values is one regular expression.
 """
@@ -14,12 +14,13 @@ from ....core.json_values import JsonSchema
 from ....core.schemas import alternatives, constants, properties
 from ....protocol.messages import Tool
 from .schemas import argument_forms, kinds_in
-from .syntax import ANY_KEY, KINDS, CallSyntax, Dialect, escaped, pattern
+from .syntax import ANY_KEY, KINDS, CallSyntax, Notation, escaped, pattern
 
 # Arguments may come in any order, which takes a rule for each subset of them. Beyond this many, the required ones
 # keep their order, and nothing stops an optional one from being repeated.
 _UNORDERED_KEYS = 5
 _MAX_NESTING = 6
+_MAX_COUNTED_LENGTH = 1000  # a longer `maxLength` of a raw string is not enforced
 # What cannot be enforced is passed over, and left to whoever validates the call.
 _LENIENT = {
     "lenient": True,
@@ -36,7 +37,7 @@ def json_rule(schema: JsonSchema, options: JsonSchema) -> str:
 
 
 def calls_grammar(syntax: CallSyntax, tools: Sequence[Tool], compiles: Callable[[str], bool]) -> str:
-    """`compiles` says whether llguidance accepts a grammar."""
+    """The grammar of calls to these tools. `compiles` says whether llguidance accepts a grammar."""
     return _Builder(syntax, compiles).build(tools)
 
 
@@ -129,23 +130,23 @@ class _Builder:
             words = [word if isinstance(word, str) else json.dumps(word) for each in listed for word in each or []]
             return f"/(?:{'|'.join(map(escaped, words))}){escaped(padding + terminator)}/"
         longest = options[0].get("maxLength") if len(options) == 1 else None
-        repeats = f"{{0,{longest}}}" if isinstance(longest, int) and 0 <= longest <= 1000 else "*"
+        repeats = f"{{0,{longest}}}" if isinstance(longest, int) and 0 <= longest <= _MAX_COUNTED_LENGTH else "*"
         return self._rule(f"/(?s:.){repeats}(?:{escaped(padding)})?{escaped(terminator)}/", "[lazy]")
 
     def _value(self, schema: Any, root: JsonSchema, depth: int = 0) -> str:
-        if self._syntax.dialect is Dialect.JSON:
+        if self._syntax.notation is Notation.JSON:
             return self._json(schema, root)
         if depth > _MAX_NESTING:
             return "anything"
         options = [
-            self._in_dialect(option, kind, root, depth)
+            self._in_notation(option, kind, root, depth)
             for option in alternatives(schema, root)
             for kind in kinds_in(option, root)
         ]
         return self._rule(" | ".join(dict.fromkeys(options)))
 
     def _json(self, schema: Any, root: JsonSchema) -> str:
-        """As much of the schema as can be enforced."""
+        """The rule for a JSON value, with as much of the schema as can be enforced."""
         own = schema if isinstance(schema, dict) else {}
         if "$ref" in json.dumps(own):
             own = {key: root[key] for key in ("$defs", "definitions") if key in root} | own
@@ -156,8 +157,8 @@ class _Builder:
                 break
         return self._rule(body)
 
-    def _in_dialect(self, schema: JsonSchema, kind: str, root: JsonSchema, depth: int) -> str:
-        python = self._syntax.dialect is Dialect.PYTHON
+    def _in_notation(self, schema: JsonSchema, kind: str, root: JsonSchema, depth: int) -> str:
+        python = self._syntax.notation is Notation.PYTHON
         quote = self._syntax.quote
         match kind:
             case "string" if quote:
@@ -189,10 +190,10 @@ class _Builder:
         return f"/{quotes}{spelt}{quotes}: ?/"
 
     def _any_value(self) -> list[str]:
-        if self._syntax.dialect is Dialect.JSON:
+        if self._syntax.notation is Notation.JSON:
             return []
         before = len(self._rules)
-        anything = " | ".join(self._in_dialect({}, kind, {}, 0) for kind in KINDS)
+        anything = " | ".join(self._in_notation({}, kind, {}, 0) for kind in KINDS)
         member = f"{self._key(ANY_KEY)} anything"
         return [
             *self._rules[before:],

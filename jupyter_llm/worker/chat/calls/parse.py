@@ -17,7 +17,7 @@ from .values import Cursor
 def parse_calls(
     syntaxes: Sequence[CallSyntax], text: str, tools: Sequence[Tool], *, cut_short: bool = False
 ) -> list[FunctionCall]:
-    """None at all, unless the whole text is calls to these tools. If it was `cut_short`, the finished ones."""
+    """The calls, if the whole text is calls to these tools. If it was `cut_short`, the finished ones."""
     for syntax in syntaxes:
         with contextlib.suppress(ValueError, RecursionError):
             return _Parser(syntax, text, tools, cut_short).calls()
@@ -25,7 +25,7 @@ def parse_calls(
 
 
 def _in_any_form(tool: Tool) -> dict[str, JsonSchema]:
-    """What each of its arguments may be."""
+    """The schema of each of a tool's arguments, across all its forms."""
     known: dict[str, JsonSchema] = {}
     for form in argument_forms(tool.parameters):
         for key, schema in properties(form).items():
@@ -62,7 +62,7 @@ class _Parser:
         raise ValueError("no such tool")
 
     def _arguments(self, tool: Tool) -> JsonObject | None:
-        """None if the call is not to this tool."""
+        """The call's arguments, or None if it is not to this tool."""
         syntax = self._syntax
         name = escaped(tool.name)
         if self._ends(syntax.empty_head, name):
@@ -86,7 +86,6 @@ class _Parser:
         return bool(self._cursor.match(pattern(glue + syntax.closing, name)))
 
     def _argument(self, glue: str, tool: Tool, arguments: JsonObject) -> bool:
-        root = tool.parameters
         known = self._parameters[tool.name]
         keys = "|".join([*map(escaped, known), ANY_KEY])
         # Where kinds have different glue, that of one may be the start of another's.
@@ -96,7 +95,7 @@ class _Parser:
             found = self._cursor.match(f"{pattern(glue, escaped(tool.name))}(?P<key>{keys}){written}")
             if found:
                 key = found["key"]
-                arguments[key] = self._value(before, key, known.get(key, {}), root)
+                arguments[key] = self._value(before, key, known.get(key, {}), tool.parameters)
                 return True
         return False
 
@@ -111,7 +110,7 @@ class _Parser:
         return value
 
     def _raw(self, key: str, allowed: list[str]) -> Any:
-        """Only the schema can say whether `7` is a number or a string."""
+        """An unquoted value. Only the kinds that are `allowed` can say whether `7` is a number or a string."""
         padding, terminator = self._syntax.string_end(key)
         text = self._cursor.until(terminator).removesuffix(padding)
         with contextlib.suppress(ValueError):

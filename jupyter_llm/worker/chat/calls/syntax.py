@@ -22,8 +22,8 @@ _SPACE = r"[ \t\n]"
 _OPTIONAL_ID = re.compile(f'(, "id": "{ID}"|\\[CALL_ID\\]{ID})')
 
 
-class Dialect(enum.Enum):
-    """Of lists, objects and constants."""
+class Notation(enum.Enum):
+    """How lists, objects and constants are written."""
 
     JSON = enum.auto()
     PYTHON = enum.auto()
@@ -48,7 +48,7 @@ class CallSyntax:
     closing: str
     wrappings: dict[str, Wrapping] = field(hash=False)  # by kind
     raw_strings: bool = False  # a string is written as it is, rather than quoted and escaped
-    dialect: Dialect = Dialect.JSON
+    notation: Notation = Notation.JSON
     quote: str = ""
     sorts_keys: bool = False
     fixed_spacing: bool = False  # for a model that has no habits of its own in this syntax
@@ -61,7 +61,7 @@ class CallSyntax:
 
 
 def escaped(text: str) -> str:
-    """For both Python's regular expressions and llguidance's."""
+    """Literal text as a pattern, for both Python's regular expressions and llguidance's."""
     return "".join(f"\\x{ord(c):02x}" if c.isascii() and not c.isalnum() else c for c in text)
 
 

@@ -1,8 +1,9 @@
-"""Reads a value in any of the dialects that calls are written in."""
+"""Reads a value in any of the notations that calls are written in."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import re
 import warnings
@@ -18,7 +19,7 @@ _SPACE = re.compile(r"\s*")
 
 
 class Cursor:
-    """Each method moves past what it reads, or raises ValueError."""
+    """A position in a text. Each method moves past what it reads, or raises ValueError."""
 
     def __init__(self, text: str, quote: str = "") -> None:
         self.text = text
@@ -80,10 +81,8 @@ class Cursor:
 
 
 def _unquoted(literal: str) -> str:
-    try:
+    with contextlib.suppress(ValueError):
         return str(json.loads(literal, strict=False))
-    except ValueError:
-        pass
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about an unknown escape, which stays as it is

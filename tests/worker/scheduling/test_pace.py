@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.worker.scheduling.pace import Throughput, Work
+from jupyter_llm.worker.scheduling.pace import StepCounts, Throughput
 from tests.support.helpers import eventually
 
 
@@ -18,10 +18,10 @@ def run(throughput, start, seconds, steps):
 
 def test_speeds_follow_the_work_in_progress():
     throughput = Throughput()
-    slow_rows = [Work(read=64, rows=0), Work(read=64, written=4, rows=1)] * 4
+    slow_rows = [StepCounts(read=64, rows=0), StepCounts(read=64, written=4, rows=1)] * 4
     assert run(throughput, 100, 4, slow_rows) == pytest.approx((16, 1, 1 / 8))
-    assert run(throughput, 132, 0.1, [Work(written=1)] * 50) == pytest.approx((0, 10, 0))
-    assert run(throughput, 140, 0.5, [Work(read=100)]) == pytest.approx((200, 0, 0))  # the pause does not count
+    assert run(throughput, 132, 0.1, [StepCounts(written=1)] * 50) == pytest.approx((0, 10, 0))
+    assert run(throughput, 140, 0.5, [StepCounts(read=100)]) == pytest.approx((200, 0, 0))  # the pause does not count
 
 
 def test_a_labelling_map_reports_rows_and_prompt_tokens(tiny):

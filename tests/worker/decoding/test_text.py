@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from jupyter_llm.worker.chat.thinking import style_of
 from jupyter_llm.worker.decoding.drafts import Drafter
-from jupyter_llm.worker.decoding.splitter import Splitter
+from jupyter_llm.worker.decoding.stream_parser import StreamParser
 from jupyter_llm.worker.decoding.text import Until
 from jupyter_llm.worker.serving.lifetime import Lifetime
 
@@ -43,11 +43,11 @@ def test_stopping_does_not_depend_on_how_text_arrives(pieces, stops):
     ],
 )
 def test_thinking_is_split_off(template, prompt, text, thinking, answer, size):
-    splitter = Splitter(style_of(template), prompt)
+    parser = StreamParser(style_of(template), prompt)
     for at in range(0, len(text), size):
-        splitter.feed(text[at : at + size])
-    splitter.end()
-    assert (splitter.thinking, splitter.text) == (thinking, answer)
+        parser.feed(text[at : at + size])
+    parser.end()
+    assert (parser.thinking, parser.text) == (thinking, answer)
 
 
 def test_drafts_copy_and_back_off():

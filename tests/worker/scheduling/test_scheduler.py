@@ -5,19 +5,19 @@ import random
 import pytest
 
 from jupyter_llm.worker.engine.step import IMAGE_TOKEN, EncodedTile
-from jupyter_llm.worker.scheduling.job import Job
 from jupyter_llm.worker.scheduling.prefix_cache import Mark, PrefixCache
 from jupyter_llm.worker.scheduling.scheduler import Scheduler
+from jupyter_llm.worker.scheduling.sequence import Sequence
 
 MARKS = [Mark(0, "logo", 3), Mark(20, "one image", 12, 8), Mark(20, "another image", 12, 8)]
 
 
-def marks_up_to(job, position):
-    return {mark for mark in job.marks if mark.position <= position}
+def marks_up_to(seq, position):
+    return {mark for mark in seq.marks if mark.position <= position}
 
 
 def check_tile(chunk):
-    marks = {chunk.job.mark_at(at) for at in range(chunk.start, chunk.start + len(chunk.tokens))}
+    marks = {chunk.seq.mark_at(at) for at in range(chunk.start, chunk.start + len(chunk.tokens))}
     assert len(marks) == 1, "a chunk is all text, or all of one tile"
     mark = marks.pop()
     if mark:
@@ -25,7 +25,7 @@ def check_tile(chunk):
         assert chunk.tile.causal or len(chunk.tokens) == mark.length
     else:
         assert not chunk.tile
-        assert chunk.lag == sum(mark.lag for mark in marks_up_to(chunk.job, chunk.start))
+        assert chunk.lag == sum(mark.lag for mark in marks_up_to(chunk.seq, chunk.start))
 
 
 class Bench:
@@ -37,9 +37,9 @@ class Bench:
         self.left, self.computed = {}, 0
 
     def add(self, tokens, length=3, **kind):
-        self.left[job := Job(list(tokens), **kind)] = length
-        self.scheduler.add(job)
-        return job
+        self.left[seq := Sequence(list(tokens), **kind)] = length
+        self.scheduler.add(seq)
+        return seq
 
     def step(self, budget=32):
         scheduler, step = self.scheduler, self.scheduler.plan(budget)
@@ -52,44 +52,44 @@ class Bench:
             marks = self.pool[edit.slot][-1][1] if edit.length else ()
             assert all(mark.end <= edit.length for mark in marks), "the engine cannot cut within a tile"
             assert edit.lag == sum(mark.lag for mark in marks)
-        encoding = next((job for job in scheduler.running if job.unencoded), None)
+        encoding = next((seq for seq in scheduler.running if seq.unencoded), None)
         assert step.chunks or encoding, "there is work, so there must be progress"
         if encoding:
             mark = encoding.unencoded
             encoding.tile = EncodedTile(mark.position, mark.digest, None, causal=mark.digest != "another image")
         assert sum(len(c.tokens) for c in step.chunks if not c.tile) <= scheduler.batch
         assert sum(c.outputs for c in step.chunks) <= scheduler.outputs
-        assert len(step.chunks) <= (1 if any(c.job.exact for c in step.chunks) else scheduler.parallel)
+        assert len(step.chunks) <= (1 if any(c.seq.exact for c in step.chunks) else scheduler.parallel)
         for chunk in step.chunks:
             assert chunk.start == len(self.pool[chunk.slot])
             check_tile(chunk)
             self.pool[chunk.slot] += [
-                [token, marks_up_to(chunk.job, at)] for at, token in enumerate(chunk.tokens, chunk.start)
+                [token, marks_up_to(chunk.seq, at)] for at, token in enumerate(chunk.tokens, chunk.start)
             ]
             self.computed += len(chunk.tokens)
         assert len({id(cell) for cells in self.pool.values() for cell in cells}) <= scheduler.cache.capacity
         for chunk in (chunk for chunk in step.chunks if chunk.outputs):
-            job = chunk.job
-            assert [cell[0] for cell in self.pool[chunk.slot]][: len(job.tokens)] == job.tokens
-            assert all(cell[1] == marks_up_to(job, at) for at, cell in enumerate(self.pool[chunk.slot]))
-            scheduler.reject(job, chunk.drafted)
-            job.tokens.append(len(job.tokens) % 7)
-            job.answering = True
-            self.left[job] -= 1
-            if not self.left[job] or len(job.tokens) >= scheduler.cache.capacity:
-                self.end(job)
+            seq = chunk.seq
+            assert [cell[0] for cell in self.pool[chunk.slot]][: len(seq.tokens)] == seq.tokens
+            assert all(cell[1] == marks_up_to(seq, at) for at, cell in enumerate(self.pool[chunk.slot]))
+            scheduler.reject(seq, chunk.drafted)
+            seq.tokens.append(len(seq.tokens) % 7)
+            seq.answering = True
+            self.left[seq] -= 1
+            if not self.left[seq] or len(seq.tokens) >= scheduler.cache.capacity:
+                self.end(seq)
         return step
 
-    def end(self, job):
-        self.scheduler.remove(job)
-        del self.left[job]
+    def end(self, seq):
+        self.scheduler.remove(seq)
+        del self.left[seq]
 
     def finish(self):
         for _ in range(20_000):
             if not self.left:
                 return
             self.step()
-        pytest.fail("some job never finished")
+        pytest.fail("some sequence never finished")
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -109,8 +109,8 @@ def test_random_work_is_right_and_finishes(seed):
             bench.add(tokens, dice.randint(1, 90), marks=marks, bulk=dice.random() < 0.5, exact=dice.random() < 0.05)
         if bench.left and dice.random() < 0.04:
             bench.end(dice.choice(list(bench.left)))
-        for job in bench.scheduler.running:
-            job.draft = [1] * dice.randrange(6) * (bench.scheduler.cache.rewinds and job.answering)
+        for seq in bench.scheduler.running:
+            seq.draft = [1] * dice.randrange(6) * (bench.scheduler.cache.rewinds and seq.answering)
         if bench.left:
             bench.step(dice.choice([8, 32, 128]))
     bench.finish()
@@ -131,7 +131,7 @@ def test_answers_stream_while_a_long_prompt_is_read():
     talker = bench.add([1], 50)
     bench.step()
     reader = bench.add(range(2, 300))
-    assert {chunk.job: len(chunk.tokens) for chunk in bench.step(32).chunks} == {talker: 1, reader: 31}
+    assert {chunk.seq: len(chunk.tokens) for chunk in bench.step(32).chunks} == {talker: 1, reader: 31}
 
 
 def test_a_chat_pauses_a_row_and_goes_first():
@@ -139,7 +139,7 @@ def test_a_chat_pauses_a_row_and_goes_first():
     rows = [bench.add([row] * 5, 50, bulk=True) for row in range(6)]
     bench.step()
     chat = bench.add([9] * 5)
-    assert {chunk.job for chunk in bench.step().chunks} == {rows[0], chat}
+    assert {chunk.seq for chunk in bench.step().chunks} == {rows[0], chat}
 
 
 def test_a_full_pool_pauses_the_youngest():
@@ -166,7 +166,7 @@ def test_equal_tokens_are_shared_only_up_to_a_mark_that_differs():
     logo, image, other_image = MARKS
     bench, cached = Bench(), []
     for marks in ({image}, {other_image}, {image}, {logo, image}):
-        job = bench.add(range(60), 1, marks=frozenset(marks))
+        seq = bench.add(range(60), 1, marks=frozenset(marks))
         bench.finish()
-        cached.append(job.cached)
+        cached.append(seq.cached)
     assert cached == [0, 20, 59, 0]

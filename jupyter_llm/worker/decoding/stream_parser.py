@@ -11,6 +11,7 @@ from ..chat.thinking import Style
 from .text import Until
 
 _LONGEST_HEADER = 200
+_PROMPT_ENDING = 200  # characters that show how the answer begins
 
 
 class Phase(enum.Enum):
@@ -29,7 +30,7 @@ class Triggers:
 
     @functools.cached_property
     def call_starts(self) -> tuple[str, ...]:
-        """All of them, without their spaces."""
+        """All the triggers, without their spaces."""
         return tuple(map(squeezed, (*self.anywhere, *self.at_start)))
 
 
@@ -40,7 +41,7 @@ def squeezed(text: str) -> str:
     return "".join(text.split())
 
 
-class Splitter:
+class StreamParser:
     def __init__(self, style: Style | None, prompt: str, triggers: Triggers = _NO_TRIGGERS) -> None:
         self.style = style or Style("", "")
         self._triggers = triggers
@@ -52,7 +53,7 @@ class Splitter:
         self._may_think = bool(style)
         self.phase = Phase.UNDECIDED
 
-        ending = prompt[-200:].rstrip()
+        ending = prompt[-_PROMPT_ENDING:].rstrip()
         style = self.style
         self._message_begun = ending.endswith(style.next_message)
         if style.opening and ending.endswith(style.opening.strip()):
@@ -92,7 +93,7 @@ class Splitter:
             text = self._decide(text) if self.phase is Phase.UNDECIDED else self._read_message(text)
 
     def start_verbatim(self, phase: Phase) -> None:
-        """The rest is the answer, or calls, to the letter."""
+        """Take all that follows as this phase, to the letter."""
         self.phase = phase
         self._held = ""
         self._strip = False
@@ -115,7 +116,7 @@ class Splitter:
             self._until = Until([marker for marker in (self.style.text_end, *self._triggers.anywhere) if marker])
 
     def _decide(self, text: str) -> str:
-        """Returns what is left for the next phase."""
+        """Decide from its first words what a message is. Returns what is left for the next phase."""
         self._held += text
         start = self._held.lstrip()
         style = self.style
@@ -145,7 +146,7 @@ class Splitter:
         return bool(self.style.header_end) and start.startswith(("<|", "to=")) and len(start) < _LONGEST_HEADER
 
     def _read_header(self, start: str) -> str:
-        """Such as gpt-oss's commentary, which is for the user, or a final answer that names its format."""
+        """The text after an unusual header, such as gpt-oss's commentary, or an answer that names its format."""
         header, found, rest = start.partition(self.style.header_end)
         if found:
             is_thinking = self.style.opening.strip().removesuffix(self.style.header_end) in header

@@ -14,7 +14,7 @@ from jupyter_llm.worker.chat.calls.grammar import calls_grammar
 from jupyter_llm.worker.chat.calls.parse import parse_calls
 from jupyter_llm.worker.chat.chat_format import ChatFormat
 from jupyter_llm.worker.chat.template import compile_template, render
-from jupyter_llm.worker.decoding.splitter import Splitter
+from jupyter_llm.worker.decoding.stream_parser import StreamParser
 from tests.support.engine_source import template, templates
 
 # What ends an answer, to the engine, in the vocabularies of these models.
@@ -83,11 +83,11 @@ def test_the_round_trip_holds_wherever_a_syntax_is_learnt():
         calls = [FunctionCall("get_weather", ARGUMENTS, "abcdefgh1"), FunctionCall("get", {}, "abcdefgh2")]
         calls = calls if syntax.between is not None else calls[:1]
         text = write(calls)
-        splitter = Splitter(chat.style, "", chat.calls.triggers(TOOLS, chat.style))
+        parser = StreamParser(chat.style, "", chat.calls.triggers(TOOLS, chat.style))
         for character in text:
-            splitter.feed(character)
+            parser.feed(character)
         checks = {
-            "parsed": plain(parse_calls(chat.calls.syntaxes, splitter.call, TOOLS)) == plain(calls),
+            "parsed": plain(parse_calls(chat.calls.syntaxes, parser.call, TOOLS)) == plain(calls),
             "allowed": in_grammar(syntax, text),
             "constrained": not in_grammar(syntax, text.replace("get_weather", "got_weather")),
             "required": not in_grammar(syntax, write([FunctionCall("get_weather", {"days": 3}, "abcdefgh1")])),
@@ -139,8 +139,8 @@ def test_any_arguments_come_back_and_half_a_call_is_none(name, arguments, cut):
     ],
 )
 def test_each_familys_thinking_is_split_off(name, script):
-    splitter = Splitter(learnt(name)[0].style, "")
+    parser = StreamParser(learnt(name)[0].style, "")
     for character in script:
-        splitter.feed(character)
-    splitter.end()
-    assert (splitter.thinking, splitter.text) == ("Hmm", "Yes")
+        parser.feed(character)
+    parser.end()
+    assert (parser.thinking, parser.text) == ("Hmm", "Yes")
