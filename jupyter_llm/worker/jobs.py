@@ -1,4 +1,4 @@
-"""One-shot jobs for callers that need the engine. `core.process.run_job` runs each public function by its name."""
+"""One-shot jobs for callers that need the engine. See `core.process.run_job`."""
 
 from __future__ import annotations
 
@@ -21,18 +21,8 @@ from ..core.options import BATCH
 from ..protocol.record import Layout, ProjectorLayout
 from .engine import ggml
 from .engine.measure import read_companions
-from .engine.model import Engine, EngineError, load_vocabulary, write_quantised
+from .engine.model import Engine, EngineError, load_vocabulary, quantise
 from .engine.vocab import Vocab
-
-
-def survey(measure_cuda: bool) -> dict[str, Any]:
-    ggml.start(needs_cards=True)
-    return ggml.survey(measure_cuda)
-
-
-def survey_remote(endpoint: str) -> list[dict[str, Any]]:
-    ggml.start(needs_cards=False)
-    return ggml.survey_remote(endpoint)
 
 
 def dry_run(path: str, layout: dict[str, Any], contexts: list[int]) -> dict[str, Any]:
@@ -97,14 +87,9 @@ def convert(folder: str, name: str, target: str) -> None:
     write.convert(Path(folder), name, Path(target), tokenize)
 
 
-def quantise(source: str, target: str, file_type: int, threads: int) -> None:
-    ggml.start(needs_cards=False)
-    write_quantised(source, target, file_type, threads)
-
-
-def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
-    ggml.start(needs_cards=bool(names)).quieten()
-    ggml.serve_rpc(endpoint, threads, names)
+_DEVICE_JOBS = (ggml.survey, ggml.survey_remote, ggml.serve_rpc)
+_MODEL_JOBS = (dry_run, size_projector, convert, convert_projector, convert_adapter, quantise)
+_JOBS: dict[str, Any] = {job.__name__: job for job in (*_DEVICE_JOBS, *_MODEL_JOBS)}
 
 
 def _exit_with_parent() -> None:
@@ -119,7 +104,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # native code prints too
     try:
-        answer = {"result": globals()[sys.argv[1]](**json.loads(sys.argv[2]))}
+        answer = {"result": _JOBS[sys.argv[1]](**json.loads(sys.argv[2]))}
     except LLMError as problem:
         answer = {"finding": asdict(problem.finding)}
     except EngineError:

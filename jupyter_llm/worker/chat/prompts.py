@@ -85,14 +85,17 @@ class Prompts:
             problem = self._template_problem()
             if problem:
                 renderers.close()
-                self._failure = finding(
-                    "chat-template-failed", "The chat template does not work.", problem, _TEMPLATE_FIX
-                )
+                summary = "The chat template does not work."
+                self._failure = finding("chat-template-failed", summary, problem, _TEMPLATE_FIX)
                 self.findings.append(replace(self._failure, severity="warning"))
         elif not template:
             self.findings.append(finding("chat-template-fallback", evidence="tokenizer.chat_template is absent"))
         if self._failure or not (template and renderers):
-            template, self._stop = (_CHATML, []) if vocab.has_control("<|im_start|>") else (_PLAIN, ["\nUser:"])
+            if vocab.has_control("<|im_start|>"):
+                template = _CHATML
+            else:
+                template = _PLAIN
+                self._stop = ["\nUser:"]
             self._renderers = Renderers(template)
         self.format = ChatFormat(template, self._render, set(filter(None, map(vocab.text, vocab.endings))))
 

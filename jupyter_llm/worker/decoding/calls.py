@@ -124,7 +124,8 @@ class Calls(Constraint):
             return answer
         calls = parse_calls(self._syntaxes, text, self._tools, cut_short=cut_short)
         if calls:
-            return answer if answer.finish_reason == "cancelled" else replace(answer, tool_calls=tuple(calls))
+            is_cancelled = answer.finish_reason == "cancelled"
+            return replace(answer, tool_calls=() if is_cancelled else tuple(calls))
         if self._schema is not None and not squeezed(text).startswith(self.triggers.call_starts):
             return replace(answer, text=answer.text + text.strip().removeprefix(self._lead.strip()))
         if cut_short:

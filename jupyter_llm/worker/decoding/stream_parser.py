@@ -86,11 +86,9 @@ class StreamParser:
         return any(marker in text for text in known)
 
     def feed(self, text: str) -> None:
-        while text:
-            if self.phase is Phase.CALL:
-                self.call += text
-                return
+        while text and self.phase is not Phase.CALL:
             text = self._decide(text) if self.phase is Phase.UNDECIDED else self._read_message(text)
+        self.call += text
 
     def start_verbatim(self, phase: Phase) -> None:
         """Take all that follows as this phase, to the letter."""

@@ -96,11 +96,7 @@ class EngineLog:
         self._kept = None
 
 
-_LOG = EngineLog()
-
-
-def log_callback() -> Any:
-    return _LOG.callback
+LOG = EngineLog()
 
 
 def start(*, needs_cards: bool) -> EngineLog:
@@ -109,12 +105,12 @@ def start(*, needs_cards: bool) -> EngineLog:
     A GPU build complains when it finds no card, even if we hid them all. Where none is needed, that is kept out of the
     log, or it would be taken for the cause of whatever fails later.
     """
-    lib.llama_log_set(_LOG.callback, None)
-    _LOG.muted = not needs_cards
+    lib.llama_log_set(LOG.callback, None)
+    LOG.muted = not needs_cards
     lib.llama_backend_init()
     _ggml("dev_count")()  # backends look for their devices when first asked
-    _LOG.muted = False
-    return _LOG
+    LOG.muted = False
+    return LOG
 
 
 def _describe(device: int, measure: bool) -> dict[str, Any]:
@@ -133,6 +129,7 @@ def _gpus() -> list[int]:
 
 
 def survey(measure_cuda: bool) -> dict[str, Any]:
+    start(needs_cards=True)
     return {
         "backends": [_ggml("reg_name")(_ggml("reg_get")(n)).decode() for n in range(_ggml("reg_count")())],
         "devices": [_describe(device, measure_cuda) for device in _gpus()],
@@ -148,6 +145,7 @@ def _remote_devices(endpoint: str) -> list[int]:
 
 
 def survey_remote(endpoint: str) -> list[dict[str, Any]]:
+    start(needs_cards=False)
     return [_describe(device, True) for device in _remote_devices(endpoint)]
 
 
@@ -176,5 +174,6 @@ def host_buffer_type() -> int:
 
 def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
     """Offers the named GPUs, or if there are none the CPU. Returns only if it cannot listen."""
+    start(needs_cards=bool(names)).quieten()
     devices = [_local_device(name, name) for name in names] or [_ggml("dev_by_type")(_CPU)]
     _ggml("rpc_start_server")(endpoint.encode(), None, threads, len(devices), (_pointer * len(devices))(*devices))

@@ -77,7 +77,8 @@ def load_vocabulary(path: str) -> Any:
     return model
 
 
-def write_quantised(source: str, target: str, file_type: int, threads: int) -> None:
+def quantise(source: str, target: str, file_type: int, threads: int) -> None:
+    ggml.start(needs_cards=False)
     params = lib.llama_model_quantize_default_params()
     params.ftype = file_type
     params.nthread = threads
@@ -253,8 +254,10 @@ class Engine:
         status = lib.llama_process(self.context, lib.LLAMA_PROCESS_TYPE_DECODE, self._batch)
         if status == _ABORTED:
             raise AbortedError
+        if status == _NO_ROOM:
+            raise PoolError
         if status:
-            raise PoolError if status == _NO_ROOM else EngineError(f"llama_process returned {status}")
+            raise EngineError(f"llama_process returned {status}")
         lib.llama_synchronize(self.context)  # a GPU works on in the background, and the caller times this
 
     def metadata(self, key: str) -> str | None:

@@ -34,7 +34,7 @@ _LARGEST_IMAGE = ImagePart(b"", 2048, 2048)
 class Projector:
     def __init__(self, engine: Engine, layout: ProjectorLayout, threads: int, *, is_reduced: bool = False) -> None:
         """`is_reduced` says that our default gives an image fewer tokens than the model would."""
-        mtmd.mtmd_log_set(ggml.log_callback(), None)
+        mtmd.mtmd_log_set(ggml.LOG.callback, None)
         self._width = lib.llama_model_n_embd_inp(engine.model)
         self._pauses = _Pauses()
         self._pixels_a_token = _pixels_a_token(Path(layout.path)) if is_reduced else math.inf

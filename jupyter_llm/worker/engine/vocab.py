@@ -72,7 +72,9 @@ class Vocab:
         """Any JSON value, with its strings made safe to pass through a chat template."""
         if isinstance(value, str):
             escaped = value.replace(_SHIELD, _SHIELD + _LITERAL)
-            return self._control_starts.sub(rf"\1{_SHIELD}", escaped) if self._controls.search(value) else escaped
+            if not self._controls.search(value):
+                return escaped
+            return self._control_starts.sub(rf"\1{_SHIELD}", escaped)
         if isinstance(value, dict):
             return {self.shield(key): self.shield(item) for key, item in value.items()}
         if isinstance(value, list | tuple):

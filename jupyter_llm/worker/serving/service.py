@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from ...core.findings import error, finding, invalid
 from ...core.storage import digest
 from ...files.fingerprint import local_fingerprint
@@ -38,9 +36,8 @@ from ..engine.vocab import Vocab
 from ..scheduling.encoder import Encoder
 from ..scheduling.loop import Loop
 from ..tasks.analysis import Prediction, Scoring, describe
-from ..tasks.embedding import Embedding
+from ..tasks.embedding import Embedding, Reranking
 from ..tasks.generation import Generation, LoadedModel
-from ..tasks.reranking import Reranking
 from ..tasks.task import SequenceTask, Ticket
 
 if TYPE_CHECKING:
@@ -51,15 +48,15 @@ class Service:
     def __init__(self, record: Record, progress: Callable[[float], None]) -> None:
         layout = record.layout
         self._record = record
-        self._log = ggml.start(needs_cards=bool(layout.cards))
+        ggml.start(needs_cards=bool(layout.cards))
         engine = Engine(record.path, layout, mlock=record.named.get("mlock", False), progress=progress)
-        self._weights_log = self._log.take()
+        self._weights_log = ggml.LOG.take()
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
         self._files_version = local_fingerprint(Path(record.path), layout.adapter)
         if layout.adapter:
             engine.load_adapter(layout.adapter)
         self._projector = _load_projector(engine, record)
-        self._companions_log = self._log.take()
+        self._companions_log = ggml.LOG.take()
         placement = self._open(engine)
         findings = prove(placement, record, self._weights_log)
         vocab = Vocab(engine.model, engine.template or "")
@@ -89,10 +86,10 @@ class Service:
 
     def _open(self, engine: Engine) -> Placement:
         """Make the context, and measure where the model then is."""
-        self._log.take()
+        ggml.LOG.take()
         engine.open(self._record.layout, self._record.threads)
-        log = self._weights_log + self._log.take()
-        self._log.quieten()
+        log = self._weights_log + ggml.LOG.take()
+        ggml.LOG.quieten()
         return measure(log, self._record.layout, engine.device_names, engine.weights_size, self._companions_log)
 
     def shrink(self, ctx: int, for_model: str) -> bool:
@@ -104,9 +101,7 @@ class Service:
         self._record.shrink_to(ctx)
         summary = f"The context shrank from {before:,} to {ctx:,} tokens, to make room for {for_model}."
         notice = finding("settings-reduced", summary, fix="To keep a context, name it with `--ctx`.", severity="info")
-        self.ready = replace(
-            self.ready, placement=self._open(self._model.engine), findings=(*self.ready.findings, notice)
-        )
+        self.ready = Ready(self._open(self._model.engine), (*self.ready.findings, notice))
         return True
 
     def prepare(self, request: ModelRequest, ticket: Ticket) -> None:

@@ -8,6 +8,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
@@ -18,13 +19,13 @@ _BARE_KEY = re.compile(r"[^:{}\[\],]+")
 _SPACE = re.compile(r"\s*")
 
 
+@dataclass
 class Cursor:
     """A position in a text. Each method moves past what it reads, or raises ValueError."""
 
-    def __init__(self, text: str, quote: str = "") -> None:
-        self.text = text
-        self._quote = quote
-        self.position = 0
+    text: str
+    quote: str = ""  # the marker around a string, where that is not a quotation mark
+    position: int = 0
 
     @property
     def at_end(self) -> bool:
@@ -50,8 +51,8 @@ class Cursor:
 
     def value(self) -> Any:
         self.match(_SPACE)
-        if self._quote and self.match(re.escape(self._quote)):
-            return self.until(self._quote)
+        if self.quote and self.match(re.escape(self.quote)):
+            return self.until(self.quote)
         if self.match(r"\["):
             return [self.value() for _ in self._items(r"\]")]
         if self.match(r"\{"):
@@ -74,7 +75,7 @@ class Cursor:
 
     def _key(self) -> str:
         self.match(_SPACE)
-        quoted = self.text.startswith(('"', "'", self._quote or '"'), self.position)
+        quoted = self.text.startswith(('"', "'", self.quote or '"'), self.position)
         key = self.value() if quoted else self.expect(_BARE_KEY)[0].strip()
         self.expect(r"\s*:")
         return str(key)
