@@ -25,16 +25,6 @@ from .engine.model import Engine, EngineError, load_vocabulary, quantise
 from .engine.vocab import Vocab
 
 
-def survey(measure_cuda: bool) -> dict[str, Any]:
-    ggml.start(needs_cards=True)
-    return ggml.survey(measure_cuda)
-
-
-def survey_remote(endpoint: str) -> list[dict[str, Any]]:
-    ggml.start(needs_cards=False)
-    return ggml.survey_remote(endpoint)
-
-
 def dry_run(path: str, layout: dict[str, Any], contexts: list[int]) -> dict[str, Any]:
     """The engine's log of loading the model, and of making each context, with nothing allocated."""
     planned = msgspec.convert(layout, Layout)
@@ -97,25 +87,9 @@ def convert(folder: str, name: str, target: str) -> None:
     write.convert(Path(folder), name, Path(target), tokenize)
 
 
-def serve_rpc(endpoint: str, threads: int, names: list[str]) -> None:
-    ggml.start(needs_cards=bool(names)).quieten()
-    ggml.serve_rpc(endpoint, threads, names)
-
-
-_JOBS: dict[str, Any] = {
-    job.__name__: job
-    for job in (
-        survey,
-        survey_remote,
-        dry_run,
-        size_projector,
-        convert,
-        convert_projector,
-        convert_adapter,
-        quantise,
-        serve_rpc,
-    )
-}
+_DEVICE_JOBS = (ggml.survey, ggml.survey_remote, ggml.serve_rpc)
+_MODEL_JOBS = (dry_run, size_projector, convert, convert_projector, convert_adapter, quantise)
+_JOBS: dict[str, Any] = {job.__name__: job for job in (*_DEVICE_JOBS, *_MODEL_JOBS)}
 
 
 def _exit_with_parent() -> None:

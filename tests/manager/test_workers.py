@@ -70,7 +70,8 @@ def test_other_differences_replace_only_what_is_mine(tiny_path):
     mine = llm.load(tiny_path)
     changed = llm.load(tiny_path, kv_type="q8_0")
     assert [status.pid for status in llm.ps()] == [changed.pid] != [mine.pid]
-    assert elsewhere(tiny_path, kv_type="f16").pid != changed.pid
+    other = elsewhere(tiny_path, kv_type="f16")
+    assert other.pid != changed.pid
     assert len(llm.ps()) == 2
 
 

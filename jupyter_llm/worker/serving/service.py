@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from ...core.findings import error, finding, invalid
 from ...core.storage import digest
 from ...files.fingerprint import local_fingerprint
@@ -28,7 +26,7 @@ from ...protocol.requests import (
 )
 from ..chat.prompts import Prompts
 from ..chat.renderers import Renderers
-from ..decoding.call_grammar import CallGrammars
+from ..decoding.calls import CallGrammars
 from ..decoding.grammar import Grammars
 from ..engine import ggml
 from ..engine.measure import measure, prove
@@ -38,9 +36,8 @@ from ..engine.vocab import Vocab
 from ..scheduling.encoder import Encoder
 from ..scheduling.loop import Loop
 from ..tasks.analysis import Prediction, Scoring, describe
-from ..tasks.embedding import Embedding
+from ..tasks.embedding import Embedding, Reranking
 from ..tasks.generation import Generation, LoadedModel
-from ..tasks.reranking import Reranking
 from ..tasks.task import SequenceTask, Ticket
 
 if TYPE_CHECKING:
@@ -51,15 +48,15 @@ class Service:
     def __init__(self, record: Record, progress: Callable[[float], None]) -> None:
         layout = record.layout
         self._record = record
-        self._log = ggml.start(needs_cards=bool(layout.cards))
+        ggml.start(needs_cards=bool(layout.cards))
         engine = Engine(record.path, layout, mlock=bool(record.named.mlock), progress=progress)
-        self._weights_log = self._log.take()
+        self._weights_log = ggml.LOG.take()
         renderers = Renderers(engine.template) if engine.template else None  # it starts up meanwhile
         self._files_version = local_fingerprint(Path(record.path), layout.adapter)
         if layout.adapter:
             engine.load_adapter(layout.adapter)
         self._projector = _load_projector(engine, record)
-        self._companions_log = self._log.take()
+        self._companions_log = ggml.LOG.take()
         placement = self._open(engine)
         findings = prove(placement, record, self._weights_log)
         vocab = Vocab(engine.model, engine.template or "")
@@ -72,14 +69,13 @@ class Service:
             findings += prompts.findings
         sampling, remarks = recommended_sampling(engine)
         findings += remarks
-        self._embeds = layout.embeds
         self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
         self.ready = Ready(placement, tuple(findings))
         encoder = Encoder(self._projector) if self._projector else None
         self.loop = Loop(engine, record, self._state_key, encoder)
 
     def _state_key(self) -> str:
-        """All that a sequence's state depends on, besides its tokens."""
+        """A digest of all that a sequence's state depends on, besides its tokens."""
         engine = self._model.engine
         record = self._record
         kinds_of_device = sorted({name.rstrip("0123456789") for name in engine.device_names})
@@ -89,15 +85,15 @@ class Service:
         return digest([self._files_version, record.engine, record.layout.kv_type, kinds_of_device, is_stretched], 32)
 
     def _open(self, engine: Engine) -> Placement:
-        """Make the context, and measure."""
-        self._log.take()
+        """Make the context, and measure where the model then is."""
+        ggml.LOG.take()
         engine.open(self._record.layout, self._record.threads)
-        log = self._weights_log + self._log.take()
-        self._log.quieten()
+        log = self._weights_log + ggml.LOG.take()
+        ggml.LOG.quieten()
         return measure(log, self._record.layout, engine.device_names, engine.weights_size, self._companions_log)
 
     def shrink(self, ctx: int, for_model: str) -> bool:
-        """On the loop's thread. The weights stay, and running answers compute their cache again."""
+        """Make a smaller context, on the loop's thread. The weights stay, and running answers prefill again."""
         before = self._model.ctx
         if ctx >= before or not self.loop.shrink(ctx):
             return False
@@ -105,13 +101,11 @@ class Service:
         self._record.shrink_to(ctx)
         summary = f"The context shrank from {before:,} to {ctx:,} tokens, to make room for {for_model}."
         notice = finding("settings-reduced", summary, fix="To keep a context, name it with `--ctx`.", severity="info")
-        self.ready = replace(
-            self.ready, placement=self._open(self._model.engine), findings=(*self.ready.findings, notice)
-        )
+        self.ready = Ready(self._open(self._model.engine), (*self.ready.findings, notice))
         return True
 
     def prepare(self, request: ModelRequest, ticket: Ticket) -> None:
-        """Runs off the engine's thread, as templates and tokenizing take time."""
+        """Answer a request or hand it to the loop. Not on the loop's thread, as templates and tokenizing take time."""
         vocab = self._model.vocab
         match request:
             case ListVocabulary():
@@ -133,7 +127,7 @@ class Service:
         return sum(device.kv for device in self.ready.placement.devices) / self._model.ctx
 
     def _tokenize(self, prompt: Prompt) -> list[int]:
-        if self._embeds and isinstance(prompt, RawText):
+        if self._record.layout.embeds and isinstance(prompt, RawText):
             return self._model.vocab.encode(prompt.text, framed=True)
         return self._model.prompts.suited_to(prompt).tokenize(prompt)
 
@@ -146,7 +140,7 @@ class Service:
                 raise error("unsupported", "This is not a reranker.", fix=fix)
             return Reranking(ticket, request, model.engine, model.vocab, limit)
         self._refuse_if_reranker("embed")
-        if not (self._embeds and model.engine.pools):
+        if not (self._record.layout.embeds and model.engine.pools):
             fix = "Load one, such as `sentence-transformers/all-MiniLM-L6-v2`."
             raise error("unsupported", "This is not an embedding model.", fix=fix)
         return Embedding(ticket, request, model.engine, model.vocab, limit)
@@ -159,7 +153,7 @@ class Service:
     def _sequence(self, request: Generate | Score | Predict, ticket: Ticket) -> SequenceTask:
         model = self._model
         self._refuse_if_reranker("write or predict")
-        if self._embeds:
+        if self._record.layout.embeds:
             summary = "This is an embedding model: it cannot write or predict text."
             raise error("unsupported", summary, fix="Use `model.embed`, or name a chat model.")
         if isinstance(request, Generate):
@@ -184,5 +178,5 @@ def _load_projector(engine: Engine, record: Record) -> Projector | None:
         return None
     from ..engine.projector import Projector  # an engine may have been built without it
 
-    is_held_back = any(found.id == "images-reduced" for found in record.findings)
-    return Projector(engine, record.layout.projector, record.threads, is_held_back=is_held_back)
+    is_reduced = any(found.id == "images-reduced" for found in record.findings)
+    return Projector(engine, record.layout.projector, record.threads, is_reduced=is_reduced)

@@ -1,4 +1,4 @@
-"""Embeds texts, as many to a batch as fit."""
+"""Embeds or reranks texts, as many to a batch as fit."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.findings import Finding, LLMError, error, finding
 from ...core.options import BATCH
-from ...files.convert.checkpoint import SPLIT_DIFFERENTLY
+from ...files.convert.checkpoint import SECOND_SEGMENT, SPLIT_DIFFERENTLY
 from ...protocol.events import Embedded, LongTexts
 from ...protocol.requests import Embed
 from ..engine.model import EMBEDDED_AT_ONCE, Engine, Logits
@@ -19,7 +19,7 @@ _CHARACTERS_A_TOKEN = 32
 
 
 class Embedding(Task):
-    """It keeps no cache, so it has no need of the scheduler."""
+    """A request for vectors. It keeps no cache, so it has no need of the scheduler."""
 
     def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
         super().__init__(ticket)
@@ -44,7 +44,7 @@ class Embedding(Task):
             self._findings = (finding("tokenizer-differs"),)
 
     def _tokenize(self, text: str) -> tuple[list[int], str]:
-        """Its tokens, or for a whole book more than enough of them; and their number, in words."""
+        """A text's tokens, or for a whole book more than enough of them; and their number, in words."""
         start = text[: _CHARACTERS_A_TOKEN * self._limit]
         if len(start) < len(text):
             tokens = self._encode(start)
@@ -64,7 +64,7 @@ class Embedding(Task):
             return [vector / np.linalg.norm(vector) for vector in self._engine.embed(batch)]
 
     def embed_next_batch(self) -> int:
-        """Returns how many tokens that was."""
+        """Embed as many texts as fit in a batch. Returns how many tokens that was."""
         batch: list[list[int]] = []
         for tokens in self._texts[len(self._vectors) :][:EMBEDDED_AT_ONCE]:
             if batch and sum(map(len, batch)) + len(tokens) > min(BATCH, self._engine.batch_size):
@@ -78,3 +78,42 @@ class Embedding(Task):
         if len(self._vectors) == len(self._texts):
             self.finish(Embedded(packed(self._vectors), sum(map(len, self._texts)), self._truncated, self._findings))
         return sum(map(len, batch))
+
+
+class Reranking(Embedding):
+    """Scores texts against a query, each pair read together by a cross-encoder."""
+
+    def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
+        # The engine gives every token segment 0, so a converted BERT has a second copy of its tokens for segment 1.
+        self._offset = int(engine.metadata(SECOND_SEGMENT) or 0)
+        self._before, self._space, self._after = _frame(request.query or "", engine.rerank_template, vocab)
+        if len(self._before) + len(self._after) >= limit:
+            summary = f"The query has {len(self._before):,} tokens, and with a text it may have {limit:,}."
+            raise error("context-overflow", summary, fix="Shorten the query.")
+        super().__init__(ticket, request, engine, vocab, limit)
+        if vocab.word_pieces and not self._offset and engine.metadata("tokenizer.ggml.token_type_count") == "2":
+            self._findings += (finding("segments-ignored"),)
+
+    def _encode(self, text: str) -> list[int]:
+        second = [*self._vocab.encode(self._space + text), *self._after]
+        return [*self._before, *(token + self._offset for token in second)]
+
+    def _cut(self, tokens: list[int]) -> list[int]:
+        return tokens[: self._limit - len(self._after)] + tokens[len(tokens) - len(self._after) :]
+
+    def _compute(self, batch: list[list[int]]) -> list[Logits]:
+        return self._engine.embed(batch)
+
+
+def _frame(query: str, template: str | None, vocab: Vocab) -> tuple[list[int], str, list[int]]:
+    """The tokens before a text, a space that belongs to its first word, and the tokens after it."""
+    if template:
+        before, _, after = (part.replace("{query}", vocab.shield(query)) for part in template.partition("{document}"))
+        space = " " if before.endswith(" ") else ""
+        closing = vocab.encode_prompt(after)[int(vocab.adds_bos) :]
+        return vocab.encode_prompt(before.removesuffix(space)), space, closing
+    opening = vocab.encode(query, framed=True)
+    closing = vocab.encode("", framed=True)[int(vocab.adds_bos or vocab.word_pieces) :]
+    if vocab.separator is not None and not vocab.word_pieces:  # for BERT, that is what closed the query
+        opening.append(vocab.separator)
+    return opening, "", closing
