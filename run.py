@@ -1,7 +1,8 @@
-"""Sets up this checkout in .venv, then runs something in it. It needs only Python and a C++ compiler.
+"""Sets up this checkout in .venv, then runs something in it. It needs only Python.
 
 python run.py lab [ARGS]     JupyterLab, on the quick start
 python run.py test [ARGS]    the tests; ARGS go to pytest
+python run.py wine [ARGS]    the tests, on Windows' Python under Wine
 python run.py lint           the linters and type checkers
 python run.py COMMAND ...    any other program of the environment, such as `jupyter llm doctor`
 """
@@ -24,6 +25,7 @@ ENVIRONMENT = {
     "PATH": f"{SCRIPTS}{os.pathsep}{os.environ.get('PATH', '')}",
 }
 ENGINE = "llama-cpp-python"
+IN_PARALLEL = ("-n", "2", "--dist", "loadfile")
 UV_INSTALL = ("uv", "pip", "install", "--compile-bytecode", "--constraint", "constraints.txt")
 
 
@@ -68,10 +70,7 @@ def install_project(group: str) -> None:
     install_installer()
     if not shutil.which("npm"):
         print("run.py: for the JupyterLab sidebar, install Node.js 20 or newer and run this again.", flush=True)
-    without_engine = VENV / "without-engine.txt"
-    without_engine.write_text(f"{ENGINE}; sys_platform == 'never'\n")
-    project = ["--reinstall-package", "jupyter-llm", "--editable", ".", "--group", group]
-    call(*UV_INSTALL, "--overrides", str(without_engine.relative_to(ROOT)), *project)
+    call(*UV_INSTALL, "--reinstall-package", "jupyter-llm", "--editable", ".", "--group", group)
     stamp.write_text(state)
 
 
@@ -101,7 +100,9 @@ def main() -> None:
         start = "--LabApp.default_url=/lab/tree/01-quick-start.ipynb"
         call("jupyter", "lab", start, *as_root, *rest, cwd=ROOT / "notebooks")
     elif command == "test":
-        call("python", "-m", "pytest", *(rest or ["-n", "2", "--dist", "loadfile"]))
+        call("python", "-m", "pytest", *(rest or IN_PARALLEL))
+    elif command == "wine":
+        call("bash", "tests/windows/run", "-m", "pytest", *(rest or IN_PARALLEL))
     elif command == "lint":
         call("ruff", "check")
         call("ruff", "format", "--check")

@@ -28,6 +28,7 @@ from .core.options.declaration import validate
 from .core.process import describe_exit
 from .core.units import format_size
 from .diagnosis.report import of_stream
+from .engines.first_use import setting_up_engine
 from .engines.flags import add_setup_flags
 from .engines.install import install, plan_setup
 from .manager import status
@@ -171,7 +172,7 @@ def _inspect(arguments: argparse.Namespace) -> int:
 def _plan(arguments: argparse.Namespace) -> int:
     """Show where a model would go, without loading it. The exit status is 1 if it would be refused."""
     with progress_bar():
-        plan = DEFAULT.plan(arguments.source, arguments.options)
+        plan = setting_up_engine(DEFAULT.plan)(arguments.source, arguments.options)
     _report(plan, arguments)
     return _status(plan.findings)
 
@@ -203,6 +204,7 @@ def _setup(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@setting_up_engine
 def _rpc_serve(arguments: argparse.Namespace) -> int:
     """Offer this machine's GPUs (or its CPU) to one worker at a time, over llama.cpp's RPC protocol."""
     named = options.LoadOptions.checked(arguments.options)

@@ -1,6 +1,5 @@
 import ast
 import os
-import resource
 import socket
 import subprocess
 import sys
@@ -11,11 +10,11 @@ import pytest
 
 import jupyter_llm as llm
 from jupyter_llm.protocol import framing
-from tests.support.helpers import eventually, fails, gone, worker_of
+from tests.support.helpers import eventually, fails, gone, limit_files_to, worker_of
 from tests.support.tiny import write_model
 
 ROOT = Path(__file__).parents[1]
-as_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root")
+as_root = pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="needs root")
 
 
 def python(code, *arguments, **settings):
@@ -58,7 +57,7 @@ def test_a_killed_conversion_leaves_no_model_and_no_process(smol_path, tmp_path,
 
 def test_a_write_that_fails_part_way_is_a_finding(tiny, tmp_path):
     def small_disk():  # Python ignores the signal, so writes past the limit fail as on a full disk
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        limit_files_to(2000)
 
     rows = "llm.load(sys.argv[1]).map(list(map(str, range(99))), max_tokens=1, checkpoint=sys.argv[2])"
     assert (

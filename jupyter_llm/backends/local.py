@@ -18,6 +18,7 @@ from ..core.cancellation import Cancellation
 from ..core.findings import Finding, LLMError, as_finding, finding
 from ..core.json_values import JsonObject
 from ..core.storage import FileStamp, digest
+from ..engines.first_use import setting_up_engine
 from ..files.fingerprint import fingerprint
 from ..manager.acquire import Acquisition, Lease
 from ..manager.connection import Connection, GoneError
@@ -313,8 +314,7 @@ class LocalBackend:
     def _load_for_waiting(self) -> None:
         try:
             with activity.running(is_cancelled=self._drop_given_up):
-                self._recipe = self._recipe.found_here()
-                lease = self._acquire(automatic=True)
+                lease = self._find_and_acquire()
         except activity.AbandonedError:
             for latecomer in self._take_waiting():
                 self._route(latecomer)
@@ -322,6 +322,11 @@ class LocalBackend:
             self._fail_waiting(as_finding(problem))
         else:
             self._send_waiting(lease)
+
+    @setting_up_engine
+    def _find_and_acquire(self) -> Lease:
+        self._recipe = self._recipe.found_here()
+        return self._acquire(automatic=True)
 
     def _drop_given_up(self) -> bool:
         """Returns whether nobody waits any more."""

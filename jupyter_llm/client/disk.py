@@ -12,6 +12,7 @@ from ..core.findings import Finding, error
 from ..core.options.declaration import Keywords, validate
 from ..core.signatures import given, public_call
 from ..core.units import format_size
+from ..engines.first_use import setting_up_engine
 from ..files import catalog
 from ..files.disk import removal, usage
 from ..files.disk.removal import Removal
@@ -86,6 +87,7 @@ def remove(name: SourceName) -> Removal:
         return remove_model(name)
 
 
+@setting_up_engine
 def pull_model(source: SourceName, options: Keywords) -> PulledModel:
     found = resolve(source, validate(PULL, options).get("quant"))
     info = found.describe()

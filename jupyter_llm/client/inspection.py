@@ -9,6 +9,7 @@ from ..core.findings import Finding, LLMError, invalid
 from ..core.signatures import public_call
 from ..diagnosis import report
 from ..diagnosis.report import Report
+from ..engines.first_use import setting_up_engine
 from ..files import catalog
 from ..files.check import ModelInfo, check
 from ..files.resolve import resolve
@@ -60,7 +61,7 @@ def inspect(source: Model | SourceName) -> ModelInfo:
     """
     if not isinstance(source, Model):
         with progress_bar():
-            found = resolve(source, headers_only=True)
+            found = setting_up_engine(resolve)(source, headers_only=True)  # which only a conversion needs
         return replace(found.describe(), _notes=tuple(found.findings))
     if not source.path:
         raise invalid(f"{source.name} is served elsewhere, so it has no file here.", "Name a local model.")

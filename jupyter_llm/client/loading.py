@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..core import options as declared
 from ..core.options.declaration import Keywords
 from ..core.signatures import given, public_call
+from ..engines.first_use import setting_up_engine
 from ..manager.status import Statuses
 from ..protocol.placement import Plan
 from ..views.findings import emit
@@ -242,6 +243,7 @@ def _load(session: Session, source: SourceName, options: Keywords) -> Model:
     return model
 
 
+@setting_up_engine
 def _plan(session: Session, source: SourceName, options: Keywords) -> Plan:
     with progress_bar():
         return session.plan(source, options)

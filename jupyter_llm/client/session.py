@@ -22,6 +22,7 @@ from ..core.options import ConnectOptions, LoadOptions
 from ..core.options.declaration import Keywords
 from ..core.paths import expand_home
 from ..core.replay import VARIABLE, is_replay_only
+from ..engines.first_use import setting_up_engine
 from ..files.companions.attach import with_companions
 from ..files.resolve import name_as_text, resolve
 from ..files.source import Source
@@ -47,6 +48,7 @@ class Session:
         self._latest: dict[str, Model] = {}  # keeps the last of each name, for the magics, with no variable needed
         self._unpickled = factory.unpickled if is_default else {}
 
+    @setting_up_engine
     def load(self, source: SourceName | Source, options: Keywords) -> Model:
         named = LoadOptions.checked(options)
         origin = Origin.of(_as_text(source), options)

@@ -1,10 +1,12 @@
-"""Which engine child processes use: the one that `jupyter llm setup` chose, or else the environment's own package.
+"""Which engine child processes use: the one that set-up chose, or else the environment's own package.
 
 Set-up gives each engine a folder of its own and names one in a small file, so switching is one atomic write.
 """
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 import json
 import os
 import sys
@@ -13,11 +15,14 @@ from pathlib import Path
 
 import platformdirs
 
+from .findings import error
 from .storage import despite_sharing, digest
 
 ENGINE = "llama-cpp-python"
 ENGINE_VERSION = "0.3.38"
 _CHOICE = f"current-1-{ENGINE_VERSION}.json"  # another version's engine would not suit our calls
+AUTOMATIC_SETUP = "JUPYTER_LLM_AUTO_SETUP"
+_GPU_NODES = {"nvidia": "/dev/nvidiactl", "amd": "/dev/kfd"}
 _LOADER_PATH = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
 
 
@@ -56,19 +61,57 @@ def home() -> Path:
     return _personal_home()
 
 
+def _automatic_choice() -> str:
+    """One for each kind of machine, as a cluster's login node and its GPU nodes share one environment."""
+    kinds = [kind for kind, node in _GPU_NODES.items() if os.path.exists(node)]
+    return "-".join(["automatic", *kinds, _CHOICE])
+
+
+def _chosen_in(path: Path) -> InstalledEngine | None:
+    try:
+        choice = json.loads(despite_sharing(path.read_bytes))
+        engine = InstalledEngine(path.parent / choice["name"], tuple(choice["runtime_folders"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return engine if engine.folder.is_dir() else None
+
+
 def current() -> InstalledEngine | None:
-    for folder in (_personal_home(), _shared_home()):
-        try:
-            choice = json.loads(despite_sharing((folder / _CHOICE).read_bytes))
-            engine = InstalledEngine(folder / choice["name"], tuple(choice["runtime_folders"]))
-        except (OSError, ValueError, KeyError, TypeError):
-            continue
-        if engine.folder.is_dir():
-            return engine
-    return None
+    choices = [
+        folder / name for name in (_CHOICE, _automatic_choice()) for folder in (_personal_home(), _shared_home())
+    ]
+    return next(filter(None, map(_chosen_in, choices)), None)
 
 
-def switch_to(engine: InstalledEngine) -> None:
+def chosen() -> list[InstalledEngine]:
+    """For any kind of machine."""
+    return list(filter(None, map(_chosen_in, home().glob(f"*{_CHOICE}"))))
+
+
+def sets_up_automatically() -> bool:
+    return os.environ.get(AUTOMATIC_SETUP, "").strip().lower() not in ("0", "false", "no", "off")
+
+
+def package_folder() -> Path:
+    """The `llama_cpp` that a child would import. Another version than ours counts as none."""
+    engine = current()
+    if engine:
+        return engine.library_folder.parent
+    importlib.invalidate_caches()  # it may have been installed since this process started
+    spec = importlib.util.find_spec("llama_cpp")
+    evidence = ""
+    if spec and spec.origin:
+        if f'__version__ = "{ENGINE_VERSION}"' in Path(spec.origin).read_text(encoding="utf-8"):
+            return Path(spec.origin).parent
+        evidence = f"{Path(spec.origin).parent} is another version than {ENGINE_VERSION}"
+    if sets_up_automatically():
+        raise error("engine-missing", evidence=evidence)
+    summary = f"There is no engine, and `{AUTOMATIC_SETUP}` forbids setting one up unasked."
+    raise error("engine-missing", summary, evidence, "Run `jupyter llm setup --yes`, or ask your administrator to.")
+
+
+def switch_to(engine: InstalledEngine, *, automatic: bool = False) -> None:
+    name = _automatic_choice() if automatic else _CHOICE
     choice = {"name": engine.folder.name, "runtime_folders": engine.runtime_folders}
     # Not `write_atomically`, whose files are private: everyone who uses the environment reads this one.
     draft = engine.folder / _CHOICE
@@ -76,8 +119,9 @@ def switch_to(engine: InstalledEngine) -> None:
         json.dump(choice, file)
         file.flush()
         os.fsync(file.fileno())
-    despite_sharing(lambda: os.replace(draft, engine.folder.parent / _CHOICE))
+    despite_sharing(lambda: os.replace(draft, engine.folder.parent / name))
 
 
 def switch_to_package() -> None:
-    (home() / _CHOICE).unlink(missing_ok=True)
+    for name in (_CHOICE, _automatic_choice()):
+        (home() / name).unlink(missing_ok=True)

@@ -76,6 +76,8 @@ def run_job(
 
     `tick` is called while waiting; if it raises, the child is killed.
     """
+    if "PYTHONPATH" not in (env or {}):  # which names an engine that is being proved
+        engines.package_folder()
     command = python_command("jupyter_llm.worker.jobs", name, json.dumps(arguments))
     deadline = time.monotonic() + timeout
     with spawn(command, env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:

@@ -35,6 +35,7 @@ VARIABLES = (
     "JUPYTER_LLM_API_URL",
     "JUPYTER_LLM_WHEEL_INDEX",
     "JUPYTER_LLM_REPLAY_ONLY",
+    "JUPYTER_LLM_AUTO_SETUP",
 )
 # The engine's names for instruction sets, and Linux's.
 _INSTRUCTIONS = {
@@ -70,7 +71,7 @@ def _software() -> Facts:
 def _devices(facts: Facts) -> Iterator[Finding]:
     devices = inventory(fresh=True)
     driver = nvidia.read_driver()
-    facts["Engine backends"] = ", ".join(devices.survey.backends) or "the engine does not load"
+    facts["Engine backends"] = ", ".join(devices.survey.backends) or "none that loads"
     facts["NVIDIA driver"] = (
         driver.version + (" (CUDA {}.{})".format(*driver.cuda) if driver.cuda else "") or "none found"
     )

@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO, Literal, TextIO
 
+from ..core import engines
 from ..core.findings import Finding, LLMError, invalid, root_first
 from ..core.paths import expand_home
 from ..core.storage import encoding_of
@@ -80,6 +81,8 @@ def of_machine(check_model: Callable[[], Iterable[Finding]] | None = None) -> Re
         found += check_model() if check_model else []
     except LLMError as problem:
         found.append(problem.finding)
+    if engines.sets_up_automatically():
+        found = [replace(each, severity="info") if each.id == "engine-missing" else each for each in found]
     # The machine, a worker and a plan may each report the same cause.
     once = {(f.id, f.evidence or f.summary): f for f in reversed(root_first(found))}
     return Report(root_first(once.values()), facts)

@@ -46,8 +46,8 @@ def provide_engine(machine: Machine) -> None:
             _say("models will run on the CPU. To try the GPU again: python3 run.py jupyter llm setup --yes")
     if has_gpu_engine:
         _say("keeping your GPU engine as it is. To replace it: python3 run.py jupyter llm setup --yes")
-    elif not (works and "RPC" in engine_build.survey().backends):
-        _install(choose(machine, "cpu", source=True))
+    elif not works or (machine.has_compiler and "RPC" not in engine_build.survey().backends):
+        _install(choose(machine, "cpu"))
 
 
 def _source_first(plan: SetupPlan) -> SetupPlan:

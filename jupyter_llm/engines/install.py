@@ -24,9 +24,9 @@ from .proof import Proof, prove
 from .recipes import Prebuilt, Recipe, SetupPlan, choose
 
 # Faults of the machine, which the next recipe would meet too, after another long download.
-_HOPELESS = {
-    "gpu-not-visible", "driver-library-mismatch", "container-lost-gpu", "cuda-init-unknown-error",
-    "amd-kfd-permission", "disk-full", "cannot-write", "invalid-argument",
+_HOPELESS = {"disk-full", "cannot-write", "invalid-argument"}
+_HOPELESS_FOR_ITS_BACKEND = {
+    "gpu-not-visible", "driver-library-mismatch", "container-lost-gpu", "cuda-init-unknown-error", "amd-kfd-permission",
 }  # fmt: skip
 # Signs that the system has changed since a cached wheel was compiled.
 _STALE_WHEEL = {"shared-library-load-failed", "cpu-missing-instructions"}
@@ -100,10 +100,10 @@ def exclusively() -> Iterator[None]:
         try:
             yield
         finally:
-            _remove_unused(home, [previous, engines.current()])
+            _remove_unused(home, [previous, *engines.chosen()])
 
 
-def install_first_that_works(plan: SetupPlan) -> Installation:
+def install_first_that_works(plan: SetupPlan, *, automatic: bool = False) -> Installation:
     failures: list[Failure] = []
     recipes = list(plan.recipes)
     index = ""
@@ -123,6 +123,8 @@ def install_first_that_works(plan: SetupPlan) -> Installation:
             failures.append(Failure(recipe, problem.finding))
             if problem.finding.id in _HOPELESS:
                 break
+            if problem.finding.id in _HOPELESS_FOR_ITS_BACKEND:
+                recipes = [other for other in recipes if other.backend != recipe.backend]
             if isinstance(recipe, Prebuilt) and not index:
                 recipes = [other for other in recipes if not isinstance(other, Prebuilt)]
             if reused_wheel and problem.finding.id in _STALE_WHEEL:
@@ -131,7 +133,7 @@ def install_first_that_works(plan: SetupPlan) -> Installation:
                 recipes.insert(0, recipe)
             continue
         with writing(engines.home()):
-            engines.switch_to(engine)
+            engines.switch_to(engine, automatic=automatic)
         return Installation(recipe, engine, proof, failures)
     raise _all_failed(failures, plan)
 

@@ -81,7 +81,8 @@ def pip_command() -> list[str]:
     return [uv, "tool", "run", "--python", sys.executable, "pip"]
 
 
-def run(command: Sequence[str], stage: str, variables: Mapping[str, str] | None = None) -> None:
+def run(command: Sequence[str], stage: str, variables: Mapping[str, str] | None = None) -> str:
+    """Returns its output."""
     with tempfile.TemporaryDirectory(prefix="jllm-", ignore_cleanup_errors=True) as scratch:
         log = Path(scratch, "output")
         environment = {name: value for name, value in os.environ.items() if name not in _COLOUR_SETTINGS}
@@ -97,8 +98,10 @@ def run(command: Sequence[str], stage: str, variables: Mapping[str, str] | None 
         except BaseException:
             _kill(child, descendants | _descendants(child))
             raise
-        if child.returncode:
-            raise InstallerFailed(log.read_text(encoding="utf-8", errors="replace"))
+        said = log.read_text(encoding="utf-8", errors="replace")
+    if child.returncode:
+        raise InstallerFailed(said)
+    return said
 
 
 def _follow(child: subprocess.Popen[bytes], log: Path) -> Iterator[float | None]:

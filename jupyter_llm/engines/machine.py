@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes.util
 import os
 import platform
 import re
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.findings import Finding
-from ..hardware import nvidia
+from ..hardware import amd, nvidia
 
 Version = tuple[int, int]
 _NVCC_SECONDS = 20
@@ -44,7 +45,10 @@ class Machine:
     driver_fault: Finding | None = None  # why an installed driver shows no card
     capabilities: tuple[Version, ...] = ()  # of the NVIDIA cards
     toolkits: tuple[Toolkit, ...] = ()  # the preferred one first
-    amd: bool = False
+    amd_targets: tuple[str, ...] = ()
+    has_rocm: bool = False
+    has_vulkan: bool = False
+    has_compiler: bool = True
     programs: frozenset[str] = frozenset()
 
 
@@ -62,9 +66,22 @@ def this_machine() -> Machine:
         driver_fault=None if driver.cards else next(iter(driver.findings), None),
         capabilities=tuple(sorted({card.capability for card in driver.cards if card.capability})),
         toolkits=find_toolkits(),
-        amd=os.path.exists("/dev/kfd"),
+        amd_targets=amd.targets(),
+        has_rocm=bool(shutil.which("hipcc") or os.path.isdir(os.environ.get("ROCM_PATH", "/opt/rocm"))),
+        has_vulkan=bool(ctypes.util.find_library("vulkan-1" if sys.platform == "win32" else "vulkan")),
+        has_compiler=_has_compiler(),
         programs=frozenset(filter(shutil.which, ("hipcc", "glslc", "vulkaninfo"))),
     )
+
+
+def _has_compiler() -> bool:
+    if os.environ.get("CXX"):
+        return True
+    if sys.platform == "darwin":  # `c++` is always there, but may only offer to install one
+        return bool(_ask("xcode-select", "--print-path"))
+    # CMake finds Visual Studio off PATH.
+    finder = Path(os.environ.get("PROGRAMFILES(X86)", "/"), "Microsoft Visual Studio/Installer/vswhere.exe")
+    return finder.exists() or any(map(shutil.which, ("c++", "g++", "clang++", "cl")))
 
 
 def _glibc() -> Version | None:
@@ -106,8 +123,8 @@ def _read_toolkits(programs: list[str | None]) -> list[Toolkit]:
     return toolkits
 
 
-def _ask(nvcc: Path, flag: str) -> str:
+def _ask(program: Path | str, flag: str) -> str:
     try:
-        return subprocess.run([nvcc, flag], capture_output=True, errors="replace", timeout=_NVCC_SECONDS).stdout
+        return subprocess.run([program, flag], capture_output=True, errors="replace", timeout=_NVCC_SECONDS).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""

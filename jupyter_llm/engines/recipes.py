@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.findings import LLMError, error, invalid
+from ..hardware import amd
 from ..views.blocks import Block, Note
 from ..views.viewable import Viewable
 from .machine import Machine, Toolkit, Version, dotted
@@ -22,6 +23,7 @@ _NOT_FOR_WINDOWS = ((12, 3), (12, 2), (12, 1))
 _WHEEL_GLIBC = (2, 35)
 _OLDEST_WHEEL_CARD = (6, 0)
 _NEWEST_CUDA_11_WHEEL_CARD = (8, 9)
+_NEWEST_WHEEL_GENERATION = 9  # a later card gets only PTX, which the driver must compile, and none of its own kernels
 
 # The first toolkit that compiles for each compute capability, and the oldest card that each major version keeps.
 # CUDA 11.8 knows 9.0, but the engine's wheel workflow notes that it cannot compile the engine's code for it.
@@ -83,8 +85,10 @@ def detect(machine: Machine) -> tuple[str, str]:
         return "cuda", f"the NVIDIA driver runs CUDA up to {dotted(machine.driver_cuda)}"
     if machine.system == "darwin" and machine.processor == "arm64":
         return "metal", "this is an Apple silicon Mac"
-    if machine.amd:
-        return "rocm", "/dev/kfd shows an AMD GPU"
+    if amd.suit_rocm(machine.amd_targets) and machine.has_rocm:
+        return "rocm", f"ROCm is installed, and supports {', '.join(machine.amd_targets)}"
+    if machine.amd_targets:
+        return "vulkan", f"there are AMD graphics ({', '.join(machine.amd_targets)}), but no ROCm for them"
     if "vulkaninfo" in machine.programs:
         return "vulkan", "Vulkan is installed"
     return "cpu", "no GPU was found"
@@ -94,12 +98,36 @@ def choose(machine: Machine, backend: str | None = None, *, source: bool | None 
     """`source` is True for only a build from source, and False for only prebuilt wheels."""
     if source is False and rpc:
         raise invalid("No prebuilt engine has the RPC backend.", "Use `--source`.")
-    reason = "you asked for it"
-    if not backend:
-        if machine.driver_fault:
-            raise LLMError(machine.driver_fault)
-        backend, reason = detect(machine)
+    if backend:
+        plan = _plan(machine, backend, "you asked for it", source, rpc)
+    elif machine.driver_fault:
+        raise LLMError(machine.driver_fault)
+    else:
+        plan = _plan(machine, *detect(machine), source, rpc)
+        if plan.backend == "rocm":
+            plan = _followed_by(plan, _plan(machine, "vulkan", "", source, rpc))
+    if not plan.recipes:
+        raise _nothing_suits(machine, plan.backend, source, plan.ruled_out)
+    return plan
 
+
+def choose_unasked(machine: Machine) -> SetupPlan:
+    """For a load that is waiting: the GPU first, and a wheel before a compile, but any engine rather than none."""
+    backend, reason = detect(machine)
+    plan = SetupPlan(backend, reason, [], [])
+    may_use_vulkan = backend == "rocm" or (backend == "cuda" and machine.has_vulkan)
+    for each in dict.fromkeys([backend, "vulkan" if may_use_vulkan else "cpu", "cpu"]):
+        plan = _followed_by(plan, _plan(machine, each, "", None, rpc=False, is_waiting=True))
+    return plan
+
+
+def _followed_by(plan: SetupPlan, other: SetupPlan) -> SetupPlan:
+    return replace(plan, recipes=plan.recipes + other.recipes, ruled_out=plan.ruled_out + other.ruled_out)
+
+
+def _plan(
+    machine: Machine, backend: str, reason: str, source: bool | None, rpc: bool, *, is_waiting: bool = False
+) -> SetupPlan:
     wheels: list[Recipe] = []
     builds: list[Recipe] = []
     ruled_out: list[str] = []
@@ -107,19 +135,25 @@ def choose(machine: Machine, backend: str | None = None, *, source: bool | None 
         wheels += _wheels(machine, backend, ruled_out)
     if source is not False:
         builds += _source_builds(machine, backend, ruled_out)
-    if not wheels and not builds:
-        raise _nothing_suits(backend, source, ruled_out)
     if backend in _QUICK_TO_COMPILE:
-        return SetupPlan(backend, reason, builds + wheels, ruled_out)
-    return SetupPlan(backend, reason, wheels + builds, ruled_out)
+        builds_come_first = not is_waiting
+    else:
+        builds_come_first = backend == "cuda" and _wheels_have_only_ptx(machine)
+    return SetupPlan(backend, reason, builds + wheels if builds_come_first else wheels + builds, ruled_out)
 
 
-def _nothing_suits(backend: str, source: bool | None, ruled_out: list[str]) -> LLMError:
+def _wheels_have_only_ptx(machine: Machine) -> bool:
+    return any(generation > _NEWEST_WHEEL_GENERATION for generation, _ in machine.capabilities)
+
+
+def _nothing_suits(machine: Machine, backend: str, source: bool | None, ruled_out: list[str]) -> LLMError:
     evidence = "\n".join(ruled_out)
     if source is False:
         return error(
             "no-prebuilt-engine", f"No prebuilt {backend} engine suits this machine.", evidence, "Use `--source`."
         )
+    if not machine.has_compiler:
+        return error("build-no-compiler", evidence=evidence)
     if backend == "cuda":
         return error("build-cuda-toolkit", evidence=evidence)
     fix = "Install the missing tool, or choose another `--backend`."
@@ -137,7 +171,7 @@ def _wheels(machine: Machine, backend: str, ruled_out: list[str]) -> list[Prebui
         return [Prebuilt(backend, backend)]
     wheels = []
     unfit: dict[str, list[str]] = {}
-    for cuda in _CUDA_WHEELS:
+    for cuda in sorted(_CUDA_WHEELS, key=lambda cuda: _is_beyond_driver(machine, cuda)):
         tag = f"cu{cuda[0]}{cuda[1]}"
         obstacle = _cuda_wheel_obstacle(machine, cuda)
         if obstacle:
@@ -151,6 +185,8 @@ def _wheels(machine: Machine, backend: str, ruled_out: list[str]) -> list[Prebui
 def _system_obstacle(machine: Machine, backend: str) -> str | None:
     if backend == "metal" and machine.system != "darwin":
         return "are for macOS"
+    if backend == "rocm" and machine.amd_targets and not amd.suit_rocm(machine.amd_targets):
+        return f"have no code for {', '.join(machine.amd_targets)}"
     if backend not in ("cuda", "rocm"):
         return None
     if machine.processor != "x86_64" or machine.system not in ("linux", "win32"):
@@ -160,8 +196,13 @@ def _system_obstacle(machine: Machine, backend: str) -> str | None:
     return None
 
 
+def _is_beyond_driver(machine: Machine, cuda: Version) -> bool:
+    return bool(machine.driver_cuda and cuda > machine.driver_cuda)
+
+
 def _cuda_obstacle(machine: Machine, cuda: Version) -> str | None:
-    if machine.driver_cuda and cuda > machine.driver_cuda:
+    """Compiled code runs on any driver of its major version."""
+    if machine.driver_cuda and cuda[0] > machine.driver_cuda[0]:
         return f"too new for the driver, which runs CUDA up to {dotted(machine.driver_cuda)}"
     oldest = max((card for major, card in _OLDEST_CARD.items() if major <= cuda[0]), default=(0, 0))
     for card in machine.capabilities:
@@ -176,6 +217,8 @@ def _cuda_wheel_obstacle(machine: Machine, cuda: Version) -> str | None:
     for card in machine.capabilities:
         if card < _OLDEST_WHEEL_CARD or (cuda[0] == 11 and card > _NEWEST_CUDA_11_WHEEL_CARD):
             return f"no code for a card of compute capability {dotted(card)}"
+    if _wheels_have_only_ptx(machine) and _is_beyond_driver(machine, cuda):
+        return "only PTX for this card, too new for the driver to compile"
     return _cuda_obstacle(machine, cuda)
 
 
@@ -200,6 +243,9 @@ def _toolkit_obstacle(machine: Machine, toolkit: Toolkit) -> str | None:
 
 
 def _source_builds(machine: Machine, backend: str, ruled_out: list[str]) -> list[SourceBuild]:
+    if not machine.has_compiler:
+        ruled_out.append(f"a {backend} build from source, as there is no C++ compiler")
+        return []
     if backend == "cpu":
         return [SourceBuild(backend, _COMMON_FLAGS)]
     flags = (f"-D{_CMAKE_SWITCHES[backend]}=ON", *_COMMON_FLAGS)

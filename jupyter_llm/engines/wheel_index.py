@@ -6,16 +6,20 @@ import contextlib
 import importlib.metadata
 import os
 import re
-import tempfile
-from pathlib import Path
+import zlib
 
+from ..core import activity
 from ..core.engines import ENGINE, ENGINE_VERSION
 from ..core.findings import error, invalid
 from ..core.paths import expand_home
 from . import installer
 
 MIRROR = "JUPYTER_LLM_WHEEL_INDEX"
-_IN_README = re.compile(r"index-url (https?://[^\s\\]+/whl)/")
+_LOOKING = "Looking up the prebuilt wheels"
+_ARCHIVE = re.compile(rf"https?://\S+-{re.escape(ENGINE_VERSION)}\.tar\.gz")
+_LONGEST_LINE = 200
+_GZIP = 31
+_IN_README = re.compile(rf"index-url (https?://[^\s\\]+/{ENGINE}/whl)/")
 
 
 def locate() -> str:
@@ -47,12 +51,25 @@ def _installed_readme() -> str:
 
 
 def _published_readme() -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")
-        describe = ["install", "--dry-run", "--no-deps", "--ignore-installed", "--report", str(report)]
-        command = [*installer.pip_command(), *describe, f"{ENGINE}=={ENGINE_VERSION}"]
-        try:
-            installer.run(command, "Looking up the prebuilt wheels")
-        except installer.InstallerFailed as failure:
-            raise failure.explained("no-prebuilt-engine") from None
-        return report.read_text(encoding="utf-8")
+    """The part of its source archive that names the index. Unpacked, its paths would be too long for Windows."""
+    import httpx2
+
+    try:
+        listing = installer.run([*installer.pip_command(), "index", "versions", "-vv", ENGINE], _LOOKING)
+    except installer.InstallerFailed as failure:
+        raise failure.explained("no-prebuilt-engine") from None
+    link = _ARCHIVE.search(listing)
+    if not link:
+        raise error("no-prebuilt-engine", f"Your package index does not list {ENGINE} {ENGINE_VERSION}.")
+    try:
+        with httpx2.stream("GET", link[0], follow_redirects=True, timeout=30) as response:
+            unzip = zlib.decompressobj(wbits=_GZIP)
+            text = ""
+            for chunk in response.raise_for_status().iter_raw():
+                activity.report(_LOOKING)
+                text = text[-_LONGEST_LINE:] + unzip.decompress(chunk).decode("latin-1")
+                if _IN_README.search(text):
+                    break
+            return text
+    except (httpx2.HTTPError, zlib.error) as problem:
+        raise error("no-prebuilt-engine", "The engine's README could not be fetched.", str(problem)) from None

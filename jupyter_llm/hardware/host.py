@@ -86,6 +86,8 @@ def ram(root: Path = _ROOT) -> Ram:
     machine = psutil.virtual_memory()
     total = machine.total
     free = machine.available
+    if sys.platform == "darwin":  # `available` leaves out all that macOS would compress or drop to make room
+        free = total - machine.wired
     for folder in _cgroups("memory", root):
         limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
         used = _read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes")

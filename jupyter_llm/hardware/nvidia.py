@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +14,7 @@ from ..core.findings import Finding, finding
 # NVML's return codes for a machine that simply has no NVIDIA driver.
 _DRIVER_NOT_LOADED = 9
 _LIBRARY_NOT_FOUND = 12
+_EXCLUSIVE_PROCESS = 3
 _CAUSES = {18: "driver-library-mismatch", 999: "container-lost-gpu"}
 
 
@@ -39,6 +39,7 @@ class Card:
     processes: tuple[GpuProcess, ...] = ()
     instances: tuple[Card, ...] = ()
     capability: tuple[int, int] | None = None
+    takers: tuple[int, ...] | None = None  # in exclusive-process mode, the process that has it, if any
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,11 @@ def read_driver() -> Driver:
 def _read_card(nvml: Any, handle: Any, index: int, *, instance: bool = False) -> Card:
     uuid = nvml.nvmlDeviceGetUUID(handle)
     memory = _ask(lambda: nvml.nvmlDeviceGetMemoryInfo(handle))
-    running = itertools.chain(
-        _ask(lambda: nvml.nvmlDeviceGetComputeRunningProcesses(handle)) or [],
-        _ask(lambda: nvml.nvmlDeviceGetGraphicsRunningProcesses(handle)) or [],
-    )
+    computing = _ask(lambda: nvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []
+    running = [*computing, *(_ask(lambda: nvml.nvmlDeviceGetGraphicsRunningProcesses(handle)) or [])]
+    takers = None
+    if _ask(lambda: nvml.nvmlDeviceGetComputeMode(handle)) == _EXCLUSIVE_PROCESS:
+        takers = tuple(process.pid for process in computing if not _shares_its_card(nvml, process.pid))
     return Card(
         index=index,
         uuid=_ask(lambda: uuid),
@@ -102,7 +104,13 @@ def _read_card(nvml: Any, handle: Any, index: int, *, instance: bool = False) ->
         processes=tuple({p.pid: GpuProcess(p.pid, _owner(p.pid), p.usedGpuMemory) for p in running}.values()),
         capability=_ask(lambda: tuple(nvml.nvmlDeviceGetCudaComputeCapability(handle))),
         instances=() if instance else _read_instances(nvml, handle, index),
+        takers=takers,
     )
+
+
+def _shares_its_card(nvml: Any, pid: int) -> bool:
+    """An MPS server takes a card in order to let everyone use it."""
+    return "nvidia-cuda-mps" in (_ask(lambda: nvml.nvmlSystemGetProcessName(pid)) or "")
 
 
 def _read_instances(nvml: Any, handle: Any, index: int) -> tuple[Card, ...]:

@@ -21,7 +21,7 @@ from ..protocol.requests import Drain, Hold, Holder, Shrink, Status
 from . import status
 from .connection import Connection, GoneError
 from .devices.engine_build import build_id
-from .devices.inventory import inventory, recent_inventory, visibility
+from .devices.inventory import inventory, reachable, recent_inventory, visibility
 from .neighbours import Neighbours
 from .placement.plan import Decision, Planner
 from .registry import Registry, Worker
@@ -253,6 +253,7 @@ class Acquisition:
             total_layers=decision.plan.total_layers,
             named=neighbours.options,
             visibility=visibility(),
+            reachable=reachable(self._wanted.driver),
             threads=neighbours.options.threads or default_threads(),
             planned=decision.planned,
             secret=os.urandom(32).hex(),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..core.findings import writing
 from .registry import Worker
-from .reuse import Wanted, is_on_cards
+from .reuse import Wanted
 
 _MARKER_PREFIX = "replica-"
 
@@ -27,7 +27,7 @@ class Membership:
 
     def is_sibling(self, worker: Worker, wanted: Wanted) -> bool:
         record = worker.record
-        return wanted.is_model_of(record) and any(is_on_cards(record, cards) for cards in self.other_cards)
+        return wanted.is_model_of(record) and any(wanted.is_on_cards(record, cards) for cards in self.other_cards)
 
     def mark(self, worker: Worker) -> None:
         with writing(worker.files.folder):

@@ -162,7 +162,7 @@ class Replication:
         """The named ones in their order, or else the usable ones, roomiest first."""
         devices = recent_inventory() if self._quick else inventory()
         if self._options.gpu is None:
-            usable = [card for card in devices.gpus if card.usable]
+            usable = devices.preferred
             self._labels = {_word(card): card.name for card in usable}
             return [_word(card) for card in sorted(usable, key=lambda card: -(card.free or 0))]
         # One at a time, as MIG instances can each have a copy though they cannot share one.
@@ -188,7 +188,7 @@ class Replication:
     def _running_groups(self) -> list[Group]:
         wanted = Wanted(self._source, build_id(), self._for_copies())
         serving = [worker.record for worker in Registry().workers() if wanted.is_served_by(worker.record)]
-        return [tuple(map(_word, record.layout.cards)) for record in serving if not record.layout.endpoints]
+        return [tuple(map(_word, wanted.cards_of(record))) for record in serving if not record.layout.endpoints]
 
     def _for_copies(self) -> LoadOptions:
         """Copies are whole, unless the caller says otherwise: one that is partly on the CPU slows all the others."""
@@ -242,7 +242,7 @@ def _running_set(source: Source, options: LoadOptions) -> list[Group]:
             continue
         wanted = Wanted(source, build_id(), replace(options, ctx=None))
         serving = [worker.record for worker in workers if wanted.is_served_by(worker.record)]
-        groups = list(dict.fromkeys(tuple(map(_word, record.layout.cards)) for record in serving))
+        groups = list(dict.fromkeys(tuple(map(_word, wanted.cards_of(record))) for record in serving))
         if len(groups) > 1:
             return groups
     return []

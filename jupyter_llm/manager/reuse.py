@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from dataclasses import replace
 from typing import Any
 
 from ..core.findings import Finding, finding
 from ..core.options import LoadOptions
 from ..core.options.parse import split_endpoint
 from ..files.source import Source
-from ..protocol.record import Record
-from .devices.inventory import inventory, names_card, visibility
+from ..hardware import nvidia
+from ..protocol.record import Record, Target
+from .devices.inventory import inventory, names_card, reachable, visibility
 
 # Only these can force a reload, and only if the caller named them.
 PLACEMENT_OPTIONS = ("gpu", "rpc", "gpu_layers", "tensor_split", "cpu_moe", "kv_type", "strict", "ctx", "image_tokens")
@@ -23,6 +26,36 @@ class Wanted:
         self.projector = source.projector_stamp()
         self.engine = engine
         self.options = options
+
+    @functools.cached_property
+    def driver(self) -> nvidia.Driver:
+        return nvidia.read_driver()
+
+    def cards_of(self, record: Record) -> list[Target]:
+        """With the numbers that they have here, which need not be those of whoever started the worker."""
+        cards = record.layout.cards
+        if not any(card.uuid for card in cards):
+            return cards
+        numbers = {unit.uuid: card.index for card in self.driver.cards for unit in (card, *card.instances)}
+        return [replace(card, index=numbers.get(card.uuid)) if card.uuid else card for card in cards]
+
+    def is_on_cards(self, record: Record, words: list[str]) -> bool:
+        cards = self.cards_of(record)
+        if len(words) != len(cards):
+            return False
+        return all(any(names_card(word, card.index, card.uuid) for word in words) for card in cards)
+
+    def _may_use_cards_of(self, record: Record) -> bool:
+        cards = record.layout.cards
+        if not cards:
+            return True
+        here = reachable(self.driver)
+        if (visibility(), here) == (record.visibility, record.reachable):
+            return True
+        if not visibility() and set(record.reachable) <= set(here):
+            return True
+        granted = {device.uuid for device in inventory().gpus if device.usable and device.uuid}
+        return all(card.uuid in granted for card in cards)
 
     def is_model_of(self, record: Record) -> bool:
         return [path for path, *_ in record.files] == [path for path, *_ in self.files]
@@ -39,7 +72,7 @@ class Wanted:
             found["projector"] = "its projector changed"
         if record.engine != self.engine:
             found["engine"] = "the engine build changed"
-        if not _is_visible(record):
+        if not self._may_use_cards_of(record):
             found["visibility"] = "its cards are not among those granted here"
         for name, value in self.options.named(PLACEMENT_OPTIONS).items():
             if not self._satisfied(record, name, value):
@@ -50,13 +83,14 @@ class Wanted:
         layout = record.layout
         if name == "ctx":
             return bool(layout.ctx >= value)
-        if value == getattr(record.named, name):
+        is_numbered_alike = name != "gpu" or self.cards_of(record) == record.layout.cards
+        if value == getattr(record.named, name) and is_numbered_alike:
             return True
         match name:
             case "gpu" if value == "cpu":
                 return not layout.cards and (self.options.rpc is not None or not layout.endpoints)
             case "gpu":
-                return is_on_cards(record, value)
+                return self.is_on_cards(record, value)
             case "rpc":
                 return _is_on_servers(record, value)
             case "gpu_layers":
@@ -87,21 +121,6 @@ class Wanted:
 def _has_spilt_experts(record: Record) -> bool:
     """In RAM for lack of room, rather than by anyone's choice."""
     return bool(record.layout.expert_layers_in_ram) and not record.named.cpu_moe
-
-
-def _is_visible(record: Record) -> bool:
-    cards = record.layout.cards
-    if not cards or visibility() in ({}, record.visibility):
-        return True
-    granted = {device.uuid for device in inventory().gpus if device.usable and device.uuid}
-    return all(card.uuid in granted for card in cards)
-
-
-def is_on_cards(record: Record, words: list[str]) -> bool:
-    cards = record.layout.cards
-    if len(words) != len(cards):
-        return False
-    return all(any(names_card(word, card.index, card.uuid) for word in words) for card in cards)
 
 
 def _is_on_servers(record: Record, entries: list[str]) -> bool:

@@ -109,6 +109,7 @@ class Record:
     total_layers: int
     named: LoadOptions  # the options that callers chose
     visibility: dict[str, str]  # the launcher's variables that hide cards
+    reachable: list[str]  # the cards that the launcher could open
     threads: int
     planned: dict[str, int]  # bytes by device id, reserved until the worker is ready
     secret: str

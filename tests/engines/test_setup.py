@@ -1,5 +1,6 @@
 """Setting up the engine: what is chosen, and real installs from a local index into throwaway environments."""
 
+import functools
 import json
 import os
 import shutil
@@ -8,8 +9,11 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import threading
 import venv
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -20,7 +24,7 @@ from jupyter_llm.core.engines import ENGINE, ENGINE_VERSION
 from jupyter_llm.core.findings import finding
 from jupyter_llm.engines import machine as machine_module
 from jupyter_llm.engines.machine import Machine, Toolkit, find_toolkits
-from jupyter_llm.engines.recipes import Prebuilt, choose
+from jupyter_llm.engines.recipes import Prebuilt, choose, choose_unasked
 from jupyter_llm.logs.diagnose.judge import explain
 from tests.support.helpers import eventually, fails, gone
 from tests.support.kernel import Kernel
@@ -43,24 +47,44 @@ def names(plan):
 @pytest.mark.parametrize(
     ("machine", "asks", "backend", "expected"),
     [
-        (nvidia((12, 2), (8, 6)), {}, "cuda", "cu122 cu121 cu118"),
-        (nvidia((12, 2), (8, 6), toolkits=[(12, 1)]), {}, "cuda", "cu122 cu121 cu118 source"),
+        (nvidia((12, 2), (8, 6)), {}, "cuda", "cu122 cu121 cu118 cu125 cu124 cu123"),
+        (nvidia((12, 2), (8, 6), toolkits=[(12, 4)]), {}, "cuda", "cu122 cu121 cu118 cu125 cu124 cu123 source"),
+        (nvidia((12, 8), (12, 0), toolkits=[(12, 8)]), {}, "cuda", "source cu125 cu124 cu123 cu122 cu121"),
+        (nvidia((13, 0), (12, 0)), {}, "cuda", "cu130 cu125 cu124 cu123 cu122 cu121"),
         (nvidia((12, 2), (8, 6), toolkits=[(12, 1)]), {"rpc": True}, "cuda", "source"),
-        (nvidia((12, 2), (8, 6), toolkits=[(12, 1)]), {"source": False}, "cuda", "cu122 cu121 cu118"),
-        (nvidia((12, 2), (8, 6), (9, 0)), {}, "cuda", "cu122 cu121"),
+        (nvidia((12, 2), (8, 6), toolkits=[(12, 1)]), {"source": False}, "cuda", "cu122 cu121 cu118 cu125 cu124 cu123"),
+        (nvidia((12, 2), (8, 6), (9, 0)), {}, "cuda", "cu122 cu121 cu125 cu124 cu123"),
         (nvidia((13, 0), (6, 1), (8, 6), system="win32", glibc=None), {}, "cuda", "cu125 cu124 cu118"),
         (nvidia((13, 0), (8, 6), toolkits=[(12, 1)], glibc=(2, 28)), {}, "cuda", "source"),
         (nvidia((13, 0), (12, 1), toolkits=[(13, 0)], processor="aarch64"), {}, "cuda", "source"),
         (nvidia((12, 4), (5, 2), toolkits=[(12, 4)]), {}, "cuda", "source"),
         (nvidia(None, toolkits=[(13, 0)]), {}, "cpu", "source cpu"),
         (Machine("darwin", "arm64"), {}, "metal", "source metal"),
-        (Machine(amd=True), {}, "rocm", "rocm72"),
+        (Machine(amd_targets=("gfx1036", "gfx1100"), has_rocm=True), {}, "rocm", "rocm72 vulkan"),
+        (Machine(amd_targets=("gfx1100",)), {}, "vulkan", "vulkan"),
+        (Machine(amd_targets=("gfx90c",), has_rocm=True), {}, "vulkan", "vulkan"),
+        (Machine(has_compiler=False), {}, "cpu", "cpu"),
         (Machine(programs=frozenset({"vulkaninfo", "glslc"})), {}, "vulkan", "vulkan source"),
     ],
 )
 def test_candidates_suit_the_machine(machine, asks, backend, expected):
     plan = choose(machine, **asks)
     assert (plan.backend, names(plan)) == (backend, expected)
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        (Machine(), "cpu source"),
+        (Machine("darwin", "arm64", has_compiler=False), "metal cpu"),
+        (nvidia((12, 4), (8, 6), glibc=(2, 28), has_vulkan=True, has_compiler=False), "vulkan cpu"),
+        (nvidia((11, 8), (8, 6), toolkits=[(11, 8)]), "cu118 source cpu source"),
+        (Machine(amd_targets=("gfx1100",), has_rocm=True), "rocm72 vulkan cpu source"),
+        (Machine(driver_fault=finding("driver-library-mismatch")), "cpu source"),
+    ],
+)
+def test_a_first_load_tries_the_gpu_and_wheels_first_and_settles_for_the_cpu(machine, expected):
+    assert names(choose_unasked(machine)) == expected
 
 
 @pytest.mark.parametrize(
@@ -266,6 +290,7 @@ class Environment:
         foreign = ("PIP_", "UV_", "CUDA", "CONDA", "CMAKE", "LLAMA_CPP", "VIRTUAL_ENV")
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith(foreign)} | {
             "PATH": str(root / "venv/bin"),
+            "CXX": "the stand-in source needs none",
             "XDG_DATA_HOME": str(root / "data"),
             "JUPYTER_LLM_CACHE_DIR": str(root / "cache"),
             "JUPYTER_LLM_WHEEL_INDEX": str(root / "index"),
@@ -314,7 +339,7 @@ class Environment:
             archive.add(source, stem)
 
     def start(self, *words):
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen([self.python, *words], env=self.variables, cwd=self.root, **streams)
 
     def run(self, *words, status=0):
@@ -325,6 +350,18 @@ class Environment:
 
     def setup(self, *flags, status=0):
         return self.run("-m", "jupyter_llm", "setup", "--yes", *flags, status=status)
+
+    def kernel(self, monkeypatch):
+        spec = self.root / "jupyter/kernels/python3/kernel.json"
+        spec.parent.mkdir(parents=True)
+        argv = [str(self.python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        spec.write_text(json.dumps({"argv": argv, "display_name": "", "language": "python"}))
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", self.variables | {"JUPYTER_PATH": str(self.root / "jupyter")})
+            return Kernel()
+
+    def chat(self, path, status=0):
+        return self.run("-m", "jupyter_llm", "chat", path, "a", "--regex", "answered", status=status)
 
     def checkout(self):
         return self.run("-m", "jupyter_llm.engines.checkout")
@@ -444,13 +481,7 @@ def test_an_interrupt_leaves_nothing_and_the_waiting_setup_goes_on(environment):
 def test_a_notebook_stops_one_setup_and_loads_on_the_next(environment, tiny_path, monkeypatch, alone):
     environment.with_engine("cpu").with_uv().publish_source(NEVER_FINISH)
     environment.publish("cpu", "cpu")
-    spec = environment.root / "jupyter/kernels/python3/kernel.json"
-    spec.parent.mkdir(parents=True)
-    argv = [str(environment.python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    spec.write_text(json.dumps({"argv": argv, "display_name": "", "language": "python"}))
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "environ", environment.variables | {"JUPYTER_PATH": str(environment.root / "jupyter")})
-        kernel = Kernel()
+    kernel = environment.kernel(monkeypatch)
     try:
         assert kernel.value("__import__('sys').prefix") == str(environment.root / "venv")
         assert "--yes" in kernel.ok("%llm_setup --backend cpu").shown()
@@ -500,3 +531,87 @@ def test_a_checkout_starts_on_the_gpu_and_keeps_that_engine_where_there_is_none(
     environment.checkout()
     assert "would replace your GPU engine" in environment.setup(status=1)
     assert environment.state() == before
+
+
+def test_a_checkout_with_no_compiler_takes_the_prebuilt_engine(environment):
+    environment.with_uv(keep_pip=True).publish("cpu", "cpu")
+    del environment.variables["CXX"]
+    assert "Installed the prebuilt cpu wheel" in environment.checkout()
+    assert (environment.site / "llama_cpp").exists()
+
+
+# The first load
+
+
+def test_a_notebook_s_first_load_sets_up_the_engine_and_answers(environment, tiny_path, monkeypatch, alone):
+    environment.with_uv().publish("cpu", "cpu")
+    kernel = environment.kernel(monkeypatch)
+    try:
+        assert "[model-path-unopenable]" in kernel.run("%llm_load mistyped.gguf").traceback
+        assert "llama" in kernel.ok(f"%llm_inspect '{tiny_path}'").shown()
+        kernel.ok(f"%llm_doctor '{tiny_path}' --out report")
+        assert kernel.value("{f.severity for f in report.findings if f.id == 'engine-missing'}") == {"info"}
+        assert not environment.home.exists()
+
+        loading = kernel.ok(f"%llm_load '{tiny_path}'")
+        assert "Setting up the engine, which is done once: the prebuilt cpu wheel" in loading.shown()
+        assert any("Checking the new engine" in str(update["content"]) for update in loading.updates)
+        assert "loaded on CPU" in loading.shown()
+        assert "answered" in kernel.ok("%%chat --regex answered\na").shown()
+        assert "Setting up" not in kernel.ok(f"%llm_load '{tiny_path}' --kv-type f32").shown()
+    finally:
+        kernel.close()
+
+
+def test_an_engine_of_our_version_is_kept_and_another_is_left_alone(environment, tiny_path, alone):
+    environment.with_uv().with_engine("cpu").publish("cpu", "cpu")
+    assert "Setting up" not in environment.chat(tiny_path)
+    package = environment.site / "llama_cpp/__init__.py"
+    package.write_text('__version__ = "0.3.16"')
+    assert "Setting up" in environment.chat(tiny_path)
+    assert package.read_text() == '__version__ = "0.3.16"'
+
+
+def test_with_set_up_turned_off_the_error_names_the_command(environment, tiny_path):
+    environment.with_uv().publish("cpu", "cpu")
+    environment.variables["JUPYTER_LLM_AUTO_SETUP"] = "0"
+    assert "`jupyter llm setup --yes`" in environment.chat(tiny_path, status=1)
+    assert not environment.home.exists()
+
+
+def test_first_loads_at_once_share_one_set_up_and_say_why_it_is_not_for_the_gpu(environment, tiny_path, alone):
+    environment.with_uv().with_card().publish("cpu", "cpu")
+    with ThreadPoolExecutor() as pool:
+        outputs = list(pool.map(environment.chat, [tiny_path] * 2))
+    assert all("answered" in output for output in outputs)
+    assert all("[cpu-only-build]" in output for output in outputs)
+    assert sum("No cuda engine could be set up" in output for output in outputs) == 1
+    assert len(environment.folders()) == 1
+
+
+def test_a_login_node_and_a_gpu_node_each_keep_their_own_engine(environment, tiny_path, alone):
+    node = environment.root / "nvidiactl"
+    load = f"from jupyter_llm.core import engines; engines._GPU_NODES['nvidia'] = {str(node)!r}\n"
+    load += f"import jupyter_llm as llm; llm.load({str(tiny_path)!r}, gpu='cpu'); print(engines.current().folder.name)"
+    environment.with_uv().publish("cpu", "cpu")
+    environment.publish("cu122", "cuda")
+    on_login_node = environment.run("-c", load).splitlines()[-1]
+    node.touch()
+    assert environment.with_card().run("-c", load).splitlines()[-1].startswith("cuda-")
+    node.unlink()
+    assert environment.run("-c", load).splitlines() == [on_login_node]
+
+
+def test_the_index_of_wheels_is_read_from_the_engine_s_source_without_unpacking_it(environment):
+    root, stem = environment.root, f"llama_cpp_python-{ENGINE_VERSION}"
+    del environment.variables["JUPYTER_LLM_WHEEL_INDEX"]
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=root)) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        (root / "README.md").write_text(f"--index-url {url}/other/whl/cpu\n--extra-index-url {url}/{ENGINE}/whl/cpu")
+        with tarfile.open(root / f"packages/{stem}.tar.gz", "w:gz") as archive:
+            archive.add(root / "README.md", f"{stem}/README.md")
+        environment.wheel(root / ENGINE / "whl/cpu" / ENGINE, "cpu")
+        environment.variables |= {"PIP_FIND_LINKS": f"{url}/packages/", "no_proxy": "*"}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert "Installed the prebuilt cpu wheel" in environment.setup(*CPU_WHEEL)
+        server.shutdown()

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-import resource
 import shutil
 import threading
 import types
@@ -28,7 +27,7 @@ from jupyter_llm.files.resolve import resolve
 from jupyter_llm.notebook.widgets import model_table
 from jupyter_llm.notebook.widgets.picker import Picker
 from notebooks.staging import split
-from tests.support.helpers import cli, eventually, fails, ids, reporting_to
+from tests.support.helpers import cli, eventually, fails, ids, limit_files_to, reporting_to
 from tests.support.kernel import Kernel
 from tests.support.seeing import write_seeing_model
 from tests.support.tiny import write_model
@@ -400,7 +399,7 @@ def test_processes_that_ask_together_download_once(hub):
 
 def test_a_download_that_cannot_be_written_says_so_and_resumes(hub):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+        limit_files_to(200_000)
 
     assert "cannot-write" in cli("pull", "o/one", preexec_fn=small_disk).stderr
     assert check(llm.pull("o/one").path).layers == 6

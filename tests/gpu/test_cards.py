@@ -133,7 +133,7 @@ def test_two_kernels_race_for_room_that_only_one_can_have(cards, smol_path, tmp_
         assert len(llm.ps()) == 1
 
 
-@pytest.mark.parametrize(("leaving", "where"), [(MARGIN + 100, "+ CPU"), (100, "")])
+@pytest.mark.parametrize(("leaving", "where"), [(MARGIN + 350, "+ CPU"), (100, "")])
 def test_a_card_filled_between_the_plan_and_the_load(cards, smol_path, monkeypatch, leaving, where):
     launch, card = Registry.launch, cards[0]
     with contextlib.ExitStack() as stack:
@@ -149,9 +149,9 @@ def test_a_card_filled_between_the_plan_and_the_load(cards, smol_path, monkeypat
                 llm.load(smol_path, gpu=card.index, ctx=8192)
             assert not llm.ps()
             return
-        model = llm.load(smol_path, gpu=card.index, ctx=8192)
+        model = llm.load(smol_path, gpu=card.index, ctx=65536)
         assert where in model.placement.where
-        assert {"settings-reduced", "partial-offload"} == set(ids(model.findings))
+        assert {"settings-reduced", "partial-offload", "context-beyond-training"} == set(ids(model.findings))
         assert "Paris" in model.chat(**QUESTION).text
 
 
@@ -269,3 +269,38 @@ def test_advice_holds_where_the_card_needs_more_than_the_cpu_would(cards, tmp_pa
             llm.load(path, gpu=cards[0].index, ctx=100_000, gpu_layers="all")
         fitting = int(caught.value.finding.fix.partition("--ctx ")[2].partition("`")[0])
         assert 30_000 < llm.load(path, gpu=cards[0].index, ctx=fitting, strict=True).placement.ctx < 100_000
+
+
+@pytest.mark.parametrize("options", [{}, {"gpu": 0}])
+def test_tasks_that_each_see_their_own_card_as_gpu_0_share_no_worker(simulate, tiny_path, monkeypatch, options):
+    uuids = [card.uuid for card in simulate(cards="A:8192:8.0,A:8192:8.0")]
+    tasks = []
+    for cgroup in ("A:8192:8.0,A:8192:8.0:denied", "A:8192:8.0:denied,A:8192:8.0"):
+        simulate(cards=cgroup)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+        tasks.append(llm.SessionManager().load(tiny_path, **options))
+        assert llm.SessionManager().load(tiny_path, **options).pid == tasks[-1].pid
+    simulate(cards="A:8192:8.0,A:8192:8.0")
+    assert list(map(cards_used_by, tasks)) == [{uuids[0]}, {uuids[1]}]
+    assert [llm.SessionManager().load(tiny_path, gpu=index).pid for index in (0, 1)] == [task.pid for task in tasks]
+    assert llm.load(tiny_path, replicas=2).placement.copies
+    assert len(Registry().workers()) == 2
+
+
+def test_an_exclusive_card_that_is_taken_is_not_free(simulate, tiny_path):
+    roomy, small = simulate(cards="roomy:40960:8.0:exclusive,small:8192:8.0:exclusive")
+    with occupied(roomy, 39_000) as pid:
+        assert "taken" in str(llm.devices())
+        with fails("gpu-busy", f"pid {pid}"):
+            llm.load(tiny_path, gpu=roomy.index)
+        model = llm.load(tiny_path)
+        assert cards_used_by(model) == {small.uuid}
+        assert cards_used_by(llm.load(tiny_path, kv_type="f32")) == {small.uuid}  # our own worker makes way
+
+
+def test_a_tight_plan_leaves_what_llama_cpp_would(simulate, tmp_path):
+    simulate(cards="A:4096:8.0", hollow=True)
+    path = write_model(tmp_path / "long.gguf", width=1024, heads=8, kv_heads=8, context=1 << 20, hollow="F16")
+    model = llm.load(path, gpu=0, ctx=llm.plan(path, gpu=0).max_ctx)
+    assert model.placement.where == "GPU 0"
+    assert 1024 <= llm.devices()[0].free / MIB < 1300

@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -29,7 +28,7 @@ from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
 from jupyter_llm.tables.report import RowState
 from tests.support.cards import occupied
-from tests.support.helpers import cli, eventually, fails, gone, ids, reporting_to
+from tests.support.helpers import cli, eventually, fails, gone, ids, kill, reporting_to
 from tests.support.tiny import write_model
 
 BOTH = "2 copies (GPU 0, GPU 1)"
@@ -137,14 +136,14 @@ def test_a_map_spreads_and_its_checkpoint_moves_between_one_copy_and_two(simulat
 def test_a_copy_that_dies_costs_no_rows_even_if_it_cannot_come_back(simulate, tiny_path):
     cards = simulate(cards=alike(2))
     model = llm.load(tiny_path, replicas=2)
-    run = map_with(model, lambda: os.kill(pids()[1], signal.SIGKILL))
+    run = map_with(model, lambda: kill(pids()[1]))
     assert run.report.tally == {RowState.COMPUTED: 200}
     assert "replica-lost" in ids(run.report.findings)
     eventually(lambda: model.placement.where == BOTH)
     assert not model.findings
 
     with occupied(cards[1], 16):
-        run = map_with(model, lambda: os.kill(pids()[1], signal.SIGKILL))
+        run = map_with(model, lambda: kill(pids()[1]))
         assert run.report.tally == {RowState.COMPUTED: 200}
         assert "replica-lost" in ids(run.report.findings)
         eventually(lambda: "vram-oom" in model.findings[0].evidence)
@@ -171,7 +170,7 @@ def test_a_replaced_file_never_gives_one_table_from_two_models(simulate, tiny_pa
     before, workers = backend_of(model).model_id(portable=True), pids()
     os.replace(write_model(tmp_path / "other.gguf", seed=1), path)
     assert backend_of(model).model_id(portable=True) == before
-    os.kill(workers[1], signal.SIGKILL)
+    kill(workers[1])
     eventually(lambda: model.placement.where == "GPU 0")
     assert backend_of(model).model_id(portable=True) != before
     assert all(model.map(PROMPTS[:4], **SHORT))
@@ -208,7 +207,7 @@ def test_what_is_impossible_is_refused_and_auto_takes_what_fits(simulate, tiny_p
 
 
 def test_a_model_too_large_for_one_card_gets_groups(simulate, tmp_path):
-    simulate(cards=",".join(["Small:1100:8.0"] * 4), hollow=True)
+    simulate(cards=",".join([f"Small:{FULL + 588}:8.0"] * 4), hollow=True)
     path = write_model(tmp_path / "large.gguf", layers=32, width=1024, heads=8, feed_forward=4096, hollow="F16")
     plan = DEFAULT.plan(path, {"replicas": "auto", "ctx": 512}, quick=True)
     assert plan.where == "2 copies (GPU 0 + GPU 1, GPU 2 + GPU 3)"
@@ -217,7 +216,7 @@ def test_a_model_too_large_for_one_card_gets_groups(simulate, tmp_path):
 
 
 def test_unequal_contexts_are_reported_and_the_smallest_is_promised(simulate, tmp_path):
-    simulate(cards="Large:8192:8.0,Small:900:8.0")
+    simulate(cards=f"Large:8192:8.0,Small:{FULL + 388}:8.0")
     plan = DEFAULT.plan(write_model(tmp_path / "long.gguf", context=131072), {"replicas": 2}, quick=True)
     large, small = plan.copies
     assert large.ctx > small.ctx == plan.ctx

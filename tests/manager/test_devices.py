@@ -2,13 +2,16 @@
 
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 
 import jupyter_llm as llm
-from jupyter_llm.hardware import host, nvidia
+from jupyter_llm.core.options import LoadOptions
+from jupyter_llm.hardware import amd, host, nvidia
 from jupyter_llm.manager.devices import engine_build
 from jupyter_llm.manager.placement import plan
+from jupyter_llm.manager.placement.targets import find_free_memory
 from jupyter_llm.protocol.placement import DeviceMemory, Placement
 from jupyter_llm.protocol.record import Layout, Offload, Target
 from jupyter_llm.worker.engine.measure import cross_check
@@ -72,23 +75,75 @@ def test_a_card_that_turns_out_to_hold_nothing_stops_the_worker(machine, tiny_pa
     assert not llm.ps()
 
 
+def engine_seeing(monkeypatch, backend, *devices):
+    monkeypatch.setattr(engine_build, "survey", lambda **_: engine_build.Survey([backend, "CPU"], list(devices)))
+    monkeypatch.setattr(plan.Planner, "_can_measure", lambda self, choice: False)
+    return stand_in_driver()
+
+
+def eight_gibibytes(folder):
+    return write_model(
+        folder / "m.gguf", layers=32, width=4096, heads=32, kv_heads=8, feed_forward=14336, hollow="Q8_0"
+    )
+
+
 def test_apple_silicon_s_gpu_and_ram_are_one_pool(tmp_path, monkeypatch):
     metal = {"name": "MTL0", "description": "Apple M2", "free": 11 * GIB, "total": 11 * GIB}
-    monkeypatch.setattr(engine_build, "survey", lambda **_: engine_build.Survey(["MTL", "CPU"], [metal]))
-    monkeypatch.setattr(plan.Planner, "_can_measure", lambda self, choice: False)
-    path = write_model(
-        tmp_path / "m.gguf", layers=32, width=4096, heads=32, kv_heads=8, feed_forward=14336, hollow="Q8_0"
-    )
+    path = eight_gibibytes(tmp_path)
 
     def planned(free):
         monkeypatch.setattr(host, "ram", lambda: host.Ram(16 * GIB, free * GIB, False))
-        with stand_in_driver():
+        with engine_seeing(monkeypatch, "MTL", metal):
             return llm.plan(path)
 
     (refusal,) = planned(5).findings
     assert refusal.id == "system-ram-insufficient"
     assert "the GPU and the CPU share" in refusal.summary
     assert (planned(12).where, planned(12).findings) == ("GPU 0", ())
+
+
+def test_a_mac_is_budgeted_by_metal_s_working_set_and_its_wired_memory(tmp_path, monkeypatch):
+    """A Mac of 16 GiB with a browser open, where psutil calls only 4 GiB available."""
+    memory = SimpleNamespace(total=16 * GIB, available=4 * GIB, wired=2 * GIB)
+    monkeypatch.setattr(host, "psutil", SimpleNamespace(virtual_memory=lambda: memory, cpu_count=lambda **_: 8))
+    monkeypatch.setattr(host, "sys", SimpleNamespace(platform="darwin"))
+    metal = {"name": "MTL0", "description": "Apple M2", "free": 11 * GIB, "total": 11 * GIB}
+    with engine_seeing(monkeypatch, "MTL", metal):
+        planned = llm.plan(eight_gibibytes(tmp_path))
+        running = SimpleNamespace(record=SimpleNamespace(pid=1, state="ready"), frees=lambda device: 6 * GIB)
+        (beside_it,) = find_free_memory(llm.devices(), LoadOptions(), [running]).targets
+    assert (planned.where, planned.gpu_layers, planned.ctx, planned.findings) == ("GPU 0", 33, 8192, ())
+    assert beside_it.free == 4 * GIB
+
+
+def test_an_integrated_gpu_is_taken_only_when_named_or_alone(tiny_path, monkeypatch):
+    integrated = {"name": "Vulkan0", "description": "Iris", "free": 15 * GIB, "total": 15 * GIB, "integrated": True}
+    discrete = {"name": "Vulkan1", "description": "Arc", "free": 7 * GIB, "total": 8 * GIB}
+    with engine_seeing(monkeypatch, "Vulkan", integrated, discrete):
+        assert [llm.plan(tiny_path, **named).where for named in ({}, {"gpu": 0})] == ["GPU 1", "GPU 0"]
+    with engine_seeing(monkeypatch, "Vulkan", integrated):
+        assert llm.plan(tiny_path).where == "GPU 0"
+
+
+@pytest.mark.parametrize(
+    ("version", "target", "cause"), [(90012, "gfx90c", "cpu-only-build"), (110000, "gfx1100", "amd-kfd-permission")]
+)
+def test_permissions_are_blamed_only_where_rocm_could_run(tmp_path, monkeypatch, version, target, cause):
+    for node, each in enumerate([0, version]):
+        (tmp_path / str(node)).mkdir()
+        (tmp_path / f"{node}/properties").write_text(f"simd_count 32\ngfx_target_version {each}\n")
+    monkeypatch.setattr(amd, "_NODES", tmp_path)
+    monkeypatch.setattr(amd, "KFD", tmp_path / "unopenable")
+    assert amd.targets() == (target,)
+    with stand_in_driver():
+        assert ids(llm.devices().findings) == [cause]
+
+
+def test_an_mps_server_does_not_take_an_exclusive_card():
+    for program, takers in ((b"/usr/bin/nvidia-cuda-mps-server", ()), (b"python", (7,))):
+        queries = {"nvmlDeviceGetComputeMode": lambda card: 3, "nvmlSystemGetProcessName": {7: program}.get}
+        with stand_in_driver(card(processes=[(7, GIB)]), **queries):
+            assert nvidia.read_driver().cards[0].takers == takers
 
 
 def test_mig_instances_are_listed():

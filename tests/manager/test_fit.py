@@ -9,7 +9,6 @@ from jupyter_llm.core.units import GIB, MIB
 from jupyter_llm.files.check import check
 from jupyter_llm.manager.placement.fit import Fitter, PlacementRequest
 from jupyter_llm.manager.placement.footprint import Footprint, measure_footprint
-from jupyter_llm.manager.placement.targets import GPU_MARGIN
 from jupyter_llm.protocol.record import Target
 from tests.support.helpers import fails, ids
 from tests.support.tiny import write_model
@@ -18,7 +17,7 @@ SEVENTY_B = {"layers": 80, "width": 8192, "heads": 64, "kv_heads": 8, "feed_forw
 
 
 def cards(*gibibytes):
-    return [Target(f"{n}", f"GPU {n}", int(size * GIB) - GPU_MARGIN) for n, size in enumerate(gibibytes)]
+    return [Target(f"{n}", f"GPU {n}", int((size - 0.5) * GIB)) for n, size in enumerate(gibibytes)]
 
 
 def footprint(path):

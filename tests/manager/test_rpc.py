@@ -1,7 +1,5 @@
 """Offload onto real devices: llama.cpp's RPC servers on loopback."""
 
-import os
-import signal
 import socket
 
 import psutil
@@ -113,12 +111,12 @@ def test_an_unreachable_server(tiny_path):
 
 
 @pytest.mark.parametrize(
-    ("how", "cause"), [(signal.SIGKILL, "worker-crashed"), (signal.SIGSTOP, "worker-unresponsive")]
+    ("how", "cause"), [(psutil.Process.kill, "worker-crashed"), (psutil.Process.suspend, "worker-unresponsive")]
 )
 def test_a_server_lost_mid_answer_is_a_finding(tiny_path, server, how, cause):
     reply = llm.load(tiny_path, rpc=server.endpoint).chat("a")
     next(iter(reply))
-    os.kill(server.engine.pid, how)
+    how(psutil.Process(server.engine.pid))
     with fails(cause, server.endpoint):
         _ = reply.text
 

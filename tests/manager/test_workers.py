@@ -1,6 +1,5 @@
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from jupyter_llm.client.session import Session
 from jupyter_llm.core.runtime import runtime_dir
 from jupyter_llm.manager import connection
 from jupyter_llm.protocol import framing
-from tests.support.helpers import cli, eventually, fails, gone, ids, reporting_to, status_of, worker_of
+from tests.support.helpers import KILLED, cli, eventually, fails, gone, ids, kill, reporting_to, status_of, worker_of
 from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -86,11 +85,11 @@ def test_a_killed_worker_is_reported_and_replaced(tiny_path):
     model = llm.load(tiny_path)
     reply = model.chat("a")
     next(iter(reply))
-    os.kill(model.pid, signal.SIGKILL)
-    with fails("worker-crashed", "SIGKILL"):
+    kill(model.pid)
+    with fails("worker-crashed", KILLED):
         _ = reply.text
     assert ids(model.chat("a", regex="b").findings) == ["worker-restarted"]
-    os.kill(model.pid, signal.SIGKILL)  # with nothing running, nothing is lost
+    kill(model.pid)  # with nothing running, nothing is lost
     assert model.chat("a", regex="b").text == "b"
     model.unload()
     assert not leftovers()
@@ -99,7 +98,7 @@ def test_a_killed_worker_is_reported_and_replaced(tiny_path):
 def test_a_suspended_worker_is_reported_and_can_be_stopped(tiny_path, monkeypatch):
     monkeypatch.setattr(connection, "SILENT_SECONDS", 3)
     model = llm.load(tiny_path)
-    os.kill(model.pid, signal.SIGSTOP)
+    psutil.Process(model.pid).suspend()
     with fails("worker-unresponsive", f"jupyter llm stop {model.pid}"):
         list(model.chat("a"))
     assert cli("stop", model.pid).returncode == 0
@@ -191,10 +190,10 @@ def test_a_worker_outlives_a_cleaner(tiny_path, removed):
 def test_a_worker_that_cannot_register_again_gives_up_its_memory(tiny_path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_LLM_RUNTIME_DIR", str(tmp_path / "parent" / "run"))
     model = llm.load(tiny_path)
-    os.kill(model.pid, signal.SIGSTOP)
+    psutil.Process(model.pid).suspend()
     shutil.rmtree(tmp_path / "parent")
     (tmp_path / "parent").write_text("a file in the folder's place")
-    os.kill(model.pid, signal.SIGCONT)
+    psutil.Process(model.pid).resume()
     eventually(lambda: gone(model.pid))
 
 

@@ -1,15 +1,13 @@
 """The magics, in real kernels."""
 
 import itertools
-import os
-import signal
 import subprocess
 import sys
 
 import pytest
 
 import jupyter_llm as llm
-from tests.support.helpers import eventually, gone
+from tests.support.helpers import eventually, gone, kill
 from tests.support.kernel import Kernel
 
 
@@ -135,7 +133,7 @@ def test_stop(kernel, code):
 
 def test_a_killed_worker_costs_no_variable(kernel):
     pid = kernel.value("m.pid")
-    cell = kernel.run("%%chat\na", on_display=kernel.once(lambda cell: True, lambda: os.kill(pid, signal.SIGKILL)))
+    cell = kernel.run("%%chat\na", on_display=kernel.once(lambda cell: True, lambda: kill(pid)))
     assert "worker-crashed" in cell.traceback
     assert "incomplete" in cell.shown()
     assert "loaded again" in kernel.ok("%%chat --max-tokens 1\na").shown()

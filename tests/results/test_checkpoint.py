@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -21,7 +20,7 @@ from jupyter_llm.results.journal import CHECKPOINT, Journal
 from jupyter_llm.results.lines import Lines
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
-from tests.support.helpers import eventually, fails, ids, reporting_to, watch_requests
+from tests.support.helpers import eventually, fails, ids, kill, reporting_to, watch_requests
 from tests.support.seeing import write_seeing_model
 from tests.support.tiny import write_model
 
@@ -37,7 +36,7 @@ def path(tmp_path, alone):
 
 
 def lose_worker(model):
-    os.kill(model.pid, signal.SIGKILL)
+    kill(model.pid)
     eventually(lambda: not backend_of(model).connected)
 
 

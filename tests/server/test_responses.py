@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import signal
 
 import openai
 import pytest
@@ -17,6 +15,7 @@ from jupyter_llm.server.gateway import requests
 from jupyter_llm.server.gateway.openai.response_input import as_chat
 from jupyter_llm.server.gateway.openai.response_output import ResponseWriter
 from tests.support.gateway import gateway, post
+from tests.support.helpers import kill
 from tests.support.tiny import CHATML, write_model
 
 SCHEMA = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
@@ -185,7 +184,7 @@ def test_a_stream_whose_worker_dies_ends_in_an_error(client, alone):
         lines = raw.iter_lines()
         assert next(lines) == "event: response.created"
         (worker,) = llm.ps()
-        os.kill(worker.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        kill(worker.pid)
         *_, problem, failed = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
     assert problem["type"] == "error"
     assert problem["error"]["code"] == "worker-crashed"

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import os
 import subprocess
 import sys
 import tarfile
@@ -12,7 +13,7 @@ import filelock
 import platformdirs
 
 VERSION = importlib.metadata.version("llama-cpp-python")
-CACHE = platformdirs.user_cache_path("jupyter-llm-tests")
+CACHE = Path(os.environ.get("TESTS_CACHE") or platformdirs.user_cache_path("jupyter-llm-tests"))
 
 
 @functools.cache

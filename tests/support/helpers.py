@@ -1,5 +1,6 @@
 import _thread
 import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -19,6 +20,20 @@ from jupyter_llm.protocol.events import Answer
 from jupyter_llm.results.stream import call
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's signals, permissions, links or limits")
+KILLED = "SIGKILL" if os.name == "posix" else "exit status"  # how a finding says that
+
+
+def kill(pid):
+    psutil.Process(pid).kill()
+
+
+def limit_files_to(size):
+    """For `preexec_fn`."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def ids(findings):

@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import shutil
-import signal
 import tempfile
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from jupyter_llm.core.options import LoadOptions
 from jupyter_llm.files.source import Source
 from jupyter_llm.tables.cluster.hosts import CallersModel
 from tests.support import cards
-from tests.support.helpers import cli, fails, ids, watch_requests
+from tests.support.helpers import cli, fails, ids, kill, watch_requests
 from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.gpu
@@ -120,7 +119,7 @@ def deadly_schema(victim, file, killed):
             if os.getpid() != caller and len(file.read_text().splitlines()) > 4:
                 with contextlib.suppress(FileExistsError):
                     killed.touch(exist_ok=False)
-                    os.kill(os.getpid() if victim == "Dask's worker" else llm.ps()[0].pid, signal.SIGKILL)
+                    kill(os.getpid() if victim == "Dask's worker" else llm.ps()[0].pid)
             return self
 
     return Row

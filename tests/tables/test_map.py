@@ -1,6 +1,4 @@
 import dataclasses
-import os
-import signal
 import subprocess
 import sys
 import threading
@@ -18,7 +16,7 @@ from jupyter_llm.core.options import MapOptions
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import MapRun
 from jupyter_llm.worker.serving.admission import MAX_REQUESTS
-from tests.support.helpers import eventually, fails, ids, reporting_to, status_of, watch_requests
+from tests.support.helpers import eventually, fails, ids, kill, reporting_to, status_of, watch_requests
 from tests.support.tiny import write_model
 
 PROMPTS = [f"row {number}" for number in range(120)]
@@ -125,7 +123,7 @@ from jupyter_llm.client import model
 from jupyter_llm.core import activity
 def die_part_way(stage, fraction):
     if fraction > 0.3:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
 
 model.progress_bar = lambda: activity.running(die_part_way)
 llm.load(sys.argv[1]).map([f"row {number}" for number in range(120)], max_tokens=2, checkpoint=sys.argv[2])
@@ -135,7 +133,7 @@ llm.load(sys.argv[1]).map([f"row {number}" for number in range(120)], max_tokens
 def test_a_checkpoint_survives_a_kill_and_is_never_stale(tiny, sent, tmp_path):
     path = tmp_path / "rows.jsonl"
     command = [sys.executable, "-c", KILLED_MAP, tiny.path, path]
-    assert subprocess.run(command).returncode == -signal.SIGKILL
+    assert subprocess.run(command).returncode == 9
     stored = path.read_text().count('"text"')
     assert 0.3 * len(PROMPTS) < stored < len(PROMPTS)
     path.write_bytes(path.read_bytes() + b'{"key": "torn')
@@ -161,9 +159,7 @@ def test_another_file_is_not_taken_for_a_checkpoint(tiny, tmp_path):
 def test_a_map_outlives_its_worker(tiny):
     run, pid = MapRun(backend_of(tiny), Rows(PROMPTS), MapOptions.checked({"max_tokens": 4})), tiny.pid
     reporting_to(
-        lambda stage, fraction: (
-            fraction > 0.1 and tiny.pid == pid and status_is_alive(pid) and os.kill(pid, signal.SIGKILL)
-        ),
+        lambda stage, fraction: fraction > 0.1 and tiny.pid == pid and status_is_alive(pid) and kill(pid),
         run.run,
     )
     assert None not in run.result()

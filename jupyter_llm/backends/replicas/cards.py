@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...core.findings import Finding
 from ...core.json_values import JsonObject
 from ...core.storage import digest
+from ...engines.first_use import setting_up_engine
 from ...manager.registry import Registry
 from ...manager.replicas import Replication, unequal_contexts
 from ...protocol.placement import Placement, combined
@@ -41,6 +42,7 @@ class Cards:
     def recipe(self) -> JsonObject:
         return self._recipe.as_data()
 
+    @setting_up_engine
     def start(self, *, automatic: bool) -> Started:
         """All of the copies, or none."""
         recipe = self._recipe = self._recipe.found_here()

@@ -8,6 +8,11 @@ CAUSES = {
         "The engine, or a library that it needs, could not be loaded.",
         "Install the missing library, or a build that matches this system: `jupyter llm setup`.",
     ),
+    "engine-missing": Cause(
+        "error",
+        "The engine is not set up yet.",
+        "The first load sets it up. So does `jupyter llm setup --yes`.",
+    ),
     "engine-not-runnable": Cause(
         "error",
         "The system would not start the engine's program.",

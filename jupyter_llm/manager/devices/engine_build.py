@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import os
 import re
 import time
@@ -12,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core import engines
-from ...core.findings import Finding, error, finding
+from ...core.findings import Finding, finding
 from ...core.process import run_job
 from ...core.storage import digest, read_memo, stamps_of, write_memo
 from ...logs.diagnose.judge import explain, judge_text
@@ -21,19 +19,8 @@ PROBE_SECONDS = 30.0
 _GPU_BACKEND = re.compile(r"cuda|hip|rocm|metal|mtl|vulkan|sycl|musa|opencl|cann", re.IGNORECASE)
 
 
-def _own_library_folder() -> Path:
-    engine = engines.current()
-    if engine:
-        return engine.library_folder
-    importlib.invalidate_caches()  # it may have been installed since this process started
-    spec = importlib.util.find_spec("llama_cpp")
-    if not spec or not spec.origin:
-        raise error("shared-library-load-failed", "llama-cpp-python is not installed.", fix="Run `jupyter llm setup`.")
-    return Path(spec.origin).parent / "lib"
-
-
 def library_folder() -> Path:
-    own = _own_library_folder()
+    own = engines.package_folder() / "lib"
     return Path(os.environ.get("LLAMA_CPP_LIB_PATH") or own)
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.units import count, format_size
-from ...hardware import host, nvidia
+from ...hardware import amd, host, nvidia
 from ...protocol.placement import CPU
 from ...views.blocks import Block, Callout, Table
 from ...views.viewable import Listing
@@ -22,7 +23,7 @@ VISIBILITY = (
     "ROCR_VISIBLE_DEVICES",
     "GGML_VK_VISIBLE_DEVICES",
 )
-_KFD = "/dev/kfd"
+_RENDER_NODES = Path("/dev/dri")
 _RECENT_SECONDS = 60.0
 
 
@@ -41,6 +42,7 @@ class Device:
     finding: Finding | None = None
     engine_name: str = ""
     shares_ram: bool = False  # its memory and system memory are one pool
+    takers: tuple[int, ...] | None = None  # as for `nvidia.Card`
 
     @property
     def usable(self) -> bool:
@@ -56,6 +58,12 @@ class Devices(Listing[Device]):
     @property
     def gpus(self) -> list[Device]:
         return [device for device in self if device.name != CPU]
+
+    @property
+    def preferred(self) -> list[Device]:
+        """What a load may take unasked. As in llama.cpp, that is an integrated GPU only if there is no discrete one."""
+        usable = [device for device in self.gpus if device.usable]
+        return [device for device in usable if not device.shares_ram] or usable
 
     def why_no_gpu(self) -> Finding:
         if self.findings:
@@ -73,12 +81,13 @@ class Devices(Listing[Device]):
                 f"{p.user} (pid {p.pid}{'' if p.memory is None else ', ' + format_size(p.memory)})"
                 for p in device.processes
             ]
+            state = "taken, in exclusive mode" if device.takers else "usable"
             return [
                 device.name,
                 device.description,
                 memory,
                 "" if device.utilization is None else f"{device.utilization}%",
-                f"unusable: {device.finding.id}" if device.finding else "usable",
+                f"unusable: {device.finding.id}" if device.finding else state,
                 ", ".join(holders),
                 device.uuid[:12],
             ]
@@ -89,6 +98,12 @@ class Devices(Listing[Device]):
 
 def visibility() -> dict[str, str]:
     return {name: os.environ[name] for name in VISIBILITY if name in os.environ}
+
+
+def reachable(driver: nvidia.Driver) -> list[str]:
+    """The cards that this process may open. Under a scheduler's cgroups, each task has other ones as its GPU 0."""
+    nodes = [node.name for node in sorted(_RENDER_NODES.glob("renderD*")) if os.access(node, os.R_OK | os.W_OK)]
+    return [unit.uuid for card in driver.cards for unit in (card, *card.instances)] + nodes
 
 
 def names_card(word: str, index: int | None, uuid: str) -> bool:
@@ -186,6 +201,7 @@ def inventory(*, fresh: bool = False, max_age: float = 0) -> Devices:
                     unit.processes,
                     reason,
                     seen.get(unit.uuid, ""),
+                    takers=unit.takers,
                 )
             )
     if any(device.usable and device.total is None for device in devices):
@@ -255,9 +271,13 @@ def _other_gpus(survey: Survey, driver: nvidia.Driver, max_age: float) -> list[D
 
 def _unseen_gpu(survey: Survey) -> Finding | None:
     """Signs of a GPU that neither NVML nor the engine lists."""
-    if os.path.exists(_KFD) and not os.access(_KFD, os.R_OK | os.W_OK):
-        return finding("amd-kfd-permission", evidence=f"{_KFD}: permission denied")
-    return survey.why_no_gpu(f"{_KFD} shows an AMD GPU") if os.path.exists(_KFD) else survey.complaint
+    targets = amd.targets()
+    if not targets:
+        return survey.complaint
+    is_other_backend = bool(survey.works and survey.gpu_libraries()) and not {"ROCm", "HIP"} & set(survey.backends)
+    if amd.suit_rocm(targets) and not is_other_backend and not os.access(amd.KFD, os.R_OK | os.W_OK):
+        return finding("amd-kfd-permission", evidence=f"{amd.KFD}: permission denied")
+    return survey.why_no_gpu(f"the machine has AMD graphics: {', '.join(targets)}")
 
 
 def choose_cards(devices: Devices, words: list[str]) -> list[Device]:

@@ -36,9 +36,9 @@ def rpc_server(
     devices = inventory()
     if "RPC" not in devices.survey.backends:
         raise error("rpc-unavailable")
-    cards = (
-        choose_cards(devices, gpu) if isinstance(gpu, list) else [] if gpu else [d for d in devices.gpus if d.usable]
-    )
+    cards = [] if gpu else devices.preferred
+    if isinstance(gpu, list):
+        cards = choose_cards(devices, gpu)
     environment, names = pin([(card.uuid, card.engine_name) for card in cards])
     host, port = _bindable(host, port)
     arguments = {"endpoint": f"{host}:{port}", "threads": threads or default_threads(), "names": names}

@@ -114,6 +114,7 @@ class Explainer:
         used = {target.label for target in choice.targets or self._free.targets}
         return [
             f"{card.name}: {process.user} (pid {process.pid}) holds {format_size(process.memory)}"
+            + ", and has the card to itself in exclusive-process mode" * (process.pid in (card.takers or ()))
             for card in self._devices.gpus
             for process in card.processes
             if card.name in used and process.memory

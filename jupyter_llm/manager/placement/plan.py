@@ -203,6 +203,8 @@ class Planner:
         busy = {endpoint for worker in self._workers for endpoint in worker.record.layout.endpoints}
         if not choice.fits or busy & {target.endpoint for target in choice.targets}:
             return False
+        if any(self._free.takers.get(target.id) for target in choice.targets):  # by a worker that is to make way
+            return False
         was_the_footprint = (choice.shape.ctx, choice.shape.parallel) == (DEFAULT_CTX, DEFAULT_PARALLEL)
         return bool(choice.targets) or not was_the_footprint
 

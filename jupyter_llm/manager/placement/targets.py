@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...core.findings import Finding, LLMError, error, invalid
+from ...core.findings import Finding, LLMError, error, finding, invalid
 from ...core.options import LoadOptions
 from ...core.options.parse import split_endpoint
 from ...core.process import run_job
@@ -18,8 +18,10 @@ from ...protocol.record import Target
 from ..devices.inventory import Device, Devices, choose_cards
 from ..registry import Worker
 
-# For the driver's own context, and for allocations that the engine does not report.
-GPU_MARGIN = 512 * MIB
+# For what a long prompt allocates and the engine does not report. llama.cpp leaves as much.
+SPARE_MEMORY = 1024 * MIB
+# NVIDIA's driver is asked for its free memory before the worker's CUDA context has taken its share.
+GPU_MARGIN = SPARE_MEMORY + 512 * MIB
 # For the worker's Python.
 RAM_MARGIN = 128 * MIB
 _RPC_SECONDS = 10.0
@@ -31,6 +33,7 @@ class FreeMemory:
     ram: int
     findings: list[Finding] = field(default_factory=list)
     counted: dict[tuple[str, int], int] = field(default_factory=dict)  # what the driver sees, by device id and pid
+    takers: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by id, of the cards in exclusive-process mode
 
     def given(
         self, workers: Sequence[Worker], leaving: Sequence[Worker], shrinking: Mapping[Worker, int] | None = None
@@ -42,10 +45,13 @@ class FreeMemory:
             change.update(own)
             change[CPU] += sum(own[card.id] for card in worker.record.layout.cards if card.shares_ram)
         ram = max(0, self.ram + change[CPU])
+        staying = [worker for worker in workers if worker not in leaving]
         targets = []
         for target in self.targets:
             # A server's memory is not read again while it is in use, so its figure has no worker's share in it.
             free = target.free if target.endpoint else max(0, target.free + change[target.id])
+            if target.id in self.takers and any(target.id in worker.record.planned for worker in staying):
+                free = 0
             targets.append(replace(target, free=min(free, ram) if target.shares_ram else free))
         return replace(self, targets=targets, ram=ram)
 
@@ -78,21 +84,29 @@ def find_free_memory(devices: Devices, options: LoadOptions, workers: Sequence[W
     if options.rpc is not None and "RPC" not in devices.survey.backends:
         raise error("rpc-unavailable", evidence=f"the engine's backends: {', '.join(devices.survey.backends)}")
     on_devices = isinstance(gpu, list) or options.rpc is not None
-    if (layers == 0 and on_devices) or (
-        gpu == "cpu" and not on_devices and (layers or options.tensor_split is not None)
-    ):
+    wants_offload = bool(layers or options.tensor_split)
+    if (layers == 0 and on_devices) or (gpu == "cpu" and wants_offload and not on_devices):
         raise invalid("These options ask both for the CPU alone and for other devices.", "Leave out one of them.")
     automatic = gpu is None and options.rpc is None and layers != 0
-    cards = choose_cards(devices, gpu) if isinstance(gpu, list) else [d for d in devices.gpus if d.usable and automatic]
-    targets = [*map(_local, cards), *(t for entry in (options.rpc or []) for t in _remote(entry, workers))]
+    cards = devices.preferred if automatic else []
+    if isinstance(gpu, list):
+        cards = choose_cards(devices, gpu)
+    own = {worker.record.pid for worker in workers}  # which may make way
+    taken = [card for card in cards if set(card.takers or ()) - own]
+    if taken and not automatic:
+        raise LLMError(_taken(taken[0]))
+    cards = [card for card in cards if card not in taken]
+    targets = [_local(card, workers) for card in cards]
+    targets += [target for entry in options.rpc or [] for target in _remote(entry, workers)]
     counted = {(card.uuid, process.pid): process.memory or 0 for card in cards for process in card.processes}
-    memory = FreeMemory(targets, (cpu.free or 0) - RAM_MARGIN, counted=counted)
+    takers = {card.uuid: card.takers for card in cards if card.takers is not None}
+    memory = FreeMemory(targets, (cpu.free or 0) - RAM_MARGIN, counted=counted, takers=takers)
     if automatic and not targets:
-        if layers or options.strict or options.tensor_split is not None:
-            raise LLMError(replace(devices.why_no_gpu(), severity="error"))
+        reasons = [*map(_taken, taken), *devices.findings][:1]
+        if wants_offload or options.strict:
+            raise LLMError(replace(reasons[0] if reasons else devices.why_no_gpu(), severity="error"))
         on_cpu = [
-            replace(f, severity="warning", summary=f"The model runs on the CPU. {f.summary}")
-            for f in devices.findings[:1]
+            replace(each, severity="warning", summary=f"The model runs on the CPU. {each.summary}") for each in reasons
         ]
         return replace(memory, findings=on_cpu)
     if options.tensor_split is not None and len(options.tensor_split) != len(targets):
@@ -104,12 +118,19 @@ def find_free_memory(devices: Devices, options: LoadOptions, workers: Sequence[W
     return memory
 
 
-def _local(card: Device) -> Target:
-    free = max(0, (card.free or 0) - GPU_MARGIN)
+def _taken(card: Device) -> Finding:
+    holders = [f"{each.user} (pid {each.pid})" for each in card.processes if each.pid in (card.takers or ())]
+    return finding("gpu-busy", f"{card.name} is in exclusive-process mode, and {', '.join(holders)} has it.")
+
+
+def _local(card: Device, workers: Sequence[Worker]) -> Target:
+    free = (card.free or 0) - (GPU_MARGIN if card.uuid else SPARE_MEMORY)
+    if card.engine_name.startswith("MTL"):  # Metal's figure is its working set, less only what the asking process has
+        free -= sum(worker.frees(card.engine_name) for worker in workers if worker.record.state != "loading")
     return Target(
         card.uuid or card.engine_name,
         card.name,
-        free,
+        max(0, free),
         card.index,
         card.uuid,
         card.engine_name,
@@ -146,7 +167,7 @@ def _probe(endpoint: str) -> list[Target]:
         Target(
             f"{endpoint}/{n}",
             f"RPC {endpoint}" + f" #{n}" * several,
-            max(0, d["free"] - GPU_MARGIN),
+            max(0, d["free"] - SPARE_MEMORY),
             endpoint=endpoint,
             remote_index=n,
         )

@@ -11,7 +11,8 @@ from IPython.display import DisplayHandle
 
 from ...core import activity
 from ...core.replay import settings
-from ...views.blocks import Meter
+from ...views.blocks import Callout, Meter
+from ...views.findings import emitting_to
 from ...views.progress import progress_line, show_progress_with, throttled
 from ...views.viewable import View, Viewable, html_of, plain_text
 from ..cells import has_front_end, running_cell
@@ -62,6 +63,11 @@ def working(shell: Any, *, keep: bool = False) -> Iterator[Output]:
         if not keep:
             output.blank()
         raise
+
+
+def showing_findings(shell: Any) -> contextlib.AbstractContextManager[None]:
+    """In the cell's own style, rather than as the red band of a log."""
+    return emitting_to(lambda found: show(shell, View(Callout(found))))
 
 
 def serve_python_calls_in_cells() -> None:

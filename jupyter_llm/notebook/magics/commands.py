@@ -114,9 +114,9 @@ class LLMMagics(Magics):
 
     @_magic("%llm_load")
     def _load(self, arguments: argparse.Namespace, cell: str) -> None:
-        from ..display.output import working
+        from ..display.output import showing_findings, working
 
-        with working(self.shell) as output:
+        with showing_findings(self.shell), working(self.shell) as output:
             model = self._session.load(*self._source_and_options(arguments))
         self._show(model, arguments, output)
 
@@ -224,10 +224,11 @@ class LLMMagics(Magics):
 
     @_magic("%llm_plan")
     def _plan(self, arguments: argparse.Namespace, cell: str) -> None:
+        from ...engines.first_use import setting_up_engine
         from ..display.output import working
 
         with working(self.shell) as output:
-            plan = self._session.plan(*self._source_and_options(arguments))
+            plan = setting_up_engine(self._session.plan)(*self._source_and_options(arguments))
         self._show(plan, arguments, output)
 
     @_magic("%llm_doctor")

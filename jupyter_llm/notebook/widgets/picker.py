@@ -15,6 +15,7 @@ from ...client.model import Model
 from ...client.session import Session
 from ...core import activity
 from ...core.cancellation import Cancellation
+from ...core.engines import sets_up_automatically
 from ...core.findings import Finding, LLMError, as_finding
 from ...core.options.declaration import Keywords
 from ...core.units import format_size
@@ -216,7 +217,11 @@ class Picker(Panel):
         except activity.AbandonedError:
             return
         except Exception as problem:
-            blocks = [Callout(as_finding(problem))]
+            found = as_finding(problem)
+            blocks = [Callout(found)]
+            if found.id == "engine-missing" and sets_up_automatically():
+                choice.broken = False
+                blocks = [Note("Load first sets up the engine, and then checks that the model fits.")]
         with self.lock:
             if choice is self._choice and not self.result.value:
                 self.plan.show(View(*blocks))

@@ -15,7 +15,8 @@ from ...core.json_values import JsonObject
 from ...core.runtime import scope
 from ...files.fingerprint import fingerprint
 from ...files.source import Source
-from ...manager.devices.inventory import visibility
+from ...hardware import nvidia
+from ...manager.devices.inventory import reachable, visibility
 
 _ABOUT_CARDS = ("gpu", "tensor_split", "replicas")
 _COPY_IT = "Copy the model's file to that path on every host, or load it from a shared disk."
@@ -108,7 +109,7 @@ def this_host() -> str:
 
 
 def _grant() -> list[object]:
-    return [scope(), visibility()]
+    return [scope(), visibility(), reachable(nvidia.read_driver())]
 
 
 def _content(backend: Backend) -> str | None:

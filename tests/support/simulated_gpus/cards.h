@@ -13,10 +13,11 @@
 #include <vector>
 
 struct Card {
-    int index;  // as nvidia-smi numbers it
+    int index;  // as nvidia-smi numbers it where no card is denied
     std::string name, uuid;
     size_t total;
     int major, minor;
+    bool exclusive;
     int bus() const { return 0x11 * (index + 1); }
 };
 
@@ -27,7 +28,7 @@ inline std::vector<std::string> split(const std::string& text, char separator) {
     return parts;
 }
 
-// SIM_GPUS is "name:MiB:major.minor,...", in PCI order. Tests change it while their process lives.
+// SIM_GPUS is "name:MiB:major.minor[:mode],...", in PCI order. Tests change it while their process lives.
 inline const std::vector<Card>& cards() {
     static std::mutex guard;
     static std::map<std::string, std::vector<Card>> parsed;
@@ -36,12 +37,16 @@ inline const std::vector<Card>& cards() {
     auto [place, is_new] = parsed.try_emplace(listed);
     auto& found = place->second;
     if (!is_new) return found;
+    int index = -1;
     for (auto& entry : split(listed, ',')) {
         auto field = split(entry, ':'), version = split(field.at(2), '.');
-        int index = found.size();
+        index++;
+        auto mode = field.size() > 3 ? field[3] : "";
+        if (mode == "denied") continue;
         char uuid[48];
         snprintf(uuid, sizeof uuid, "GPU-%08x-5151-4a4a-8b8b-0123456789ab", 0xa1b2c3d4u + 0x01010101u * index);
-        found.push_back({index, field[0], uuid, std::stoul(field[1]) << 20, std::stoi(version[0]), std::stoi(version[1])});
+        found.push_back({index, field[0], uuid, std::stoul(field[1]) << 20, std::stoi(version[0]), std::stoi(version[1]),
+                         mode == "exclusive"});
     }
     return found;
 }
