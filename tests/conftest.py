@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import tempfile
 
 import pytest
@@ -11,7 +12,7 @@ from jupyter_llm.files.resolve import resolve
 from jupyter_llm.manager import status
 from tests.support import cards as cuda
 from tests.support import simulated_gpus
-from tests.support.helpers import REPO
+from tests.support.helpers import REPO, UNDER_WINE
 from tests.support.tiny import write_model
 
 settings.register_profile(
@@ -25,6 +26,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"cards", "simulate"} & set(item.fixturenames):
             item.add_marker("gpu")
+        if UNDER_WINE and re.search(r"dask_cluster|dask\.(md|ipynb)", item.nodeid):
+            item.add_marker(pytest.mark.skip(reason="Dask's own `Client` does not start under Wine"))
 
 
 def pytest_collection_finish(session):

@@ -27,7 +27,7 @@ from jupyter_llm.files.resolve import resolve
 from jupyter_llm.notebook.widgets import model_table
 from jupyter_llm.notebook.widgets.picker import Picker
 from notebooks.staging import split
-from tests.support.helpers import cli, eventually, fails, ids, limit_files_to, reporting_to
+from tests.support.helpers import cli, eventually, fails, ids, limit_files_to, posix_only, reporting_to
 from tests.support.kernel import Kernel
 from tests.support.seeing import write_seeing_model
 from tests.support.tiny import write_model
@@ -256,6 +256,7 @@ def test_a_long_header_is_read_in_a_few_requests(hub, tmp_path, takes_ranges):
     assert len(hub.fetched) <= 5
 
 
+@posix_only
 def test_a_model_larger_than_the_machine_is_judged_from_a_stand_in_that_never_loads(hub, tmp_path):
     path = write_model(tmp_path / "huge.gguf", hollow="Q8_0", width=16384, heads=128, feed_forward=262144, layers=300)
     with path.open("rb") as file:

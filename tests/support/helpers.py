@@ -22,6 +22,7 @@ from jupyter_llm.results.stream import call
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's signals, permissions, links or limits")
+UNDER_WINE = os.name == "nt" and "WINEPREFIX" in os.environ
 KILLED = "SIGKILL" if os.name == "posix" else "exit status"  # how a finding says that
 
 

@@ -97,5 +97,6 @@ def write_model(
     writer.close()
     if hollow:
         with path.open("r+b") as file:
-            file.truncate(file.seek(0, 2) + 32 + size)
+            file.seek(31 + size, 2)  # not `truncate`, which writes zeros on Windows
+            file.write(b"\0")
     return path

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,6 +24,7 @@ from .reference import name_and_revision
 _FIRST_REQUEST = 256 * KIB
 _LARGEST_REQUEST = 8 * MIB
 _TRIAL_HOLE = 32 * MIB
+_FSCTL_SET_SPARSE = 0x900C4
 _ABANDONED_SECONDS = 3600  # far longer than any plan takes
 
 
@@ -147,7 +147,15 @@ def _write_sparse(folder: Path, part: _Part) -> Path:
 def _takes_holes(path: Path) -> bool:
     """Otherwise a stand-in would fill as much disk as the model."""
     if sys.platform == "win32":
-        return subprocess.run(["fsutil", "sparse", "setflag", str(path)], capture_output=True).returncode == 0
+        import ctypes
+        import msvcrt
+
+        with path.open("r+b") as file:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            returned = ctypes.byref(ctypes.c_ulong())
+            return bool(
+                ctypes.windll.kernel32.DeviceIoControl(handle, _FSCTL_SET_SPARSE, None, 0, None, 0, returned, None)
+            )
     size = path.stat().st_size
     os.truncate(path, size + _TRIAL_HOLE)
     return path.stat().st_blocks * 512 < size + _TRIAL_HOLE // 2
