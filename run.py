@@ -62,7 +62,7 @@ def is_done(stamp: Path, state: str) -> bool:
 
 def install_project(group: str) -> None:
     """Everything but the engine, which the package then chooses for this machine."""
-    sources = [ROOT / "constraints.txt", ROOT / "pyproject.toml", *sorted(ROOT.glob("labextension/s[rt]*/*"))]
+    sources = [ROOT / "constraints.txt", ROOT / "pyproject.toml", *sorted(ROOT.glob("labextension/s[crt]*/*"))]
     state = fingerprint(str(ROOT), shutil.which("npm"), [source.read_bytes() for source in sources])
     stamp = VENV / f"installed-{group}"
     if is_done(stamp, state):

@@ -108,7 +108,7 @@ class Cells:
         self._shell = shell
         self._announced_id: str | None = None
         self._failure: tuple[BaseException, str] | None = None
-        self._source = ""
+        self.source = ""
         self._added: set[str] = set()
         self.run = 0  # counts executions, silent ones too
         if earlier := getattr(sys, "last_value", None):
@@ -119,7 +119,7 @@ class Cells:
 
     def _starting(self, info: Any = None) -> None:
         self._announced_id = getattr(info, "cell_id", None)
-        self._source = getattr(info, "raw_cell", "")
+        self.source = getattr(info, "raw_cell", "")
         self.run += 1
 
     def _finished(self, result: Any = None) -> None:
@@ -145,7 +145,7 @@ class Cells:
     def _is_first_time(self, code: str) -> bool:
         """Whether this cell has yet to add this code. A kernel cannot see its notebook, so it has to remember."""
         notebook = os.environ.get("JPY_SESSION_NAME")
-        key = digest([notebook, self.id or self._source, code])
+        key = digest([notebook, self.id or self.source, code])
         if key in self._added:
             return False
         self._added.add(key)

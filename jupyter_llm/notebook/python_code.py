@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 import codeop
 import contextlib
+import difflib
 import io
 import re
 import textwrap
 import tokenize
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+from ..views.blocks import fenced
 from .display import parsing
 
 _PYTHON = re.compile(r"\{?(?:i?python[\d.]*|py3?|pycon)\b", re.IGNORECASE)
@@ -24,6 +27,14 @@ _PROMPTED = re.compile(r"^(?:>>>|\.\.\.)(?: (.*))?$", re.MULTILINE)
 _OPENS_CODE = re.compile(r"(?:async )?def \w+\(|class \w+[(:]|(?:for|while|if|with) .*:$|try:$|@\w|[\w.]+ = |[\w.]+\(")
 _SURELY_CODE = re.compile(r"^\s*(?:>>> |import |from \S+ import |def |class |for .*:$|print\()", re.MULTILINE)
 _OPENS_PROGRAM = re.compile(r"(?:async )?def \w+\(|class \w+[(:]|import \w|from \S+ import ")
+_BROKEN = re.compile(
+    r"\b(?:broken|buggy|faulty|incorrect|wrong|original|(?:your|current) code|instead of|before\W*$)", re.I
+)
+_MENDED = re.compile(r"\b(?:fix|correct|instead\b(?! of)|should be|updated|revised|improved|after\W*$)", re.IGNORECASE)
+_ALIKE = 0.6
+_INSTALL = re.compile(r"^(?:\$ )?(?:pip3?|conda|mamba|python3? -m pip|uv pip) install .*\n?", re.MULTILINE)
+_HAS_CODE = re.compile(r"^(?:import |from \S+ import |def |class |for |while |[\w.]+(?: = |\())", re.MULTILINE)
+_DISPLAY_MATHS = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\\begin\{.+?\\end\{", re.DOTALL)
 _CLAUSE = re.compile(r"(?:else|elif|except|finally)\b.*:|[)\]}]")
 
 
@@ -55,19 +66,68 @@ def python_in(answer: str) -> str:
     labelled = [block for block in blocks if _PYTHON.match(block.language)]
     found = []
     for block in blocks:
-        code = _without_prompts(block.code)
-        if block in labelled:
+        code = _without_installs(_without_prompts(block.code))
+        if block.language.lower() in parsing.MARKDOWN:
+            code = python_in(block.code) if code_blocks(block.code) else ""
+            wanted = True
+        elif block in labelled:
             wanted = not _is_output(block) or block is labelled[0]
         else:
-            looks_like_code = _does_something(code) or _is_broken_code(code)
-            wanted = not block.language and looks_like_code and not _is_output(block)
-        if wanted:
-            found.append(code)
+            wanted = not block.language and _is_program(code) and not _is_output(block)
+        if wanted and code:
+            found.append(replace(block, code=code))
     if found:
-        return "\n\n".join(found)
-    fenced = {number for block in blocks for number in block.lines}
-    prose = [line for number, line in enumerate(answer.split("\n")) if number not in fenced]
+        kept = [block for number, block in enumerate(found) if not _is_superseded(block, found[number + 1 :])]
+        return "\n\n".join(block.code for block in kept)
+    in_fences = {number for block in blocks for number in block.lines}
+    prose = [line for number, line in enumerate(answer.split("\n")) if number not in in_fences]
     return _among_prose(textwrap.dedent("\n".join(prose)))
+
+
+def _without_installs(code: str) -> str:
+    return code if is_python(code) else _INSTALL.sub("", code).strip("\n")
+
+
+def _is_superseded(block: CodeBlock, later: list[CodeBlock]) -> bool:
+    """Whether it only quotes the faulty code, which a later block mends."""
+    if later and _BROKEN.search(block.lead_in) and not _MENDED.search(block.lead_in):
+        return any(_MENDED.search(other.lead_in) or _is_alike(block, other) for other in later)
+    return any(_MENDED.search(other.lead_in) and _is_alike(block, other) for other in later)
+
+
+def _is_alike(one: CodeBlock, other: CodeBlock) -> bool:
+    first, second = (re.findall(r"\w+|\S", block.code) for block in (one, other))
+    return difflib.SequenceMatcher(None, first, second).ratio() >= _ALIKE
+
+
+def with_code_fenced(answer: str) -> str:
+    """As Markdown, unfenced code would lose its lines and indentation, and its comments would become headings."""
+    if not _HAS_CODE.search(answer):
+        return answer
+    answer = parsing.tidied(answer)
+    lines = answer.split("\n")
+    visible = _DISPLAY_MATHS.sub(lambda maths: re.sub(r"[^\n]+", "?", maths[0]), answer).split("\n")
+    for token in parsing.blocks(answer):
+        if token.type == "fence" and token.map:
+            visible[slice(*token.map)] = ["?"] * len(visible[slice(*token.map)])
+    for run in reversed([run for run, is_at_margin in _runs(visible) if is_at_margin]):
+        numbers = [number for number in run if lines[number].strip()]
+        while len(numbers) > 1 and _is_heading(lines, numbers[0]):
+            del numbers[0]
+        while numbers and lines[numbers[-1]].startswith("#"):
+            del numbers[-1]
+        code = "\n".join(lines[numbers[0] : numbers[-1] + 1]) if numbers else ""
+        if _is_program(code) and (len(numbers) > 1 or _SURELY_CODE.match(code)):
+            lines[numbers[0] : numbers[-1] + 1] = [fenced(code, "python")]
+    return "\n".join(lines)
+
+
+def _is_heading(lines: list[str], number: int) -> bool:
+    return lines[number].startswith("##") or (lines[number].startswith("#") and not lines[number + 1].strip())
+
+
+def _is_program(code: str) -> bool:
+    return _does_something(code) or _is_broken_code(code)
 
 
 def is_unfenced_program(answer: str) -> bool:
@@ -98,8 +158,8 @@ def _does_something(code: str) -> bool:
 
 
 def _is_action(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.AugAssign):  # a row of a LaTeX alignment
-        return False
+    if isinstance(statement, ast.AugAssign):
+        return not isinstance(statement.op, ast.BitAnd)  # which is a row of a LaTeX alignment
     if isinstance(statement, ast.AnnAssign):
         return statement.value is not None
     if isinstance(statement, ast.Expr):
@@ -128,19 +188,21 @@ def _among_prose(answer: str) -> str:
     if re.search(r"^>>> ", answer, re.MULTILINE):
         return _without_prompts(answer[answer.index(">>> ") :])
     lines = answer.split("\n")
-    start = 0
-    runs: list[list[str]] = [[]]
+    pieces = [textwrap.dedent("\n".join(lines[run.start : run.stop])).strip("\n") for run, _ in _runs(lines)]
+    return "\n\n".join(filter(_is_program, pieces))
+
+
+def _runs(lines: list[str]) -> Iterator[tuple[range, bool]]:
+    """The stretches that may be code: of statements at the margin (True), and of what is indented under prose."""
+    first = start = 0
     while start < len(lines):
         end = _end_of_statement(lines, start)
-        text = "\n".join(lines[start:end])
-        if _is_code(text, runs[-1]):
-            runs[-1].append(text)
-        else:
-            indented = textwrap.dedent("\n".join(lines[start + 1 : end]))
-            runs += [[indented], []]
+        if not _is_code("\n".join(lines[start:end]), lines[first:start]):
+            yield range(first, start), True
+            yield range(start + 1, end), False
+            first = end
         start = end
-    pieces = ["\n".join(run).strip("\n") for run in runs]
-    return "\n\n".join(piece for piece in pieces if _does_something(piece) or _is_broken_code(piece))
+    yield range(first, start), True
 
 
 def _is_code(text: str, earlier: list[str]) -> bool:

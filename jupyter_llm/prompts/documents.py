@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 import json
 import os
-import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..core.excerpts import as_seen
 from ..core.findings import Finding, LLMError, error, finding, invalid, suggest
 from ..core.storage import UNICODE, encoding_of
 from ..core.units import MIB, count, format_size, shorten
@@ -22,7 +22,6 @@ MAX_PAGES = 2000
 # What programs still save text in. With the code pages of DOS and of mainframes, a short file fits too many.
 _WINDOWS = ("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp932", "cp949")
 _ENCODINGS = (*_WINDOWS, *UNICODE, "euc-jp", "gb18030", "big5", "koi8-r")
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 @dataclass(frozen=True)
@@ -156,4 +155,4 @@ def _output(output: Any) -> str:
     if output["output_type"] == "error":
         return f"{output['ename']}: {output['evalue']}"
     text = output.get("text") or output.get("data", {}).get("text/plain", "")
-    return _COLOURS.sub("", "".join(text)).strip("\n")
+    return as_seen("".join(text))

@@ -56,6 +56,7 @@ class Answer(Tagged, frozen=True):
     thinking: str = ""
     usage: Usage = Usage()
     seconds: float = 0  # since its first token
+    stopped_at: str | None = None  # the stop string that ended it
     steps: int = 0  # of the engine, that gave it logits
     context: int | None = None
     skipped_turns: int = 0

@@ -12,10 +12,20 @@ from .messages import ChatMessage, Tool
 MAX_PROMPT_CHARACTERS = 8_000_000
 
 
+class Gap(Typed, frozen=True):
+    """What surrounds the place in a file that is to be filled in. All of it is read as plain text."""
+
+    suffix: str
+    other_files: tuple[tuple[str, str], ...] = ()  # each a name and a text
+    start: str = ""  # of what fills it
+    is_optional: bool = False  # a model without fill-in-the-middle tokens may go by what precedes it
+
+
 class RawText(Tagged, frozen=True):
     """Read without the chat template."""
 
     text: str
+    gap: Gap | None = None  # which the text comes before
 
 
 class TokenIds(Tagged, frozen=True):
@@ -91,6 +101,7 @@ class Tokenize(Tagged, frozen=True):
     """Ends with `Tokenized`."""
 
     prompt: Prompt
+    options: GenerationOptions = GenerationOptions()  # a chat's tools and thinking are in its tokens
 
 
 class CountTokens(Tagged, frozen=True):

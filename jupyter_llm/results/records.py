@@ -91,8 +91,14 @@ class StoredSpans(msgspec.Struct, frozen=True, gc=False):
     spans: list[tuple[int, int]]
 
 
-Record: TypeAlias = StoredAnswer | StoredVector | StoredSpans
-R = TypeVar("R", StoredAnswer, StoredVector, StoredSpans)
+class StoredCounts(msgspec.Struct, frozen=True, gc=False):
+    """The tokens in each of some texts."""
+
+    counts: list[int]
+
+
+Record: TypeAlias = StoredAnswer | StoredVector | StoredSpans | StoredCounts
+R = TypeVar("R", StoredAnswer, StoredVector, StoredSpans, StoredCounts)
 
 
 def as_line(key: str, record: Record) -> dict[str, Any]:

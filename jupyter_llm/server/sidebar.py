@@ -22,6 +22,8 @@ from ..manager import status
 from ..manager.devices.inventory import recent_inventory
 from ..views.blocks import Block, Callout, Note
 from ..views.viewable import View, html_of
+from .editor.routes import Assist, Complete
+from .gateway import model_pool
 
 _STOP_SECONDS = 5
 
@@ -52,6 +54,12 @@ def _model(model: catalog.FoundModel) -> JsonObject:
         size += f" ({format_size(model.disk)} on disk)"
     detail = f"{model.kind} · {size} · {model.quant} · {model.origin}"
     return {"name": model.name, "detail": detail, "code": panels.load_line(panels.source_of(model), {})}
+
+
+def _writers(root: Path) -> JsonObject:
+    """The names that the editor may choose among, the loaded models first."""
+    found = catalog.describe(model_pool.listed(root).values())
+    return {"names": [model.name for model in found if model.kind == "chat"]}
 
 
 def _doctor() -> JsonObject:
@@ -88,6 +96,14 @@ class _Models(_Handler):
         await self.answer(lambda: _models(root))
 
 
+class _Writers(_Handler):
+    @web.authenticated
+    @authorized
+    async def get(self) -> None:
+        root = expand_home(self.settings["server_root_dir"])
+        await self.answer(lambda: _writers(root))
+
+
 class _Unload(_Handler):
     @web.authenticated
     @authorized
@@ -98,12 +114,15 @@ class _Unload(_Handler):
         await self.answer(lambda: {"stopped": status.stop(pid, wait=_STOP_SECONDS)})
 
 
-ROUTES: list[tuple[str, type[_Handler], dict[str, Any]]] = [
+ROUTES: list[tuple[str, type[APIHandler], dict[str, Any]]] = [
     ("workers", _Report, {"work": _workers}),
     ("status", _Report, {"work": _status}),
     ("doctor", _Report, {"work": _doctor}),
     ("models", _Models, {}),
     ("unload", _Unload, {}),
+    ("writers", _Writers, {}),
+    ("complete", Complete, {}),
+    ("assist", Assist, {}),
 ]
 
 

@@ -1,14 +1,22 @@
 import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
+import { IEditorServices } from '@jupyterlab/codeeditor';
+import { ICompletionProviderManager } from '@jupyterlab/completer';
 import { INotebookTracker } from '@jupyterlab/notebook';
+import { ISettingRegistry } from '@jupyterlab/settingregistry';
 import { IStatusBar } from '@jupyterlab/statusbar';
 import { LabIcon } from '@jupyterlab/ui-components';
 import { Widget } from '@lumino/widgets';
 
+import { addAssistance } from './assistance';
 import { CellInserter } from './cells';
+import { ModelChoice } from './choice';
+import { LineCompleter } from './completer';
 import { highlightPrompts } from './highlight';
+import { sendOutlines } from './outline';
 import { Sidebar } from './sidebar';
 
+const ID = 'jupyter-llm:plugin';
 const icon = new LabIcon({
   name: 'jupyter-llm:chat',
   svgstr:
@@ -23,16 +31,21 @@ async function unloadForMonitor(sidebar: Sidebar, { target }: MouseEvent): Promi
   }
 }
 
-function activate(
+async function activate(
   app: JupyterFrontEnd,
+  registry: ISettingRegistry,
+  editors: IEditorServices,
+  completers: ICompletionProviderManager | null,
   tracker: INotebookTracker | null,
   palette: ICommandPalette | null,
   statusBar: IStatusBar | null,
   restorer: ILayoutRestorer | null
-): void {
+): Promise<void> {
+  const server = app.serviceManager.serverSettings;
   const cells = new CellInserter(tracker);
+  const choice = new ModelChoice(server, await registry.load(ID), () => cells.insert('%llm_picker'));
   const reveal = (): void => app.shell.activateById(sidebar.id);
-  const sidebar = new Sidebar(app.serviceManager.serverSettings, code => cells.insert(code), reveal);
+  const sidebar = new Sidebar(server, code => cells.insert(code), reveal, choice);
   sidebar.title.icon = icon;
   sidebar.title.caption = 'Language Models';
   app.shell.add(sidebar, 'left', { rank: 450 });
@@ -56,15 +69,23 @@ function activate(
     palette?.addItem({ command: `jupyter-llm:${name}`, category: 'Language Models' });
   }
 
+  completers?.registerInlineProvider(new LineCompleter(server, choice));
+  if (tracker) {
+    sendOutlines(tracker);
+    for (const command of addAssistance(app, tracker, editors, choice)) {
+      palette?.addItem({ command, category: 'Language Models' });
+    }
+  }
   tracker?.forEach(panel => highlightPrompts(panel.content));
   tracker?.widgetAdded.connect((_, panel) => highlightPrompts(panel.content));
 }
 
 const plugin: JupyterFrontEndPlugin<void> = {
-  id: 'jupyter-llm:plugin',
-  description: 'Shows devices, loaded models and available models.',
+  id: ID,
+  description: 'Shows devices and models, and brings a model into the editor.',
   autoStart: true,
-  optional: [INotebookTracker, ICommandPalette, IStatusBar, ILayoutRestorer],
+  requires: [ISettingRegistry, IEditorServices],
+  optional: [ICompletionProviderManager, INotebookTracker, ICommandPalette, IStatusBar, ILayoutRestorer],
   activate
 };
 

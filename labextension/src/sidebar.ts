@@ -4,31 +4,12 @@ import { Poll } from '@lumino/polling';
 import { Widget } from '@lumino/widgets';
 
 import { call, IModel, IRendered, IStatus, IWorker } from './api';
+import { ModelChoice } from './choice';
+import { button, element, muted, problem } from './dom';
 
 const OPEN_MS = 2000;
 const CLOSED_MS = 15000;
 const MODELS_MS = 10000;
-
-function element(tag: string, className: string, ...children: (Node | string)[]): HTMLElement {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
-
-function button(className: string, label: string, action: () => unknown, ...children: (Node | string)[]): HTMLButtonElement {
-  const made = element('button', className, ...children) as HTMLButtonElement;
-  made.setAttribute('aria-label', label);
-  made.onclick = action;
-  return made;
-}
-
-function muted(text: string): HTMLElement {
-  return element('div', 'jp-llm-muted', text);
-}
-
-function problem(...children: (Node | string)[]): HTMLElement {
-  return element('div', 'jp-llm-problem', ...children);
-}
 
 export class Sidebar extends Widget {
   /** For the status bar. */
@@ -48,13 +29,20 @@ export class Sidebar extends Widget {
   constructor(
     private readonly _settings: ServerConnection.ISettings,
     private readonly _insert: (code: string) => unknown,
-    private readonly _reveal: () => void
+    private readonly _reveal: () => void,
+    private readonly _choice: ModelChoice
   ) {
     super();
     this.id = 'jupyter-llm-sidebar';
     this.addClass('jp-llm-sidebar');
     const again = button('jp-llm-action', 'Check again', () => this.refresh(), 'Check again');
-    const sections = { Devices: [this._devices], Loaded: [this._noWorkers, this._workers], Available: [this._models], Doctor: [this._doctor, again] };
+    const sections = {
+      Devices: [this._devices],
+      Loaded: [this._noWorkers, this._workers],
+      'In the editor': _choice.controls,
+      Available: [this._models],
+      Doctor: [this._doctor, again]
+    };
     for (const [title, content] of Object.entries(sections)) {
       this.node.append(element('h2', '', title), ...content);
     }
@@ -152,6 +140,7 @@ export class Sidebar extends Widget {
   private async _updateModels(): Promise<void> {
     try {
       this._showModels((await call<{ models: IModel[] }>(this._settings, 'models')).models);
+      await this._choice.refresh();
     } catch (error) {
       this._shownModels = '';
       this._models.replaceChildren(problem((error as Error).message));

@@ -103,11 +103,30 @@ def test_the_notes_say_what_a_rerun_did(kernel):
     assert "cancelled" in stopped.shown()
     assert "replaced" not in stopped.shown()
     assert asked(kernel) == "abc"
-    shown = kernel.ok("%%chat --new\nB", cell_id="b").shown()
-    assert "dropped 1 later turn" in shown
-    assert "--new dropped 1 turn" in shown
+    assert "replaced" in kernel.ok("%%chat --new\nB", cell_id="b").shown()
     assert asked(kernel) == "B"
-    assert "dropped" not in kernel.ok("%%chat --new\nB", cell_id="b").shown()
+    assert "Cells further down have 1 more turn" in kernel.ok("%llm_history").shown()
+
+
+def test_a_cell_sees_the_turns_above_it_in_the_order_of_first_runs(kernel, server):
+    def sent(name, flags=""):
+        kernel.ok(f"%%chat {flags}\n{name}", cell_id=name)
+        return questions(server.messages)
+
+    assert [sent("a"), sent("b"), sent("c", "--new"), sent("d")] == ["a", "ab", "c", "cd"]
+    assert [sent("b"), sent("d"), sent("a"), sent("e")] == ["ab", "cd", "a", "cde"]
+    assert [sent("c"), sent("e")] == ["abc", "abcde"]
+
+
+def test_a_cell_sees_the_turns_above_it_in_the_front_end_s_order(kernel, server):
+    def sent(name, notebook):
+        kernel.send_outline(name, [{"id": each} for each in notebook])
+        chat(kernel, name)
+        return questions(server.messages)
+
+    assert [sent(name, "abc") for name in "abc"] == ["a", "ab", "abc"]
+    assert [sent("x", "axbc"), sent("c", "axbc")] == ["ax", "axbc"]
+    assert [sent("c", "bac"), sent("c", "baxc")] == ["bac", "baxc"]  # moved and deleted, and the deletion undone
 
 
 def test_a_failed_typed_answer_is_no_turn(kernel, tiny_path, tiny):
@@ -172,6 +191,16 @@ def test_code_is_added_once(kernel, server):
     assert not cells
     assert "no Python" in shown
     assert "cut short" in added("```python\nprint(1,", "c")[1]
+
+
+def test_the_cell_made_of_a_cut_answer_says_so(kernel, tiny_path):
+    kernel.ok(f"%llm_load '{tiny_path}' --gpu cpu")
+    cell = kernel.ok("%%chat --format code --regex 'x = 1{50}' --max-tokens 8\nq")
+    kernel.ok("%llm_unload")
+    code, note = cell.payload[0]["text"].splitlines()
+    assert code.startswith("x = 1")
+    assert note == "# The answer was cut here, so this code may be incomplete."
+    assert "may be incomplete" in cell.shown()
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.echo import echo_server
 from tests.support.kernel import Kernel
 
 
@@ -15,9 +16,9 @@ def kernel(tiny_path):
     kernel.close()
 
 
-def ask(kernel, flags, question="Why?"):
+def ask(kernel, flags, question="Why?", cell_id=None):
     """What was sent, and the footer."""
-    shown = kernel.ok(f"%%chat --new --max-tokens 1 {flags}\n{question}").shown()
+    shown = kernel.ok(f"%%chat --new --max-tokens 1 {flags}\n{question}", cell_id).shown()
     kernel.ok("%llm_history --out h")
     return "\n".join(message["content"] for message in kernel.value("h")[:-1]), shown
 
@@ -98,3 +99,88 @@ def test_a_warning_is_in_the_footer_and_nowhere_else(kernel):
     cell = kernel.ok("%%chat --new --max-tokens 2 --out answer\na")
     assert cell.shown().count("max_tokens=2") == 1
     assert not cell.streams
+
+
+def test_a_cell_comes_with_what_it_printed_and_displayed(kernel):
+    kernel.ok("import sys\nprint('1%\\r\\x1b[31m99%')\ndisplay([1])\nprint('oh', file=sys.stderr)\n'result'")
+    assert ask(kernel, "--cell")[0].endswith(
+        "It printed:\n```\n99%\n[1]\noh\n```\n\nIts result:\n```\n'result'\n```\n\nWhy?"
+    )
+    kernel.ok("for n in range(100_000): print(n)")
+    sent, shown = ask(kernel, "--cell")
+    assert "```\n0\n1\n" in sent
+    assert "\n99999\n```" in sent
+    assert "was cut" in shown
+
+
+def test_a_table_comes_with_its_name_and_library(kernel):
+    kernel.ok("import pandas as pd, polars as pl\nsales = pd.DataFrame({'a': [1], 'b': [2]})\nstock = pl.Series([1])")
+    assert ask(kernel, "", "Plot {{sales}}")[0].startswith("Plot `sales`, a pandas DataFrame of 1 row and 2 columns")
+    assert ask(kernel, "", "{{stock}}")[0].startswith("`stock`, a polars Series of 1 row")
+    assert ask(kernel, "", '{{sales[["a"]]}}')[0].startswith('`sales[["a"]]`, a pandas DataFrame of 1 row and 1 column')
+    assert "of 0 rows" in ask(kernel, "", "{{sales[sales.a > 1]}}")[0]
+
+
+def test_slices_and_subscripts_are_evaluated_and_nothing_is_called(kernel):
+    kernel.ok("text, items, i, calls = 'abcdef', [5, 6], 1, []")
+    assert ask(kernel, "", "{{text[:3]}} {{ items[i] }} {{items[i - 1]}} {{text[::-2]}}")[0] == "abc 6 5 fdb"
+    for unevaluated in ("{{items[calls.append(1)]}}", "{{i + 1}}", "{{items[(i := 0)]}}", "{{text | upper}}"):
+        sent, shown = ask(kernel, "", unevaluated)
+        assert sent == unevaluated
+        assert f"{unevaluated} was sent as it is" in shown
+    assert kernel.value("[calls, i]") == [[], 1]
+    assert "no variable `j`" in kernel.run("%%chat\n{{items[j]}}").traceback
+
+
+def test_an_error_brings_the_values_on_its_line_but_no_secret(kernel):
+    kernel.ok("import numpy as np, pandas as pd\nprices = pd.DataFrame({'p': range(50)})\nunused = 7")
+    kernel.ok("n, grid, long, api_key, auth = '3', np.zeros((2, 3)), 'x' * 9999, 'sk-1', {'password': 'sk-2'}")
+    kernel.run("n + 1, grid, long, api_key, auth, prices, np, 'unused'")
+    sent = ask(kernel, "--error")[0]
+    assert "`n` is of type str of length 1: '3'" in sent
+    assert "`grid` is of type ndarray of shape (2, 3) and dtype float64" in sent
+    assert "It begins:\np\n0\n1\n2\n\n" in sent
+    assert not re.search(r"sk-\d|`np`|`unused`|x{400}", sent)
+
+
+def test_the_notebook_above_goes_in_as_far_as_it_fits(tiny_path):
+    kernel = Kernel()
+    try:
+        kernel.ok(f"%llm_load '{tiny_path}' --gpu cpu", "load")
+        kernel.ok("print('first')", "a")
+        kernel.ok("6 * 7", "b")
+        cells = (
+            "```python\nprint('first')\n```\nOutput:\n```\nfirst\n```\n\n```python\n6 * 7\n```\nOutput:\n```\n42\n```"
+        )
+        assert ask(kernel, "--notebook", cell_id="q")[0].endswith(f"{cells}\n\nWhy?")
+        kernel.ok("below = 1", "c")
+        assert ask(kernel, "--notebook", cell_id="q")[0].endswith(f"{cells}\n\nWhy?")
+
+        outline = [{"id": "t", "type": "markdown", "source": "# Title"}, {"id": "b", "source": "6 * 7"}]
+        outline += [{"id": "saved", "source": "old()", "output": "from last week"}, {"id": "q"}, {"id": "a"}]
+        kernel.send_outline("q", outline)
+        assert re.fullmatch(
+            r"(?s)The notebook so far:\s+# Title.*42.*from last week\W+Why\?", ask(kernel, "--notebook", cell_id="q")[0]
+        )
+
+        for number in range(12):
+            kernel.ok(f"print('{number}:' + 'z' * 9000)", f"long{number}")
+        sent, shown = ask(kernel, "--notebook", cell_id="last")
+        assert "'11:'" in sent
+        assert "'9:'" not in sent
+        assert "for which there is no room" in sent
+        assert re.search(r"Of the \d+ cells above, \d+ had to be left out", shown)
+        assert "The middle of 1 long output" in shown
+    finally:
+        kernel.close()
+
+
+def test_the_first_chat_finds_the_plot_just_drawn():
+    with echo_server() as server:
+        kernel = Kernel()
+        try:
+            kernel.ok(f"%llm_connect {server.url}\nimport matplotlib.pyplot as plt\nplt.plot([1, 2]);")
+            kernel.run("%%chat --image\nWhat is it?")
+            assert server.messages[0]["content"][0]["image_url"]["url"].startswith("data:image/png")
+        finally:
+            kernel.close()

@@ -57,11 +57,11 @@ def test_html_in_an_answer_is_shown_not_run(kernel):
 def test_rerunning_a_cell_replaces_its_turn(kernel):
     for name in "abc":
         kernel.ok(f"%%chat --max-tokens 1\n{name}", cell_id=name)
-    assert "dropped 1 later turn" in kernel.ok("%%chat --max-tokens 1\nB", cell_id="b").shown()
+    assert "replaced the cell's turn" in kernel.ok("%%chat --max-tokens 1\nB", cell_id="b").shown()
     assert kernel.run("%%chat\n" + "x" * 9000, cell_id="a").status == "error"  # a failed re-run loses nothing
     kernel.ok("%%chat --max-tokens 1\nno id")
     kernel.ok("for q in 'xy': get_ipython().run_cell_magic('chat', '--max-tokens 1', q)", cell_id="loop")
-    assert questions(kernel) == ["a", "B", "no id", "x", "y"]
+    assert questions(kernel) == ["a", "B", "c", "no id", "x", "y"]
 
 
 def test_conversations(kernel, tmp_path):

@@ -4,11 +4,14 @@ import re
 from pathlib import Path
 
 import pytest
+from bs4 import BeautifulSoup
 from hypothesis import given, settings
 from markdown_it import MarkdownIt
 from nbconvert.filters import markdown2html
 
 from jupyter_llm.notebook.display.markdown import safe_markdown
+from jupyter_llm.notebook.display.parsing import tidied
+from jupyter_llm.notebook.python_code import with_code_fenced
 from tests.support.answers import JUMBLES, SAMPLES, assert_inert, assert_shows
 
 markdown_it = MarkdownIt("commonmark").enable("table").render
@@ -129,3 +132,60 @@ def test_a_display_formula_that_opens_a_line_also_ends_it():
 def test_a_diagram_is_not_drawn_and_deep_nesting_loses_nothing():
     assert safe_markdown("```mermaid\ngraph TD\n```") == "```\ngraph TD\n```"
     assert "deep" in safe_markdown(">" * 500 + " `deep`")
+
+
+def cells_of(table):
+    page = BeautifulSoup(markdown_it(safe_markdown(f"|a|b|c|\n|-|-|-|\n{table}")), "html.parser")
+    for line_break in page.select("br"):
+        line_break.replace_with("\n")
+    return [cell.text for cell in page.select("td")]
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("|B|5 $|7 $|", ["B", "5 $", "7 $"]),
+        ("|$x|y$|z|", ["$x", "y$", "z"]),
+        ("| one<br>two<BR /> | `<br>` | c |", ["one\ntwo\n", "<br>", "c"]),
+        ("| `a | b` or c | `d \\| e` | f |", ["a | b or c", "d | e", "f"]),
+        ("| $|x|$ | b | c |", ["$\\vert x\\vert$", "b", "c"]),
+        ("| a | b | int | str |", ["a", "b", "int | str"]),
+        ("a | b | int | str", ["a", "b", "int | str"]),
+    ],
+)
+def test_a_table_keeps_each_cell_whole_and_apart(row, cells):
+    assert cells_of(row) == cells
+
+
+@pytest.mark.parametrize("price", ["$5", "5"])
+def test_lines_stay_lines(price):
+    assert "Name: A<br>Price: " in markdown_it(safe_markdown(f"Name: A\nPrice: {price}"))
+
+
+@pytest.mark.parametrize("language", ["python", ""])
+def test_a_fence_inside_a_markdown_fence_does_not_end_it(language):
+    inner = f"# Title\n```{language}\nx = 1\n```\nMore.\n"
+    tokens = MarkdownIt().parse(safe_markdown(f"```markdown\n{inner}```\n\nAfter:\n\n```\ny\n```"))
+    assert [token.content for token in tokens if token.content] == [inner, "After:", "y\n"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "code"),
+    [
+        (
+            "Try this:\n# add up\ntotal = 0\nfor n in ns:\n    total += n\nThat is all.",
+            ["# add up\ntotal = 0\nfor n in ns:\n    total += n\n"],
+        ),
+        ("# Title\n\nimport os\n\n## Next\nProse.", ["import os\n"]),
+        ("So:\n$$\ny = f(x)\nz = 2\n$$\nand\nx = 5\nis the answer.", []),
+        ("A:\n```\nx = 1\n```\nB:\nprint(x)", ["x = 1\n", "print(x)\n"]),
+    ],
+)
+def test_unfenced_code_after_prose_is_shown_as_code(answer, code):
+    tokens = MarkdownIt().parse(safe_markdown(with_code_fenced(answer)))
+    assert [token.content for token in tokens if token.type == "fence"] == code
+
+
+@given(JUMBLES)
+def test_fencing_loses_no_line(text):
+    assert [line for line in tidied(text).split("\n") if line not in with_code_fenced(tidied(text)).split("\n")] == []

@@ -6,6 +6,7 @@ import urllib.request
 
 import pytest
 from playwright.sync_api import expect
+from tornado.web import RequestHandler
 
 import jupyter_llm as llm
 from jupyter_llm.server.sidebar import ROUTES
@@ -18,6 +19,7 @@ from tests.support.lab import (
     restart_kernel,
     run_cell,
     running_lab,
+    sources,
     write_notebook,
 )
 from tests.support.tiny import write_model
@@ -27,7 +29,7 @@ pytest_plugins = ["tests.support.lab"]
 
 def test_every_route_needs_authentication(lab):
     def status(route, handler, **headers):
-        body = b'{"pid": 0}' if "post" in vars(handler) else None
+        body = b'{"pid": 0}' if handler.post is not RequestHandler.post else None
         # With a matching pair of anti-forgery values, a refusal can only be for the lack of a login.
         request = urllib.request.Request(
             f"{lab.url}jupyter-llm/{route}", body, {"Cookie": "_xsrf=ab", "X-XSRFToken": "ab", **headers}
@@ -90,12 +92,6 @@ def test_pick_chat_stop_unload_and_reopen(smol_path, lab, page, alone):
     eventually(lambda: "cancelled" in (lab.work / "tour.ipynb").read_text())
     page.reload()
     expect(page.locator(".jp-Cell").nth(1)).to_contain_text(written)
-
-
-def sources(page):
-    return page.evaluate(
-        "window.jupyterapp.shell.currentWidget.content.widgets.map(c => c.model.sharedModel.getSource())"
-    )
 
 
 def from_palette(page, label):

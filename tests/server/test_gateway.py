@@ -103,8 +103,8 @@ def test_ollama(server):
     assert running.size > 0 == running.size_vram
     assert server.ollama.generate("tiny", keep_alive=0).done_reason == "unload"
     assert "tiny" not in [s.name for s in llm.ps()]
-    with pytest.raises(ollama.ResponseError, match="not supported"):
-        server.ollama.pull("tiny")
+    with pytest.raises(ollama.ResponseError, match="downloads nothing"):
+        server.ollama.pull("absent")
 
 
 def test_the_founding_case(server, tiny_path, alone):

@@ -19,7 +19,7 @@ class _Echo(BaseHTTPRequestHandler):
         self.server.messages = messages
         self._start("text/event-stream")
         with contextlib.suppress(OSError):  # Stop hangs up
-            for number, part in enumerate(messages[-1]["content"].split(PAUSE)):
+            for number, part in enumerate(str(messages[-1]["content"]).split(PAUSE)):
                 if number:
                     self.server.resume.wait()
                 for at in range(0, len(part), _PIECE):

@@ -50,6 +50,12 @@ class Kernel:
         cell.status, cell.payload = reply["content"]["status"], reply["content"].get("payload", [])
         return cell
 
+    def send_outline(self, cell_id, cells):
+        """As our JupyterLab extension does before a chat."""
+        opening = {"target_name": "jupyter_llm.outline", "data": {"cell": cell_id, "cells": cells}}
+        for kind, content in (("comm_open", opening), ("comm_close", {"data": {}})):
+            self.client.shell_channel.send(self.client.session.msg(kind, content | {"comm_id": "outline"}))
+
     def ok(self, code, cell_id=None):
         cell = self.run(code, cell_id)
         assert cell.status == "ok", cell.traceback

@@ -65,6 +65,7 @@ def running_lab(home):
         f"--ServerApp.root_dir={work}",
         "--ServerApp.base_url=/user/a/",
         "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
     ]
     environment = os.environ | {name: str(home / folder) for name, folder in folders.items()}
@@ -100,11 +101,17 @@ def run_cell(page, number):
     return cell.locator(".jp-OutputArea")
 
 
-def open_notebook(lab, page, name, *sources):
+def open_notebook(lab, page, name, *sources, application="lab/tree"):
     write_notebook(lab.work / name, *sources)
-    page.goto(f"{lab.url}lab/tree/{name}?token={lab.token}&reset")
-    expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle")
+    page.goto(f"{lab.url}{application}/{name}?token={lab.token}&reset")
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'")
 
 
 def restart_kernel(page):
     page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+
+
+def sources(page):
+    return page.evaluate(
+        "window.jupyterapp.shell.currentWidget.content.widgets.map(c => c.model.sharedModel.getSource())"
+    )

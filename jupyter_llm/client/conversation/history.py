@@ -28,6 +28,7 @@ class Turn:
     skipped_turns: int = 0  # so many of the oldest were left out of its prompt,
     context: int | None = None  # to fit this context
     sent_to: frozenset[str] = frozenset()  # the addresses of the servers that the user has let read it
+    starts_afresh: bool = False  # the turns above it in its notebook are no part of its conversation
 
 
 @dataclass(frozen=True, eq=False)

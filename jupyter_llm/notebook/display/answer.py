@@ -14,7 +14,7 @@ from ...core.units import count
 from ...protocol.events import Answer, Reloading
 from ...views.blocks import printable
 from ..cells import has_front_end
-from ..python_code import is_unfenced_program
+from ..python_code import is_unfenced_program, with_code_fenced
 from .escaping import code_block, html_line
 from .markdown import safe_markdown
 from .output import Output
@@ -121,7 +121,7 @@ class AnswerView:
         elif is_unfenced_program(text):  # as Markdown, it would lose its lines and indentation
             parts.append(code_block(text, "python"))
         else:
-            parts.append(safe_markdown(text))
+            parts.append(safe_markdown(with_code_fenced(text)))
         if small_print:
             parts.append(f'<small style="opacity:.65">{"<br>".join(map(html_line, small_print))}</small>')
         return "\n\n".join(filter(None, parts))

@@ -17,12 +17,13 @@ from .parsing import MAX_NESTING, PLACEHOLDER, ParsedAnswer, parse, tidied
 if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode
 
-_NEEDS_PARSING = re.compile(r"[][`~<$\\@\t]| {4}")
+_NEEDS_PARSING = re.compile(r"[][`~<$\\@\t|]| {4}|\S *\n *[^\n ]")
 _LEADING_DISPLAY = re.compile(r"(\$\$.+?\$\$)(?:\s|<br>)*")
 _BLOCK_MARK = re.compile(r"^(\d+(?=[.)](?:\s|$))|(?=[-+>:]))(.)")  # of a list, a quote or a definition
 _TASK_BOX = re.compile(r"^&#91;([ xX])&#93; (?=\w)")
-_TAGS = {"softbreak": " ", "hardbreak": "<br>", "s_open": "<s>", "s_close": "</s>"}
+_TAGS = {"softbreak": "<br>", "hardbreak": "<br>", "s_open": "<s>", "s_close": "</s>"}
 _ALIGNMENTS = {"text-align:left": ":--", "text-align:right": "--:", "text-align:center": ":-:"}
+_LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _JOINER = "&#8288;"  # invisible; VS Code takes no dollar beside a letter for a delimiter
 _LISTS = ("bullet_list", "ordered_list")
 _INDENTABLE = ("paragraph", "definition", "blockquote", "list_item", *_LISTS)
@@ -136,6 +137,9 @@ class _MarkdownWriter:
                     parts.append(code_span(self._source(token.content).replace("\n", " ")))
                 case "em_open" | "em_close" | "strong_open" | "strong_close":
                     parts.append("*" * len(token.markup))
+                case "text" if in_table:  # a cell has no other way to break a line
+                    lines = _LINE_BREAK.split(token.content)
+                    parts.append("<br>".join(self._text(line, in_table=True) for line in lines))
                 case _:
                     parts.append(_TAGS.get(token.type) or self._text(token.content, in_table=in_table))
         return "".join(parts).strip()

@@ -97,12 +97,18 @@ def _chat(parser: Parser) -> None:
         nargs="?",
         const="-1",
         metavar="CELLS",
-        help="Attach earlier cells by their numbers, such as `3` or `2-5`. Alone, or as `-1`, the one that ran last.",
+        help="Attach earlier cells and their outputs, by their numbers, such as `3` or `2-5`. "
+        "Alone, or as `-1`, the one that ran last.",
+    )
+    parser.add_argument(
+        "--notebook",
+        action="store_true",
+        help="Attach the cells above with their outputs, as many of the nearest as fit.",
     )
     parser.add_argument(
         "--error",
         action="store_true",
-        help="Add the last exception, its cell, your own frames, and the columns of tables in the failing line.",
+        help="Add the last exception, its cell, your own frames, and the values of the names on the failing line.",
     )
     parser.add_argument(
         "--show-prompt",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -19,25 +20,38 @@ from ...prompts.media.thumbnails import thumbnails
 from ...prompts.messages import as_text
 from ...prompts.turn import build_turn
 from ...protocol.events import Answer
-from ...protocol.messages import Content, ImagePart, images_of, joined
+from ...protocol.messages import Content, ImagePart, TextPart, images_of, joined, text_of
+from ...results.counts import count_tokens
 from ...results.store import checkpoint_for
 from ...views.findings import emitting_to
 from ...views.viewable import View
 from ..cells import Cells, Stopped
 from ..display.answer import AnswerView
 from ..display.output import show
-from ..plots import Plots
+from ..outline import Outlines
 from ..python_code import code_blocks, is_python, python_in
+from ..runs import Runs
+from ..threads import Place, Thread
 from . import context, fields
+from .failing_values import values_named_in
+
+_CUT = "# The answer was cut here, so this code may be incomplete."
 
 
 class Chats:
-    def __init__(self, shell: Any, cells: Cells) -> None:
+    def __init__(self, shell: Any, cells: Cells, runs: Runs, outlines: Outlines) -> None:
         self._shell = shell
         self._cells = cells
-        self._plots = Plots(shell)
-        self.conversations: dict[str, History] = {}
+        self._runs = runs
+        self._outlines = outlines
+        self.conversations: dict[str, Thread] = {}
         self._answered_in_run: dict[str, int] = {}
+
+    @property
+    def place(self) -> Place:
+        """Of the running cell."""
+        cell = self._cells.id
+        return Place(cell, [each.id for each in self._outlines.around(cell)], self._outlines.ever_listed)
 
     def ask(self, model: Model, arguments: argparse.Namespace, defaults: Keywords, cell: str) -> None:
         own = fields.with_variables(arguments.options, self._shell.user_ns)
@@ -53,8 +67,24 @@ class Chats:
         question, notes = self._question(arguments, cell, room, sees=sees, has_images=bool(options.images))
         with emitting_to(lambda found: notes.append(f"{found.summary} {found.fix}")):
             prompt = build_turn(options, question)
-        # The work is done on a copy, so a turn that fails leaves the history as it was.
-        draft, change = self._draft(arguments)
+        if arguments.notebook:
+            above = context.cells_above(
+                self._runs, self._outlines.around(self._cells.id), self._cells.id or self._cells.source
+            )
+            measure = functools.partial(count_tokens, backend, checkpoint)
+            notebook = context.notebook_text(above, text_of(prompt), status.context or DEFAULT_CTX, measure, notes)
+            prompt = joined(
+                [f"{notebook}\n\n" if notebook else "", *(p.text if isinstance(p, TextPart) else p for p in prompt)]
+            )
+        # The work is done on a copy, so a turn that fails leaves the conversation as it was.
+        thread = Thread() if arguments.no_history else self.conversations.setdefault(arguments.conversation, Thread())
+        place = self.place
+        thread.note_run(place.cell)
+        division = thread.divide(place)
+        # One run of a cell may chat several times, in a loop; only a new run is a re-run.
+        is_rerun = self._answered_in_run.get(arguments.conversation) != self._cells.run
+        earlier = division.seen if is_rerun else division.seen + division.own
+        draft = History() if arguments.new else thread.continuing(earlier)
         if not arguments.send_history:
             _refuse_new_reader(draft, backend.info.addresses)
         system = self._system(own, arguments, notes)
@@ -70,18 +100,19 @@ class Chats:
             view.stream()
         stream = stream_of(reply)
         if not arguments.no_history:
-            earlier = len(draft.turns)
+            turns_before = len(draft.turns)
             draft.add(prompt, reply, self._cells.id, system=system, typed=typed)
-            if len(draft.turns) > earlier:
+            if len(draft.turns) > turns_before:
                 draft.mark_as_sent(backend.info.addresses)
-                self.conversations[arguments.conversation] = draft
+                thread.keep(place, division, earlier, draft, afresh=arguments.new)
                 self._answered_in_run[arguments.conversation] = self._cells.run
-                notes += change
+                if is_rerun and division.own:
+                    notes.append("This re-run replaced the cell's turn.")
             elif stream.text:
                 notes.append("This answer is incomplete or invalid, so the conversation is unchanged.")
         value = stream.text
         if arguments.format == "code" and isinstance(stream.outcome, Answer) and not view.interrupted:
-            value = self._add_code_cell(stream.text, notes)
+            value = self._add_code_cell(stream.text, notes, is_cut=stream.outcome.finish_reason == "length")
         answer = view.finish(notes)
         if answer.prompt:
             show(self._shell, ShownPrompt.of(answer, stream.last_usage, replayed=stream.replayed))
@@ -97,7 +128,7 @@ class Chats:
         given: list[Any] = []
         for value in values:
             if isinstance(value, str):
-                value = fields.image_named(value, self._shell.user_ns) if value else self._plots.last
+                value = fields.image_named(value, self._shell.user_ns) if value else self._runs.last_plot
             given += value if isinstance(value, list | tuple) else [value]
         return given
 
@@ -117,10 +148,10 @@ class Chats:
             raise invalid("The prompt is empty.", "Write it on the lines below `%%chat`.")
         before = []
         if arguments.cell:
-            before.append(context.earlier_cells(self._shell, arguments.cell))
+            before.append(context.earlier_cells(self._shell, self._runs, arguments.cell, room, notes))
         if arguments.error:
             before.append(self._cells.last_error(room, notes))
-            before.append(context.tables_named_in(*self._cells.failing_line(), room, notes))
+            before.append(values_named_in(*self._cells.failing_line(), room, notes))
         return joined([*(f"{text}\n\n" for text in before if text), *pieces]), notes
 
     def _system(self, options: Keywords, arguments: argparse.Namespace, notes: list[str]) -> str | None:
@@ -138,38 +169,17 @@ class Chats:
         """Of the cells that have run, as Python."""
         return list(self._shell.history_manager.input_hist_parsed)
 
-    def _draft(self, arguments: argparse.Namespace) -> tuple[History, list[str]]:
-        """The history that this cell continues, and a note on what it drops if its answer is kept."""
-        current = self.conversations.get(arguments.conversation)
-        if not current or arguments.no_history:
-            return History(), []
-        turns = current.turns
-        cell = self._cells.id
-        cells = [turn.cell for turn in turns]
-        # One run of a cell may chat several times, in a loop; only a new run is a re-run.
-        is_new_run = self._answered_in_run.get(arguments.conversation) != self._cells.run
-        notes = []
-        if cell and cell in cells and is_new_run:
-            at = cells.index(cell)
-            later = sum(other != cell for other in cells[at:])
-            dropped = f" and dropped {count(later, 'later turn')}" if later else ""
-            notes.append(f"This re-run replaced the cell's turn{dropped}.")
-            turns = turns[:at]
-        if not arguments.new:
-            return History(current.system, turns), notes
-        if turns:
-            notes.append(f"--new dropped {count(len(turns), 'turn')} from before.")
-        return History(), notes
-
-    def _add_code_cell(self, answer: str, notes: list[str]) -> str:
+    def _add_code_cell(self, answer: str, notes: list[str], *, is_cut: bool) -> str:
         """Returns what `--out` gets."""
         code = python_in(answer)
         if not code:
             notes.append("The answer has no Python code, so no cell was added.")
             return "\n\n".join(block.code for block in code_blocks(answer)) or answer.strip()
-        if not is_python(code):
+        if is_cut:
+            notes.append("The answer was cut short, so its code may be incomplete.")
+        elif not is_python(code):
             notes.append("The code is cut short or has a syntax error.")
-        if not self._cells.add_below(code):
+        if not self._cells.add_below(f"{code}\n{_CUT}" if is_cut else code):
             notes.append("An earlier run added a cell with this code, so no copy was added.")
         return code
 

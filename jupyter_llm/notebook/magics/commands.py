@@ -22,8 +22,10 @@ from ...core.options.declaration import Keywords
 from ...core.paths import expand_home
 from ...core.units import count
 from ...views.blocks import Note
-from ...views.viewable import View, Viewable
+from ...views.viewable import View, Viewable, blocks_of
 from ..cells import Cells, Stopped, add_completer
+from ..outline import Outlines
+from ..runs import Runs
 from .arguments import PARSERS
 from .line import split_line
 
@@ -55,6 +57,8 @@ class LLMMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._cells = Cells(shell)
+        self._runs = Runs(shell, self._cells)
+        self._outlines = Outlines(shell)
         for name, action in _ACTIONS.items():
             function = self._bind(name, action)
             self.magics["cell" if name.startswith("%%") else "line"][name.lstrip("%")] = function
@@ -100,7 +104,7 @@ class LLMMagics(Magics):
     def _chats(self) -> Chats:
         from .chat import Chats
 
-        return Chats(self.shell, self._cells)
+        return Chats(self.shell, self._cells, self._runs, self._outlines)
 
     def _show(self, result: Viewable, arguments: argparse.Namespace, output: Output | None = None) -> None:
         from ..display.output import show
@@ -161,20 +165,27 @@ class LLMMagics(Magics):
     @_magic("%llm_history")
     def _history(self, arguments: argparse.Namespace, cell: str) -> None:
         from ...client.conversation import history_file
-        from ...client.conversation.history import History
+        from ..threads import Thread
 
         conversations = self._chats.conversations
         name = arguments.conversation
         if arguments.load:
-            conversations[name] = history_file.load(expand_home(arguments.load))
+            conversations[name] = Thread(history_file.load(expand_home(arguments.load)))
         if name not in conversations and name != "default":
             raise invalid(f"There is no conversation called {name}.", suggest(name, ["default", *conversations]))
         if arguments.clear:
-            conversations[name] = History()
-        history = conversations.setdefault(name, History())
+            conversations[name] = Thread()
+        thread = conversations.setdefault(name, Thread())
+        place = self._chats.place
+        if not place.order:
+            place = thread.latest
         if arguments.undo:
-            history.undo()
+            thread.undo(place)
+        history = thread.up_to(place)
         view: Viewable = history
+        below = len(thread.divide(place).below)
+        if below:
+            view = View(*blocks_of(history), Note(f"Cells further down have {count(below, 'more turn')}."))
         if arguments.save:
             copy = history_file.save(history, expand_home(arguments.save))
             note = f"Saved {count(len(history.turns), 'turn')} to {arguments.save}."

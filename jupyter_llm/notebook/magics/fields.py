@@ -1,37 +1,63 @@
-"""Puts the notebook's values into a prompt: `{{name}}`, `{{obj.attr}}` and `{{d["k"]}}`."""
+"""Puts the notebook's values into a prompt: `{{name}}`, `{{obj.attr}}`, `{{d["k"]}}` and `{{text[:3]}}`."""
 
 from __future__ import annotations
 
 import ast
-import csv
-import io
-import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ...core.findings import invalid, suggest
-from ...core.frames import as_frame, frame_library, is_dask
+from ...core.frames import frame_library, is_dask
 from ...core.options import IMAGES
 from ...core.options.declaration import validate
-from ...core.units import count, shorten
+from ...core.units import shorten
 from ...prompts.media.kinds import is_array_of_pixels, is_image, names_image
 from ...prompts.media.reading import read_image
-from ...prompts.whole_text import whole_text
 from ...protocol.messages import ImagePart
 from ...retrieval.hits import Hit, citations, numbered
+from .table_text import MAX_TABLE, summarise
 from .values import as_prompt_text
 
-MAX_ROWS = 20
-MAX_COLUMNS = 30
-MAX_CELL = 80
-MAX_TABLE = 4000
 _NAME = r"[^\W\d]\w*"
-_STEP = re.compile(rf"""\.({_NAME})|\[\s*(-?\d+|"[^"\\\n]*"|'[^'\\\n]*')\s*\]""")
-_FIELD = re.compile(rf"\{{\{{ *(?P<root>{_NAME})(?P<path>(?:{_STEP.pattern})*) *\}}\}}")
+_QUOTED = r"""(?:"[^"\n]*"|'[^'\n]*')"""
+_BRACES = re.compile(rf"""\{{\{{ *(?P<code>(?P<root>{_NAME})(?:{_QUOTED}|[^{{}}\n"']){{0,200}})\}}\}}""")
+# What may stand in a field. Nothing here calls, assigns or loops.
+_HARMLESS = (
+    ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.Constant, ast.List, ast.Tuple, ast.Load, ast.UnaryOp,
+    ast.USub, ast.Invert, ast.BinOp, ast.Add, ast.Sub, ast.FloorDiv, ast.BitAnd, ast.BitOr, ast.Compare, ast.cmpop,
+)  # fmt: skip
 _SINGLE = re.compile(rf"(?<![{{\w\\^_}}])\{{({_NAME})\}}(?!\}})")
-_CALL = re.compile(rf"\{{\{{ *({_NAME})[\w.]*\([^{{}}\n]{{0,80}}\}}\}}")
+
+
+@dataclass(frozen=True)
+class _Field:
+    text: str  # with its braces
+    root: str
+    code: str
+    tree: ast.Expression
+
+    @classmethod
+    def of(cls, braces: re.Match[str] | None) -> _Field | None:
+        """None unless it is a name, with any attributes and subscripts."""
+        if not braces:
+            return None
+        try:
+            tree = ast.parse(braces["code"], mode="eval")
+        except (SyntaxError, ValueError):
+            return None
+        is_harmless = all(isinstance(node, _HARMLESS) for node in ast.walk(tree.body))
+        if not is_harmless or not isinstance(tree.body, ast.Name | ast.Attribute | ast.Subscript):
+            return None
+        return cls(braces[0], braces["root"], braces["code"].strip(), tree)
+
+    @classmethod
+    def meant_by(cls, code: str, namespace: Mapping[str, Any]) -> _Field | None:
+        """None unless it begins with a variable."""
+        field = cls.of(_BRACES.fullmatch(f"{{{{{code.strip()}}}}}"))
+        return field if field and field.root in namespace else None
 
 
 def fill(
@@ -61,125 +87,66 @@ def fill_with_images(
     """
     notes: list[str] = []
 
-    def insert(field: re.Match[str]) -> Sequence[str | ImagePart]:
-        if not strict and field["root"] not in namespace:
-            notes.append(f"{field[0]} was sent as it is, since there is no variable {field['root']}.")
-            return [field[0]]
+    def insert(field: _Field) -> Sequence[str | ImagePart]:
+        if not strict and field.root not in namespace:
+            notes.append(f"{field.text} was sent as it is, since there is no variable {field.root}.")
+            return [field.text]
         value = _look_up(field, namespace)
         several = value if isinstance(value, list | tuple) and value else [value]
         if all(is_image(item) or (sees and is_array_of_pixels(item)) for item in several):
-            return [read_image(item, field[0]) for item in validate(IMAGES, {"images": several})["images"]]
+            return [read_image(item, field.text) for item in validate(IMAGES, {"images": several})["images"]]
         return [as_text(field, value)]
 
-    def as_text(field: re.Match[str], value: Any) -> str:
+    def as_text(field: _Field, value: Any) -> str:
         if isinstance(value, list | tuple) and value and all(isinstance(item, Hit) for item in value):
             notes.extend(citations(value))
             return numbered(value)
         if not frame_library(value):
             text, problem = as_prompt_text(value, cells)
             if problem:
-                notes.append(f"{field[0]} {problem}.")
+                notes.append(f"{field.text} {problem}.")
             return text
-        summary, cut = summarise(value, room)
+        summary, cut = summarise(field.code, value, room)
         if cut:
-            notes.append(f"{field[0]} went in as a summary: {cut}.")
+            notes.append(f"{field.text} went in as a summary: {cut}.")
         return summary
 
     prompt: list[str | ImagePart] = []
     done = 0
-    for field in _FIELD.finditer(template):
-        prompt += [template[done : field.start()], *insert(field)]
-        done = field.end()
+    for braces in _BRACES.finditer(template):
+        field = _Field.of(braces)
+        if field:
+            prompt += [template[done : braces.start()], *insert(field)]
+            done = braces.end()
+        elif "(" in braces[0]:
+            notes.append(f"{braces[0]} was sent as it is, since calls are not evaluated; put its result in a variable.")
+        elif braces["root"] in namespace:
+            notes.append(f"{braces[0]} was sent as it is, since only names, attributes and subscripts are evaluated.")
     prompt.append(template[done:])
     if single := next((m for m in _SINGLE.finditer(template) if m[1] in namespace and not m[1].startswith("_")), None):
         notes.append(f"{single[0]} was sent as it is; write {{{single[0]}}} to insert the variable.")
-    if call := next((m for m in _CALL.finditer(template)), None):
-        notes.append(f"{call[0]} was sent as it is, since calls are not evaluated; put its result in a variable.")
     return prompt, notes
 
 
-def _look_up(field: re.Match[str], namespace: Mapping[str, Any]) -> Any:
-    if field["root"] not in namespace:
-        near = suggest(field["root"], (name for name in namespace if not name.startswith("_")), "Define it first.")
-        raise invalid(
-            f"{field[0]}: there is no variable `{field['root']}`.",
-            f"{near} To send braces as they are, add `--raw`.",
-        )
-    value = namespace[field["root"]]
+def _look_up(field: _Field, namespace: Mapping[str, Any]) -> Any:
+    for name in (node.id for node in ast.walk(field.tree) if isinstance(node, ast.Name)):
+        if name not in namespace:
+            near = suggest(name, (known for known in namespace if not known.startswith("_")), "Define it first.")
+            fix = f"{near} To send braces as they are, add `--raw`."
+            raise invalid(f"{field.text}: there is no variable `{name}`.", fix)
     try:
-        for attribute, key in _STEP.findall(field["path"]):
-            value = getattr(value, attribute) if attribute else value[ast.literal_eval(key)]
+        return eval(compile(field.tree, "<field>", "eval"), {"__builtins__": {}}, namespace)
     except Exception as problem:
         raise invalid(
-            f"{field[0]} failed with {type(problem).__name__}: {shorten(str(problem), 200)}.",
+            f"{field.text} failed with {type(problem).__name__}: {shorten(str(problem), 200)}.",
             "Correct it. In `%%chat`, `--raw` sends braces as they are.",
         ) from None
-    return value
-
-
-def summarise(table: Any, room: int = MAX_TABLE) -> tuple[str, str]:
-    """A DataFrame or Series as bounded text, and what was cut from it."""
-    frame = as_frame(table)
-    rows, columns = frame.shape
-    if rows * columns <= room:
-        whole = _as_csv(_records(frame), room)
-        if len(whole) > rows and sum(map(len, whole)) <= room:
-            return _table_text(frame, frame, whole, ""), ""
-    if frame_library(frame) == "polars":
-        head = frame.head(MAX_ROWS).select(frame.columns[:MAX_COLUMNS])
-    else:
-        head = frame.iloc[:MAX_ROWS, :MAX_COLUMNS]
-    records = list(_records(head))
-    lines = _as_csv(([shorten(cell, MAX_CELL) for cell in record] for record in records), MAX_TABLE)
-    cuts = []
-    if len(lines) - 1 < rows:
-        cuts.append(f"the first {len(lines) - 1} of {rows:,} rows")
-    if columns > MAX_COLUMNS:
-        cuts.append(f"the first {MAX_COLUMNS} of {columns:,} columns")
-    if any(len(cell) > MAX_CELL for record in records[: len(lines)] for cell in record):
-        cuts.append(f"values cut to {MAX_CELL} characters")
-    return _table_text(frame, head, lines, ", ".join(cuts)), ", ".join(cuts)
-
-
-def _records(frame: Any) -> Iterator[list[str]]:
-    """The names of the columns, and then each row."""
-    if frame_library(frame) == "polars":
-        names = frame.columns
-        rows = frame.iter_rows()
-    else:
-        is_labelled = frame.index.name is not None or frame.index.dtype.kind != "i"
-        names = [frame.index.name or "index"] * is_labelled + list(frame.columns)
-        rows = frame.itertuples(is_labelled, None)
-    for record in itertools.chain([names], rows):
-        yield [whole_text(cell, str) for cell in record]
-
-
-def _as_csv(records: Iterable[list[str]], room: int) -> list[str]:
-    """Lines, until they have passed `room` characters, but at least two."""
-    lines: list[str] = []
-    for record in records:
-        line = io.StringIO()
-        csv.writer(line, lineterminator="\n").writerow(record)
-        lines.append(line.getvalue())
-        room -= len(lines[-1])
-        if room < 0 and len(lines) > 1:
-            break
-    return lines
-
-
-def _table_text(frame: Any, shown: Any, lines: list[str], cut: str) -> str:
-    rows, columns = frame.shape
-    kinds = zip(shown.columns, shown.dtypes, strict=True)
-    types = ", ".join(f"{shorten(str(name), 40)}: {shorten(str(kind), 40)}" for name, kind in kinds)
-    ending = f"(Only {cut}.)" if cut else ""
-    title = f"A table of {count(rows, 'row')} and {count(columns, 'column')} ({types}):\n"
-    return "".join([title, *lines, ending]).rstrip()
 
 
 def variable(name: str, namespace: Mapping[str, Any]) -> Any:
     """What a flag means by `name` or `module.name`."""
-    field = _FIELD.fullmatch(f"{{{{{name.strip()}}}}}")
-    if not field or field["root"] not in namespace:
+    field = _Field.meant_by(name, namespace)
+    if not field:
         known = (known for known in namespace if not known.startswith("_"))
         raise invalid(f"There is no variable `{shorten(name, 80)}`.", suggest(name, known, "Define it first."))
     return _look_up(field, namespace)
@@ -187,25 +154,27 @@ def variable(name: str, namespace: Mapping[str, Any]) -> Any:
 
 def text_for_every_row(expression: str, namespace: Mapping[str, Any]) -> str | None:
     """What a map's field means if it is not a column. None if it is no variable either."""
-    field = _FIELD.fullmatch(f"{{{{{expression}}}}}")
-    if not field or field["root"] not in namespace:
+    field = _Field.meant_by(expression, namespace)
+    if not field:
         return None
     value = _look_up(field, namespace)
     if frame_library(value) or is_dask(value):
-        summary = f"{field[0]} is a whole table or column, which would go into every row."
+        summary = f"{field.text} is a whole table or column, which would go into every row."
         raise invalid(summary, "For each row's own value, make it a column of the table.")
     if is_image(value):
-        raise invalid(f"{field[0]} is an image, which only a column can hold.", "Make it a column of the table.")
+        raise invalid(f"{field.text} is an image, which only a column can hold.", "Make it a column of the table.")
     text, problem = as_prompt_text(value)
     if problem:
-        raise invalid(f"In every row, {field[0]} would have {problem.replace('went', 'gone', 1)}.", "Give it as text.")
+        raise invalid(
+            f"In every row, {field.text} would have {problem.replace('went', 'gone', 1)}.", "Give it as text."
+        )
     return text
 
 
 def image_named(text: str, namespace: Mapping[str, Any]) -> Any:
     """What `--image` means by a file's path or, if there is no such file, a variable's name."""
-    field = _FIELD.fullmatch(f"{{{{{text.strip()}}}}}")
-    if field and field["root"] in namespace and not os.path.lexists(text) and not names_image(text):
+    field = _Field.meant_by(text, namespace)
+    if field and not os.path.lexists(text) and not names_image(text):
         return _look_up(field, namespace)
     return text
 

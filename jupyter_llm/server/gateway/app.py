@@ -12,9 +12,10 @@ from tornado import httpserver, netutil, web
 from ...core.findings import invalid
 from ...core.gateways import registered
 from ...core.units import GIB
-from . import ollama, openai
+from . import anthropic, ollama, openai
+from .infill import Infill
 from .metrics import Metrics
-from .route import Gateway, Unknown, is_loopback
+from .route import Gateway, Health, Unknown, is_loopback
 
 _BACKLOG = 512
 _BODY_SECONDS = 120
@@ -31,7 +32,15 @@ def serve(gateway: Gateway, port: int, announce: Callable[[str], None]) -> None:
     except OSError as problem:
         summary = f"Cannot listen on {gateway.host}:{port}: {problem.strerror}."
         raise invalid(summary, "Choose another `--host` or `--port`.") from None
-    routes = {**openai.ROUTES, **ollama.ROUTES, "/metrics": Metrics, ".*": Unknown}
+    routes = {
+        **openai.ROUTES,
+        **ollama.ROUTES,
+        **anthropic.ROUTES,
+        "/infill": Infill,
+        "/(?:health|v1/health)?": Health,
+        "/metrics": Metrics,
+        ".*": Unknown,
+    }
     handlers: list[Any] = [(path, kind, {"gateway": gateway, "route": path}) for path, kind in routes.items()]
 
     async def run() -> None:

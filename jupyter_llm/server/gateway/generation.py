@@ -17,19 +17,20 @@ from ...core.options.declaration import Keywords
 from ...prompts.generation import chat_for, settings_for
 from ...prompts.messages import as_text
 from ...protocol.messages import ChatMessage
-from ...protocol.requests import Chat, Generate, LabelDetail, RawText
+from ...protocol.requests import Chat, Gap, Generate, LabelDetail, RawText
 from . import constraints, unsupported
 from .requests import OfferedTools
 
 # What servers mean by -1: no limit, a random seed, every token.
 MINUS_ONE = {"max_tokens": None, "seed": None, "top_k": 0}
+Asked = list[ChatMessage] | str | RawText
 
 
 @dataclass(frozen=True)
 class Generation:
     """It is checked before its model is loaded, and then laid over the model's Modelfile."""
 
-    prompt: list[ChatMessage] | str
+    prompt: Asked
     named: CallOptions
     lifted: Keywords  # these lift a Modelfile's setting too, which leaving them out would not
     offered: OfferedTools
@@ -40,7 +41,7 @@ class Generation:
     def checked(
         cls,
         sent: JsonObject,
-        prompt: list[ChatMessage] | str,
+        prompt: Asked,
         given: Keywords,
         offered: OfferedTools,
         *,
@@ -51,7 +52,7 @@ class Generation:
         grammar = constraint.pop("grammar", None)
         lifted = {name: meaning for name, meaning in MINUS_ONE.items() if given.get(name) == -1}
         named = CallOptions.checked(given | constraint | lifted, declared.ROW)
-        has_made_calls = not isinstance(prompt, str) and any(message.tool_calls for message in prompt)
+        has_made_calls = isinstance(prompt, list) and any(message.tool_calls for message in prompt)
         if offered.choice == "none" and not has_made_calls:  # else it must be kept from imitating them
             offered = OfferedTools([], "none", offered.parallel)
         if offered.tools and offered.choice != "none":
@@ -71,6 +72,8 @@ class Generation:
         prompt: RawText | Chat
         if isinstance(self.prompt, str):
             prompt = RawText(as_text(self.prompt))
+        elif isinstance(self.prompt, RawText):
+            prompt = self.prompt
         else:
             prompt = replace(chat_for(defaults, self.prompt), continues=self.continues)
         detail: LabelDetail = "likely" if options.temperature else "winner"
@@ -85,6 +88,10 @@ def _check_goes_with_tools(named: CallOptions, grammar: str | None) -> None:
         raise invalid("`stop` cannot be combined with both `tools` and a JSON format.", "Leave it out.")
 
 
-def can_be_continued(prompt: list[ChatMessage] | str) -> bool:
+def with_suffix(text: str, suffix: str | None) -> Asked:
+    return RawText(as_text(text), Gap(as_text(suffix))) if suffix else text
+
+
+def can_be_continued(prompt: Asked) -> bool:
     """Whether it ends with an assistant's text."""
-    return not isinstance(prompt, str) and prompt[-1].role == "assistant" and not prompt[-1].tool_calls
+    return isinstance(prompt, list) and prompt[-1].role == "assistant" and not prompt[-1].tool_calls

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...backends.base import backend_of
 from ...client.model import Model
 from ...client.session import Session
-from ...core.findings import LLMError, error, suggest
+from ...core.findings import LLMError, error, invalid, suggest
 from ...core.options.declaration import Keywords
 from ...core.storage import digest
 from ...core.units import shorten
@@ -37,14 +37,14 @@ class _Loaded(catalog.Entry):
         return source
 
 
-def listed() -> dict[str, catalog.Entry]:
+def listed(root: Path | None = None) -> dict[str, catalog.Entry]:
     """The models on this machine, and those that the user's notebooks have loaded from anywhere."""
-    return _listed([worker.record for worker in Registry().workers()])
+    return _listed([worker.record for worker in Registry().workers()], root)
 
 
-def _listed(records: list[Record]) -> dict[str, catalog.Entry]:
+def _listed(records: list[Record], root: Path | None = None) -> dict[str, catalog.Entry]:
     running = [_Loaded(record.name, Path(record.path), "loaded", layout=record.layout) for record in records]
-    return {entry.name: entry for entry in (*running, *catalog.entries()) if not os.path.isabs(entry.name)}
+    return {entry.name: entry for entry in (*running, *catalog.entries(root)) if not os.path.isabs(entry.name)}
 
 
 def versions() -> dict[str, str]:
@@ -57,9 +57,17 @@ def versions() -> dict[str, str]:
     return {name: digest([(stamp.size, stamp.modified) for stamp in files]) for name, files in stamps.items()}
 
 
-def look_up(name: str) -> Source:
+def the_loaded_writer() -> str:
+    """For llama-server's clients, which name no model."""
+    names = {worker.record.name for worker in Registry().workers() if not worker.record.layout.embeds}
+    if len(names) != 1:
+        raise invalid(f"`model` is required, as {len(names)} models are loaded.", "Give a name from /v1/models.")
+    return names.pop()
+
+
+def look_up(name: str, root: Path | None = None) -> Source:
     """A client's text is never taken as a path or a repository."""
-    entries = listed()
+    entries = listed(root)
     for spelling in (name, f"{name}:latest", name.removesuffix(":latest")):
         if spelling in entries:
             source = entries[spelling].source()
@@ -78,8 +86,9 @@ class _Load:
 class ModelPool:
     """Used only on the event loop. Clients that wait for one load share it, and hold no thread meanwhile."""
 
-    def __init__(self, load_options: Keywords | None = None) -> None:
-        """`load_options` apply to every model."""
+    def __init__(self, load_options: Keywords | None = None, root: Path | None = None) -> None:
+        """`load_options` apply to every model. `root` is a Jupyter server's."""
+        self._root = root
         self._load_options = load_options or {}
         self._session = Session()
         self._held: dict[str, tuple[Model, Keywords]] = {}
@@ -89,7 +98,7 @@ class ModelPool:
         model = self._ready(name, options)
         if model:
             return model
-        source = await asyncio.to_thread(look_up, name)
+        source = await asyncio.to_thread(look_up, name, self._root)
         while True:
             model = self._ready(source.name, options)
             if model:
@@ -107,7 +116,7 @@ class ModelPool:
                 return model
 
     async def release(self, name: str) -> None:
-        source = await asyncio.to_thread(look_up, name)
+        source = await asyncio.to_thread(look_up, name, self._root)
         self._held.pop(source.name, None)
         await in_own_thread(lambda: self._session.unload(source.name))
 

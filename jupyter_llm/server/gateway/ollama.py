@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core import options as declared
-from ...core.findings import error
+from ...core.findings import LLMError, error
 from ...core.json_values import JsonObject
 from ...core.options.declaration import Keywords, validate
 from ...core.storage import digest
@@ -21,10 +21,10 @@ from ...files.companions.projector import beside
 from ...files.header import Skipped
 from ...manager import status
 from ...protocol.events import Answer, Text
-from ...protocol.messages import ChatMessage, FunctionCall
+from ...protocol.messages import FunctionCall
 from ...protocol.placement import CPU
 from . import model_pool, requests, unsupported
-from .generation import MINUS_ONE, Generation, can_be_continued
+from .generation import MINUS_ONE, Asked, Generation, can_be_continued, with_suffix
 from .route import RefusalError, Route
 
 # Clients test this for features, so it is the release whose API is followed.
@@ -58,6 +58,8 @@ class _ModelBody(requests.ModelBody, kw_only=True):
     keep_alive: Any = None
     name: str | None = None  # what /api/show once called `model`
     input: Any = None
+    prompt: str | None = None  # what /api/embeddings calls its one input
+    stream: bool | None = None
     truncate: bool | None = None
 
 
@@ -65,6 +67,7 @@ class _Body(requests.GenerationBody, kw_only=True):
     options: JsonObject | None = None
     keep_alive: Any = None
     prompt: str | None = None
+    suffix: str | None = None
     images: list[str] | None = None
     system: str | None = None
     raw: bool | None = None
@@ -116,7 +119,7 @@ class OllamaRoute(Route):
 class Chat(OllamaRoute):
     UNSUPPORTED: tuple[str, ...] = ()
 
-    def prompt(self, body: _Body) -> list[ChatMessage] | str | None:
+    def prompt(self, body: _Body) -> Asked | None:
         return requests.read_messages(body.messages) if body.messages else None
 
     def content(self, written: Text, calls: Sequence[FunctionCall]) -> JsonObject:
@@ -207,15 +210,17 @@ def _nanoseconds(seconds: float) -> int:
 
 
 class Generate(Chat):
-    UNSUPPORTED = ("suffix", "template", "context")
+    UNSUPPORTED = ("template", "context")
 
-    def prompt(self, body: _Body) -> list[ChatMessage] | str | None:
-        if not (body.prompt or body.images):
+    def prompt(self, body: _Body) -> Asked | None:
+        if not (body.prompt or body.images or body.suffix):
             return None
-        if body.raw and (body.images or body.system):
-            raise error("unsupported", "`images` and `system` cannot go with `raw`.", fix="Leave out `raw`.")
-        if body.raw:
-            return body.prompt
+        if body.raw or body.suffix:
+            if body.images or body.system:
+                raise error(
+                    "unsupported", "`images` and `system` cannot go with `raw` or `suffix`.", fix="Leave them out."
+                )
+            return with_suffix(body.prompt or "", body.suffix)
         turns: list[JsonObject] = [{"role": "user", "content": body.prompt, "images": body.images}]
         if body.system:
             turns.insert(0, {"role": "system", "content": body.system})
@@ -244,6 +249,18 @@ class Embed(OllamaRoute):
                 **self.warnings,
             }
         )
+        await self.release_if_asked(body)
+
+
+class LegacyEmbeddings(OllamaRoute):
+    async def respond(self, sent: JsonObject) -> None:
+        body = requests.read(sent, _ModelBody)
+        load, _ = self.read_options(body)
+        model = await self.gateway.pool.get(body.model_name, load)
+        vector = b""
+        if body.prompt:
+            vector = (await self.embed(model, requests.embedding(body.prompt, truncate=False))).vectors
+        self.write({"embedding": requests.floats(vector), **self.warnings})
         await self.release_if_asked(body)
 
 
@@ -325,17 +342,37 @@ class Unsupported(OllamaRoute):
 
     async def respond(self, sent: JsonObject) -> None:
         raise RefusalError(
-            501, "", "This server does not manage models: pull, push, create, copy and delete are not supported."
+            501, "", "This server does not manage models: push, create, copy and delete are not supported."
         )
+
+
+class Pull(OllamaRoute):
+    """Many clients pull their model at every start."""
+
+    async def respond(self, sent: JsonObject) -> None:
+        body = requests.read(sent, _ModelBody)
+        try:
+            await asyncio.to_thread(model_pool.look_up, body.model or body.name or "")
+        except LLMError as problem:
+            message = (
+                f"{problem.finding.summary} This server downloads nothing: its owner can, with `jupyter llm pull`."
+            )
+            raise RefusalError(501, "", message) from None
+        if body.stream is False:
+            self.write({"status": "success"})
+        else:
+            await self.push({"status": "success"})
 
 
 ROUTES = {
     "/api/chat": Chat,
     "/api/generate": Generate,
     "/api/embed": Embed,
+    "/api/embeddings": LegacyEmbeddings,
+    "/api/pull": Pull,
     "/api/tags": Tags,
     "/api/show": Show,
     "/api/ps": Running,
     "/api/version": Version,
-    "/api/(?:pull|push|create|copy|delete)": Unsupported,
+    "/api/(?:push|create|copy|delete)": Unsupported,
 }

@@ -105,6 +105,7 @@ class Route(web.RequestHandler):
     """The base of handlers, which write `respond`. Guards precede the body, so a stranger cannot fill memory."""
 
     METHOD = "POST"  # empty for any
+    NEEDS_TOKEN = True
     STREAM_TYPE = "text/event-stream"
 
     def initialize(self, gateway: Gateway, route: str) -> None:
@@ -162,11 +163,14 @@ class Route(web.RequestHandler):
             self.set_header("Vary", "Origin")
 
     def _check_token(self) -> None:
-        if not self.gateway.token or self.request.method == "OPTIONS":
+        if not (self.gateway.token and self.NEEDS_TOKEN) or self.request.method == "OPTIONS":
             return
         scheme, _, token = self.request.headers.get("Authorization", "").partition(" ")
-        presented = token.strip().encode(errors="replace")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(presented, self.gateway.token.encode()):
+        sent = [self.request.headers.get("X-Api-Key", "")]  # as Anthropic's clients send it
+        if scheme.lower() == "bearer":
+            sent.append(token)
+        wanted = self.gateway.token.encode()
+        if not any(hmac.compare_digest(each.strip().encode(errors="replace"), wanted) for each in sent):
             self.set_header("WWW-Authenticate", "Bearer")
             raise RefusalError(401, "invalid_api_key", "Send the server's token as `Authorization: Bearer TOKEN`.")
 
@@ -288,6 +292,9 @@ class Route(web.RequestHandler):
         controls = {token.id for token in result.distinct if token.control}
         return sum(token not in controls for token in result.ids)
 
+    async def count_prompt(self, model: Model, request: Generate) -> int:
+        return len((await self._call(model, Tokenize(request.prompt, request.options), Tokenized)).ids)
+
     async def _call(self, model: Model, request: ModelRequest, expected: type[R]) -> R:
         stream = Stream(backend_of(model).submit, request)
         with self._running(stream):
@@ -311,6 +318,16 @@ class Route(web.RequestHandler):
             self.set_header("Cache-Control", "no-cache")
         self.write("".join(map(self.frame, messages)))
         await self.flush()
+
+
+class Health(Route):
+    """Clients and supervisors ask this with no token. It tells them nothing else."""
+
+    METHOD = ""
+    NEEDS_TOKEN = False
+
+    async def respond(self, sent: JsonObject) -> None:
+        self.write("jupyter-llm is running" if self.request.path == "/" else {"status": "ok"})
 
 
 class Unknown(Route):

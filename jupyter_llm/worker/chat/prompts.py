@@ -16,11 +16,12 @@ from ...core.options.parse import GENERIC_TEMPLATE
 from ...core.sequences import common_prefix
 from ...core.units import count
 from ...protocol.messages import ChatMessage, Tool
-from ...protocol.requests import Chat, GenerationOptions, Prompt, RawText, TokenIds, Trimming
+from ...protocol.requests import Chat, Gap, GenerationOptions, Prompt, RawText, TokenIds, Trimming
 from ..engine.tiles import Tile
 from ..engine.vocab import Vocab
 from .chat_format import ChatFormat, thinking_variables
 from .images import MarkedChat
+from .infill import infill_tokens
 from .renderers import Renderers
 from .turns import as_plain_turns
 
@@ -138,9 +139,9 @@ class Prompts:
             raise invalid("The prompt is empty.", "Give some text.")
         return built
 
-    def tokenize(self, prompt: Prompt) -> list[int]:
+    def tokenize(self, prompt: Prompt, options: GenerationOptions = _NO_OPTIONS) -> list[int]:
         """The prompt's tokens, whether or not they fit."""
-        return self._whole(prompt, _NO_OPTIONS, bounded=False).tokens
+        return self._whole(prompt, options, bounded=False).tokens
 
     def _whole(self, prompt: Prompt, options: GenerationOptions, *, bounded: bool) -> BuiltPrompt:
         match prompt:
@@ -148,6 +149,10 @@ class Prompts:
                 if not all(0 <= token < self._vocab.size for token in ids):
                     raise invalid("The prompt holds a token id that this model does not have.", "Send text instead.")
                 return BuiltPrompt(ids)
+            case RawText(text, Gap() as gap):
+                if bounded:
+                    self._refuse_huge("".join([*(other for _, other in gap.other_files), text, gap.suffix]))
+                return BuiltPrompt(infill_tokens(self._vocab, text, gap), text)
             case RawText(text):
                 if bounded:
                     self._refuse_huge(text)

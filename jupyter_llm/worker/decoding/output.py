@@ -35,6 +35,10 @@ class Output:
         return self._until_stop.found is not None
 
     @property
+    def stopped_at(self) -> str | None:
+        return self._until_stop.found
+
+    @property
     def tokens_left(self) -> int:
         return min(self.max_tokens - self.generated, self.ctx() - len(self.tokens))
 

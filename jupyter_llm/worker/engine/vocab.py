@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import llama_cpp as lib
 
@@ -23,12 +23,24 @@ def _is_structural(added: str, template: str) -> bool:
     return bool(_BRACKETED.fullmatch(added)) and (added in template or "think" in added or "tool" in added)
 
 
+class InfillTokens(NamedTuple):
+    """Each is -1 in a model that lacks it."""
+
+    prefix: int
+    suffix: int
+    middle: int
+    repository: int
+    file: int
+
+
 class Vocab:
     def __init__(self, model: Any, template: str = "") -> None:
         self.handle: Any = lib.llama_model_get_vocab(model)
         self.size = lib.llama_vocab_n_tokens(self.handle)
         self.bos = lib.llama_vocab_bos(self.handle)
         self.eos = lib.llama_vocab_eos(self.handle)
+        kinds = ("pre", "suf", "mid", "rep", "sep")
+        self.infill = InfillTokens(*(getattr(lib, f"llama_vocab_fim_{kind}")(self.handle) for kind in kinds))
         self.adds_bos = lib.llama_vocab_get_add_bos(self.handle)
         self.separator = lib.llama_vocab_sep(self.handle) if lib.llama_vocab_get_add_sep(self.handle) else None
         self.word_pieces = lib.llama_vocab_type(self.handle) == lib.LLAMA_VOCAB_TYPE_WPM

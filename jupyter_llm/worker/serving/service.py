@@ -19,7 +19,6 @@ from ...protocol.requests import (
     ListVocabulary,
     ModelRequest,
     Predict,
-    Prompt,
     RawText,
     Score,
     Tokenize,
@@ -111,10 +110,10 @@ class Service:
             case ListVocabulary():
                 ticket.close(Vocabulary(self._files_version, [vocab.piece(token) for token in range(vocab.size)]))
             case Tokenize():
-                ids = self._tokenize(request.prompt)
+                ids = self._tokenize(request)
                 ticket.close(Tokenized(ids, [describe(vocab, token) for token in set(ids)]))
             case CountTokens():
-                ticket.close(Counted([len(self._tokenize(RawText(text))) for text in request.texts]))
+                ticket.close(Counted([len(self._tokenize(Tokenize(RawText(text)))) for text in request.texts]))
             case Embed():
                 self.loop.submit(self._embedding(request, ticket))
             case _:
@@ -126,10 +125,11 @@ class Service:
     def _bytes_per_token(self) -> float:
         return sum(device.kv for device in self.ready.placement.devices) / self._model.ctx
 
-    def _tokenize(self, prompt: Prompt) -> list[int]:
+    def _tokenize(self, request: Tokenize) -> list[int]:
+        prompt = request.prompt
         if self._record.layout.embeds and isinstance(prompt, RawText):
             return self._model.vocab.encode(prompt.text, framed=True)
-        return self._model.prompts.suited_to(prompt).tokenize(prompt)
+        return self._model.prompts.suited_to(prompt).tokenize(prompt, request.options)
 
     def _embedding(self, request: Embed, ticket: Ticket) -> Embedding:
         model = self._model

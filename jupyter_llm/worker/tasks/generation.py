@@ -242,6 +242,7 @@ class Generation(SequenceTask):
             thinking=rest.thinking,
             usage=Usage(len(prompt.tokens), min(self.cached or 0, len(prompt.tokens)), self.generated),
             seconds=time.monotonic() - self._first_token_at if self._first_token_at else 0,
+            stopped_at=self._output.stopped_at,
             steps=self._steps,
             context=self._model.ctx,
             skipped_turns=prompt.skipped_turns,

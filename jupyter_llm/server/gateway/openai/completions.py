@@ -15,9 +15,8 @@ from ....core.findings import error, invalid
 from ....core.json_values import JsonObject, JsonSchema
 from ....core.options.declaration import Keywords
 from ....protocol.events import Answer, Text, Usage
-from ....protocol.messages import ChatMessage
 from .. import requests
-from ..generation import Generation, can_be_continued
+from ..generation import Asked, Generation, can_be_continued, with_suffix
 from ..route import Route
 from ..unsupported import not_supported
 from . import fields
@@ -52,6 +51,7 @@ class _StreamOptions(msgspec.Struct):
 
 class _Body(requests.GenerationBody, kw_only=True):
     prompt: Any = None
+    suffix: str | None = None
     response_format: _Format | None = None
     stream_options: _StreamOptions | None = None
     continue_final_message: bool | None = None
@@ -60,12 +60,12 @@ class _Body(requests.GenerationBody, kw_only=True):
 
 class Completions(Route):
     OBJECT = CHUNK = "text_completion"
-    UNSUPPORTED: tuple[str, ...] = ("suffix", "echo", "tools")
+    UNSUPPORTED: tuple[str, ...] = ("echo", "tools")
 
-    def prompt(self, body: _Body) -> list[ChatMessage] | str:
+    def prompt(self, body: _Body) -> Asked:
         match body.prompt:
             case str(text) | [str(text)]:
-                return text
+                return with_suffix(text, body.suffix)
         fix = "Send each prompt, as text, in a request of its own."
         raise error("unsupported", "`prompt` must be one string.", fix=fix)
 
@@ -124,9 +124,9 @@ class Completions(Route):
 class ChatCompletions(Completions):
     OBJECT = "chat.completion"
     CHUNK = "chat.completion.chunk"
-    UNSUPPORTED = ("echo",)
+    UNSUPPORTED = ("echo", "suffix")
 
-    def prompt(self, body: _Body) -> list[ChatMessage] | str:
+    def prompt(self, body: _Body) -> Asked:
         return requests.read_messages(body.messages)
 
     def own_options(self, sent: JsonObject, body: _Body) -> Keywords:
@@ -149,7 +149,7 @@ class ChatCompletions(Completions):
         return {"delta" if streaming else "message": message, "logprobs": logprobs}
 
 
-def _continues(body: _Body, prompt: list[ChatMessage] | str) -> bool:
+def _continues(body: _Body, prompt: Asked) -> bool:
     if not body.continue_final_message:
         return False
     if body.add_generation_prompt:

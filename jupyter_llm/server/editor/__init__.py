@@ -1,0 +1,1 @@
+"""Help in the editor, for the Jupyter Server extension."""
