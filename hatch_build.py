@@ -14,8 +14,11 @@ HOW = "To get it, install Node.js 20 or newer and reinstall jupyter-llm, or inst
 
 class SidebarHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        folder, npm = Path(self.root, "labextension"), shutil.which("npm")
-        commands = [["run", "build"]] if (folder / "node_modules").exists() else [["ci"], ["run", "build"]]
+        folder = Path(self.root, "labextension")
+        npm = shutil.which("npm")
+        installed = folder / "node_modules/.package-lock.json"
+        is_current = installed.exists() and installed.stat().st_mtime >= (folder / "package-lock.json").stat().st_mtime
+        commands = [["run", "build"]] if is_current else [["ci"], ["run", "build"]]
         if npm and all(subprocess.call([npm, *command], cwd=folder) == 0 for command in commands):
             build_data["shared_data"][str(folder / "dist")] = "share/jupyter/labextensions/jupyter-llm"
         else:
