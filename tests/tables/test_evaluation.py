@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from jupyter_llm.backends.base import backend_of
+from jupyter_llm.core.options import MapOptions
 from jupyter_llm.tables.evaluation.run import EvaluationRun
 from jupyter_llm.tables.evaluation.statistics import sign_test, wilson_interval
 from tests.support.helpers import fails, ids, reporting_to, watch_requests
@@ -77,6 +78,28 @@ def test_any_typed_answer_can_be_judged(tiny, library):
     assert accuracy([given[0], ["other"]], schema=topics, exact=True) == 0.5
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_value_invented_for_an_optional_field_is_wrong(tiny, library):
+    def judged(value, truths):
+        field = {"type": ["string", "null"], "enum": [value]}  # which leaves the model no choice
+        schema = {"type": "object", "properties": {"city": field}, "required": ["city"]}
+        frame = library.DataFrame({"text": list("abcdefgh"), "city": truths})
+        return tiny.evaluate("{{text}}", frame, truth="city", schema=schema)["prompt"]
+
+    assert judged(None, [None] * 6 + ["Oslo"] * 2).accuracy == 0.75
+    score = judged("Oslo", [None] * 8)
+    assert score.rows == 8
+    assert len(score.mistakes) == 8
+
+
+@pytest.mark.parametrize("truths", [[1.0, 0.0, None], ["Yes", "no", None], [True, False, None]])
+@pytest.mark.parametrize("options", [{"choices": [True, False]}, {"schema": {"truth": "bool"}}, {"schema": bool}])
+def test_a_boolean_truth_is_read_however_it_was_saved(tiny, truths, options):
+    frame = pd.DataFrame({"text": ["a", "a", "b"], "truth": truths})
+    score = tiny.evaluate("{{text}}", frame, truth="truth", **options)["prompt"]
+    assert (score.rows, score.accuracy) == (2, 0.5)
+
+
 @pytest.mark.parametrize("options", [{}, {"examples": EXAMPLES}])
 def test_a_stop_in_a_later_prompt_costs_no_finished_row(tiny, monkeypatch, options):
     prompts, sent = {"first": "1 {{text}}", "second": "2 {{text}}"}, watch_requests(tiny, monkeypatch)
@@ -85,7 +108,7 @@ def test_a_stop_in_a_later_prompt_costs_no_finished_row(tiny, monkeypatch, optio
         if stage.startswith("second"):
             raise KeyboardInterrupt
 
-    stopped = EvaluationRun(backend_of(tiny), prompts, REVIEWS, "label", options, None)
+    stopped = EvaluationRun(backend_of(tiny), prompts, REVIEWS, "label", MapOptions(**options), None)
     with pytest.raises(KeyboardInterrupt):
         reporting_to(stop_in_the_second, stopped.run)
     finished = sum(answer is not None for run in stopped.maps.values() for answer in run.answers)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,13 +21,14 @@ from ...core.frames import (
 from ...core.options import MapOptions
 from ...core.units import brief, count
 from ...prompts.constraints import label_of
-from ..inputs.examples import match_label
+from ..inputs.examples import BOOLEANS, match_label
 from ..inputs.images import for_people
 from ..inputs.rows import Rows
 from ..inputs.template import Variables
 from ..mapping import MapRun, run_maps
 from ..report import RowState
 from .scores import Evaluation, Judged, PromptScore
+from .spelling import as_label
 
 _MOST_INFERRED_LABELS = 200
 
@@ -57,7 +57,11 @@ class EvaluationRun:
         self._field = _judged_field(first, str(truth))
         self._refuse_leak(str(truth))
         self._findings: list[Finding] = []
-        self._truths = {row: self._label(row, value) for row, value in enumerate(truths) if not is_missing(value)}
+        self._is_boolean = first.shape.is_boolean(self._field)
+        is_optional = first.shape.may_be_null(self._field)  # so a gap in the truth says that there is no value
+        self._truths = {
+            row: self._label(row, value) for row, value in enumerate(truths) if is_optional or not is_missing(value)
+        }
         self._note_left_out(len(truths) - len(self._truths), "no truth")
         self._leave_out_examples()
         if not self._truths:
@@ -71,12 +75,13 @@ class EvaluationRun:
                 raise invalid(f"The prompt `{name}` shows the model the truth, `{column}`.", "Leave that field out.")
 
     def _label(self, row: int, truth: Any) -> str:
-        if not self._choices:
-            return _as_label(truth)
-        label = match_label(truth, self._choices)
+        choices = self._choices or (BOOLEANS if self._is_boolean else None)
+        if not choices or (is_missing(truth) and not self._choices):
+            return as_label(truth)
+        label = match_label(None if is_missing(truth) else truth, choices)
         if label is None:
             summary = f"The truth of row {row_label(self._frame, row)} is {brief(truth)}, which is not a choice."
-            raise invalid(summary, suggest(label_of(truth), self._choices))
+            raise invalid(summary, suggest(label_of(truth), choices))
         return label
 
     def _leave_out_examples(self) -> None:
@@ -118,7 +123,7 @@ class EvaluationRun:
             if stored and self._choices:
                 answer = stored.text
             elif stored:
-                answer = labels.setdefault(_as_label(value).casefold(), _as_label(value))
+                answer = labels.setdefault(as_label(value).casefold(), as_label(value))
             if stored and stored.probabilities:
                 confidence = stored.probabilities[self._choices.index(stored.text)]
             judged.append(Judged(row_label(self._frame, row), for_people(cells or []), truth, answer, confidence))
@@ -136,15 +141,6 @@ def _judged_field(run: MapRun, truth: str) -> str:
     return fields[position]
 
 
-def _as_label(value: Any) -> str:
-    """A column with gaps holds 1 as 1.0, and several labels are right in any order."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, Iterable) and not isinstance(value, str | Mapping | enum.Enum):
-        return ", ".join(sorted(set(map(_as_label, value)))) or "(none)"
-    return label_of(value).strip()
-
-
 def _by_name(prompts: Any) -> dict[str, Any]:
     if isinstance(prompts, str):
         return {"prompt": prompts}
@@ -159,7 +155,7 @@ def _distinct(truths: list[Any], column: object) -> list[str]:
     labels: dict[str, str] = {}
     for value in truths:
         if not is_missing(value):
-            label = _as_label(value)
+            label = as_label(value)
             labels.setdefault(label.casefold(), label)
     if not 2 <= len(labels) <= _MOST_INFERRED_LABELS:
         summary = f"The column `{column}` has {count(len(labels), 'different value')}, so it cannot give the labels."

@@ -13,7 +13,8 @@ from ...views.blocks import Block, Callout, Note, Table, Title
 from ...views.pictures import Intervals, Matrix
 from ...views.viewable import Viewable, blocks_of
 from ..outputs.columns import make_column, make_frame
-from .statistics import sign_test, wilson_interval
+from .shares import estimate_shares, label_of_a_gap, tally_of, with_picture
+from .statistics import cohens_kappa, sign_test, wilson_interval
 
 NO_ANSWER = "(no answer)"
 _MISTAKES_SHOWN = 5
@@ -64,6 +65,39 @@ class PromptScore(Viewable):
         return wilson_interval(self._right(), self.rows)
 
     @property
+    def kappa(self) -> float:
+        """Cohen's: 1 for full agreement with the truth, and 0 for what chance would give."""
+        return cohens_kappa(self._pairs(NO_ANSWER))
+
+    @property
+    def per_label(self) -> Any:
+        """A DataFrame by label: `precision`, `recall`, `f1`, and the `rows` that truly have it."""
+        truths = Counter(row.truth for row in self._judged)
+        answers = Counter(row.answer for row in self._judged)
+        right = Counter(row.truth for row in self._judged if row.is_right)
+        columns = {
+            "precision": [_ratio(right[label], answers[label]) for label in self._labels],
+            "recall": [_ratio(right[label], truths[label]) for label in self._labels],
+            "f1": [_ratio(2 * right[label], answers[label] + truths[label]) for label in self._labels],
+        }
+        ratios = {name: make_column(self._library, name, values, {float}) for name, values in columns.items()}
+        rows = make_column(self._library, "rows", [truths[label] for label in self._labels], {int})
+        return self._by_label("label", ratios | {"rows": rows})
+
+    def shares(self, labels: Any) -> Any:
+        """A DataFrame by label: its true `share` of a table, and that share's 95% interval from `low` to `high`.
+
+        `labels` is the whole table's column, mapped with this prompt. The judged rows must be a random sample.
+        """
+        tally = tally_of(labels, self._labels, are_choices="label_mass" in self.results.columns)
+        estimates = estimate_shares(self._labels, tally, self._pairs(label_of_a_gap(self._labels)))
+        columns = {
+            name: make_column(self._library, name, list(values), {float})
+            for name, values in zip(("share", "low", "high"), zip(*estimates, strict=True), strict=True)
+        }
+        return with_picture(self._by_label("label", columns), self._labels, estimates, tally.total(), self.rows)
+
+    @property
     def confusion(self) -> Any:
         """A DataFrame of counts, with a row for each true label and a column for each answer."""
         answers, counts = self._counts(self._labels)
@@ -71,10 +105,7 @@ class PromptScore(Viewable):
             answer: make_column(self._library, answer, [row[n] for row in counts], {int})
             for n, answer in enumerate(answers)
         }
-        truths = make_column(self._library, "truth", list(self._labels), {str})
-        if self._library == "pandas":
-            return make_frame(self._library, columns).set_index(truths)
-        return make_frame(self._library, {"truth": truths} | columns)
+        return self._by_label("truth", columns)
 
     @property
     def mistakes(self) -> Any:
@@ -87,6 +118,15 @@ class PromptScore(Viewable):
         }
         return make_frame(self._library, columns)
 
+    def _by_label(self, name: str, columns: dict[str, Any]) -> Any:
+        labels = make_column(self._library, name, list(self._labels), {str})
+        if self._library == "pandas":
+            return make_frame(self._library, columns).set_index(labels)
+        return make_frame(self._library, {name: labels} | columns)
+
+    def _pairs(self, unanswered: str) -> list[tuple[str, str]]:
+        return [(row.truth, unanswered if row.answer is None else row.answer) for row in self._judged]
+
     def _right(self) -> int:
         return sum(row.is_right for row in self._judged)
 
@@ -94,7 +134,7 @@ class PromptScore(Viewable):
         return sorted((row for row in self._judged if not row.is_right), key=lambda row: -(row.confidence or 0))
 
     def _counts(self, labels: list[str]) -> tuple[list[str], list[list[int]]]:
-        pairs = Counter((row.truth, NO_ANSWER if row.answer is None else row.answer) for row in self._judged)
+        pairs = Counter(self._pairs(NO_ANSWER))
         answers = list(labels)
         if any(row.answer is None for row in self._judged):
             answers.append(NO_ANSWER)
@@ -116,6 +156,10 @@ class PromptScore(Viewable):
             columns = ["Row", "Text", "Truth", "Answer", "Confidence"]
             yield Table(columns, [_shown(row) for row in wrong[:_MISTAKES_SHOWN]])
         yield from map(Callout, self.findings)
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
 
 
 def _shown(row: Judged) -> tuple[object, ...]:

@@ -20,6 +20,9 @@ from .template import Template
 MAX_EXAMPLES = 1000
 _PAIRS = 'Give pairs such as `[("Is this good? Loved it", "yes")]`, or a DataFrame with an `answer` column.'
 
+BOOLEANS = ["True", "False"]
+_AS_BOOLEAN = {"1": "True", "yes": "True", "0": "False", "no": "False"}
+
 
 @dataclass(frozen=True)
 class Example:
@@ -77,6 +80,10 @@ def match_label(value: Any, labels: list[str]) -> str | None:
     written = [label_of(value)]
     if isinstance(value, float) and value.is_integer():
         written.append(str(int(value)))
+    if sorted(labels) == sorted(BOOLEANS):
+        written.append(_AS_BOOLEAN.get(written[-1].strip().casefold(), ""))
+    elif written[0] in BOOLEANS and sorted(labels) == ["0", "1"]:
+        written.append(str(int(written[0] == "True")))
     for text in written:
         if text in labels:
             return text

@@ -9,7 +9,7 @@ from typing import Any
 from ...core.findings import Finding, invalid
 from ...core.frames import installed_library
 from ...core.json_values import JsonSchema
-from ...core.schemas import alternatives, resolved
+from ...core.schemas import alternatives, constants, resolved
 from ...prompts.constraints import AnswerType
 from ...results.records import StoredAnswer
 from ..inputs.rows import Rows
@@ -41,15 +41,28 @@ class ResultShape:
         self._details = details
         self._truncates = truncates
         self._library = rows.library or (installed_library() if details else "")
-        self._schema: Mapping[str, Any] = {"type": "string"}
+        self._root: JsonSchema = {"type": "string"}
         if typed and typed.kind == "schema":
-            self._schema = _resolved(typed.constraint, typed.constraint)
+            self._root = typed.constraint
         elif typed and typed.kind == "choices":
-            self._schema = {"enum": typed.declared}
+            self._root = {"enum": typed.declared}
+        self._schema = _resolved(self._root, self._root)
         self.fields: Mapping[str, Any] = self._schema.get("properties") or {}
         taken = [name for name in _DETAILS if name in self.fields and (truncates or name != "truncated")]
         if details and taken:
             raise invalid(f"`details` adds a column `{taken[0]}`, and so does the schema.", "Rename that field.")
+
+    def is_boolean(self, column: str) -> bool:
+        return _expected(_resolved(self._declared(column), self._root)) == {bool}
+
+    def may_be_null(self, column: str) -> bool:
+        has_defaults = self._typed and not isinstance(self._typed.declared, dict)  # a class fills in what is absent
+        if self.fields and not has_defaults and column not in self._schema.get("required", ()):
+            return True
+        return any(map(_allows_null, alternatives(self._declared(column), self._root)))
+
+    def _declared(self, column: str) -> Any:
+        return self.fields[column] if self.fields else self._root
 
     def values(self, answers: Sequence[StoredAnswer | None]) -> list[Any]:
         parse = self._typed.parse if self._typed else str
@@ -158,6 +171,10 @@ def _expected(schema: Mapping[str, Any]) -> set[type]:
         return {type(value) for value in schema.get("enum", []) if value is not None}
     names = [declared] if isinstance(declared, str) else declared
     return {_TYPES.get(name, object) for name in names if name != "null"}
+
+
+def _allows_null(schema: Mapping[str, Any]) -> bool:
+    return "null" in schema.get("type", ()) or any(value is None for value in constants(schema) or ())
 
 
 def _resolved(schema: Any, root: JsonSchema) -> Mapping[str, Any]:
