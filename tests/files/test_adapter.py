@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import jupyter_llm as llm
+from jupyter_llm.core.options import LoadOptions
 from jupyter_llm.files.resolve import resolve
 from tests.support.checkpoints import edit, write_adapter, write_checkpoint
 from tests.support.gateway import gateway, post
@@ -81,14 +82,14 @@ def test_training_on_gives_a_new_worker_and_a_lost_file_is_an_error(base, tmp_pa
     assert abs(scores(model) - before).max() > 1
     model.unload()
     llm.load(base)  # which must not stand in for it
-    resolve(base, options={"adapter": str(folder)}).adapter.unlink()
+    resolve(base, options=LoadOptions(adapter=str(folder))).adapter.unlink()
     with fails("model-path-unopenable"):
         scores(model)
 
 
 def test_a_gguf_and_a_modelfile(base, adapter, tmp_path):
     expected = scores(llm.load(base, adapter=adapter))
-    file = shutil.copy(resolve(base, options={"adapter": str(adapter)}).adapter, tmp_path / "lora ü.gguf")
+    file = shutil.copy(resolve(base, options=LoadOptions(adapter=str(adapter))).adapter, tmp_path / "lora ü.gguf")
     plan, model = llm.plan(base, adapter=file, gpu="cpu"), llm.load(base, adapter=file, gpu="cpu")
     assert scores(model) == pytest.approx(expected, abs=1e-3)
     assert model.placement.devices[0].weights == pytest.approx(plan.devices[0].weights, abs=20_000)
@@ -122,7 +123,7 @@ def test_what_is_more_than_a_lora_is_refused(base, adapter, tmp_path, settings, 
 
 
 def test_an_adapter_of_another_model_is_refused(base, adapter, tiny_path, tmp_path):
-    file = resolve(base, options={"adapter": str(adapter)}).adapter
+    file = resolve(base, options=LoadOptions(adapter=str(adapter))).adapter
     window = write_model(tmp_path / "window.gguf", "window")
     for model, given, phrase in (
         (tiny_path, file, "the model's is"),

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("alone")
 
 
 def leftovers():
-    return {path.name for path in runtime_dir().iterdir()} - {"registry.lock", "planning.lock"}
+    return {path.name for path in runtime_dir().iterdir()} - {"registry.lock", "planning.lock", "replicas.lock"}
 
 
 def elsewhere(path, **options):

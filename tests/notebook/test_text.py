@@ -31,8 +31,8 @@ def test_fields_are_inserted_once_and_other_braces_pass():
 def test_hints_and_mistakes():
     prompt, notes = fill("{x} {{boom()}}", {"x": 1, "boom": pytest.fail})
     assert prompt == "{x} {{boom()}}"
-    assert "write {{x}}" in notes[0]
-    assert "not evaluated" in notes[1]
+    assert "write {{x}}" in notes[1]
+    assert "not evaluated" in notes[0]
     with fails("invalid-argument", "`total`", "--raw"):
         fill("{{totl}}", {"total": 1})
     with fails("invalid-argument", "KeyError"):

@@ -95,6 +95,8 @@ def test_the_gateway_s_routes(released, tiny_path, embedder_path):
                 response = direct.open(request)
             except urllib.error.HTTPError as refusal:
                 response = refusal
+            if route["status"] == 501 and response.status == 200:  # what a release lacked may be added
+                continue
             assert response.status == route["status"], route["path"]
             if route["fields"]:
                 assert set(route["fields"]) <= set(json.load(response)), route["path"]

@@ -19,11 +19,13 @@ import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
 from jupyter_llm.client.conversation.history import History
 from jupyter_llm.client.reply import stream_of
+from jupyter_llm.core.options import CallOptions
 from jupyter_llm.protocol.events import Answer, Embedded
 from jupyter_llm.protocol.messages import joined, text_message
 from jupyter_llm.protocol.requests import Chat, Generate, GenerationOptions, Trimming
 from jupyter_llm.results import keys
 from jupyter_llm.results.journal import Journal
+from jupyter_llm.results.store import checkpoint_for
 from tests.support.gateway import gateway
 from tests.support.helpers import eventually, fails, gone, ids, interrupted_in, watch_requests
 from tests.support.scripted import CUE, write_scripted
@@ -155,6 +157,12 @@ def test_an_answer_that_a_validator_refuses_is_computed_again(tiny, path):
     assert not replayed(tiny.chat("a", schema=Flag, seed=1, checkpoint=path))
 
 
+def ask(history, model, question, options):
+    backend = backend_of(model)
+    named = CallOptions.checked(options)
+    return history.ask(backend, joined([question]), named, checkpoint_for(backend, named), echo=True)
+
+
 def test_thinking_is_replayed_and_tools_run_again(tmp_path, path):
     call = '<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call><|im_end|>'
     script = write_scripted(tmp_path / "m.gguf", THINKS, "<|im_end|>", call, "<think>Hmm.</think>Noon.<|im_end|>")
@@ -175,9 +183,9 @@ def test_thinking_is_replayed_and_tools_run_again(tmp_path, path):
     prompts = []
     for think in (None, False):
         options = {"think": think, "temperature": 0, "checkpoint": path, "refresh": True}
-        first = History().ask(backend_of(model), joined([CUE]), options, echo=True)
+        first = ask(History(), model, CUE, options)
         prompts.append(stream_of(first).result(Answer).prompt)
-        again = History().ask(backend_of(model), joined([CUE]), options | {"refresh": False}, echo=True)
+        again = ask(History(), model, CUE, options | {"refresh": False})
         assert replayed(again)
         assert stream_of(again).result(Answer).prompt == prompts[-1]
     assert prompts[0] != prompts[1]
@@ -188,9 +196,7 @@ def test_a_trimmed_history_is_replayed_only_in_its_own_context(tiny_path, tmp_pa
         history, answers = History(), []
         for number in range(6):
             question = f"{number} " + "x" * 40
-            reply = history.add(
-                joined([question]), history.ask(backend_of(model), joined([question]), options, echo=True)
-            )
+            reply = history.add(joined([question]), ask(history, model, question, options))
             answers.append((replayed(reply), stream_of(reply).result(Answer).prompt, ids(reply.findings)[-1:]))
         return history.turns, *zip(*answers, strict=True)
 

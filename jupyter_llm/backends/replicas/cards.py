@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from ...core.findings import Finding
 from ...core.json_values import JsonObject
-from ...core.storage import digest
 from ...engines.first_use import setting_up_engine
 from ...manager.registry import Registry
 from ...manager.replicas import Replication, unequal_contexts
@@ -47,7 +46,7 @@ class Cards:
         """All of the copies, or none."""
         recipe = self._recipe = self._recipe.found_here()
         # Two notebooks that chose at the same moment might take different cards.
-        with Registry().turn(f"replicas-{digest(str(recipe.source.path))[:16]}"):
+        with Registry().turn("replicas"):
             chosen = Replication(recipe.source, recipe.options, self._holder, automatic=automatic)
             chosen.check()
             copies = [
