@@ -20,7 +20,7 @@ import jupyter_llm as llm
 from jupyter_llm.core.options import DEFAULT_MODEL
 from tests.support.lab import DIRECT, running_lab
 
-LESSONS = sorted(Path(__file__).parents[1].glob("notebooks/1*.ipynb"))
+LESSONS = sorted(Path(__file__).parents[1].glob("notebooks/1[1-9]*.ipynb"))
 
 
 def hidden_lines():

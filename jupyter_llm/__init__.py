@@ -13,8 +13,10 @@ if _typing.TYPE_CHECKING:
     from .client.inspection import devices, doctor, inspect, models
     from .client.loading import SessionManager, connect, load, plan, ps
     from .client.model import Model
+    from .client.reading import read
     from .client.reply import Reply
     from .core.findings import Finding, LLMError
+    from .prompts.schemas.quotation import Quotation
 
 # Each name is imported on first use, which keeps child processes and `%load_ext` quick.
 _HOMES = {
@@ -23,15 +25,18 @@ _HOMES = {
     "client.disk": ["pull", "remove"],
     "client.inspection": ["devices", "doctor", "inspect", "models"],
     "client.model": ["Model"],
+    "client.reading": ["read"],
     "client.reply": ["Reply"],
     "client.loading": ["SessionManager", "connect", "load", "plan", "ps"],
     "core.findings": ["Finding", "LLMError"],
+    "prompts.schemas.quotation": ["Quotation"],
 }
 __all__ = [
     "Conversation",
     "Finding",
     "LLMError",
     "Model",
+    "Quotation",
     "Reply",
     "SessionManager",
     "compare",
@@ -44,6 +49,7 @@ __all__ = [
     "plan",
     "ps",
     "pull",
+    "read",
     "remove",
 ]
 

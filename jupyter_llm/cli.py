@@ -34,7 +34,8 @@ from .engines.install import install, plan_setup
 from .manager import status
 from .manager.devices.inventory import inventory
 from .manager.devices.rpc_server import rpc_server
-from .prompts.documents import MAX_FILE, Document, document_of
+from .prompts.documents.document import Document
+from .prompts.documents.reading import MAX_FILE, document_of
 from .prompts.turn import attached, findings_of, read_documents, read_images
 from .views.blocks import Callout, printable
 from .views.progress import progress_bar
@@ -60,7 +61,7 @@ def _chat(arguments: argparse.Namespace) -> int:
     """Chat with a model: one answer to PROMPT, to standard input or to both, or a conversation in a terminal."""
     chosen = {name: value for name, value in arguments.options.items() if name in options.CHAT}
     checked = options.CallOptions.checked(chosen)
-    documents = read_documents(checked.files or [])  # now, so that a bad file does not cost a load
+    documents = read_documents(checked)  # now, so that a bad file does not cost a load
     images = read_images(checked.images or [])
     question = " ".join(arguments.prompt)
     is_one_answer = bool(question) or not sys.stdin.isatty()

@@ -16,7 +16,7 @@ import jupyter_llm as llm
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 INDEX, *NAMES = sorted(path.name for path in NOTEBOOKS.glob("*.ipynb"))
-LESSONS = [name for name in NAMES if name.startswith("1")]
+LESSONS = [name for name in NAMES if name > "11"]
 STAGED = ["03-why-is-it-on-the-cpu.ipynb", "05-why-do-requests-queue.ipynb"]
 CLAIMS_ARE_CHECKED = 'assert "PYTEST_CURRENT_TEST" in os.environ'
 

@@ -10,6 +10,7 @@ from ..core.cancellation import Cancellation
 from ..core.findings import Finding
 from ..core.json_values import JsonObject
 from ..core.options import CallOptions
+from ..files.prefixes import NO_PREFIXES, Prefixes
 from ..files.source import Source
 from ..protocol.events import Outcome, Update
 from ..protocol.messages import ChatMessage
@@ -84,6 +85,7 @@ class Status:
     concurrency: int = 1  # how many requests keep it busy
     sees: bool = False  # only its server can rule that out for a remote model
     embeds: bool = False
+    prefixes: Prefixes = NO_PREFIXES
 
     @property
     def context(self) -> int | None:

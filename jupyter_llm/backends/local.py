@@ -20,6 +20,7 @@ from ..core.json_values import JsonObject
 from ..core.storage import FileStamp, digest
 from ..engines.first_use import setting_up_engine
 from ..files.fingerprint import fingerprint
+from ..files.prefixes import Prefixes
 from ..manager.acquire import Acquisition, Lease
 from ..manager.connection import Connection, GoneError
 from ..manager.replica_sets import Membership
@@ -103,6 +104,7 @@ class LocalBackend:
             concurrency=self.concurrency,
             sees=bool(record.layout.projector),
             embeds=record.layout.embeds,
+            prefixes=Prefixes(*record.layout.prefixes),
         )
 
     def ensure_loaded(self) -> Status:

@@ -13,7 +13,7 @@ import msgspec
 
 from ..core.findings import Finding, LLMError, error, finding
 from ..core.json_values import JsonObject, JsonSchema
-from ..core.schemas import validator_for, with_tags_required
+from ..core.schemas import has_quotation, validator_for, with_tags_required
 from ..core.units import brief, shorten
 from ..protocol.events import Answer, Text, TokenInfo, Usage
 from ..protocol.messages import ChatMessage, FunctionCall, as_openai_content
@@ -69,6 +69,8 @@ def as_body(request: Generate, model: str) -> JsonObject:
     schema = _schema(request.options)
     if options.exact:
         raise _unavailable("`exact`")
+    if has_quotation(options.schema):
+        raise _unavailable("A quotation")
     if request.echo:
         raise _unavailable("`--show-prompt`")
     body: JsonObject = {"model": model, "stream": True, "stream_options": {"include_usage": True}}

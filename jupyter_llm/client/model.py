@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from msgspec.structs import replace
+
 from ..backends.base import Handle, Status, UnmeasuredPlacement
 from ..backends.factory import backend_for
 from ..core import options as declared
-from ..core.findings import Finding
+from ..core.findings import Finding, invalid
 from ..core.frames import is_dask
-from ..core.options import CallOptions, IndexOptions, MapOptions
+from ..core.options import CallOptions, IndexOptions, MapOptions, SummaryOptions
 from ..core.signatures import given, public_call
 from ..microscope.tokens import Score, Tokens, read_token, read_tokenized
-from ..prompts.generation import chat_for, settings_for, text_to_inspect
+from ..prompts.generation import chat_for, settings_for, text_to_inspect, with_definitions
 from ..prompts.media.reading import read_image
 from ..prompts.messages import as_messages, as_text
 from ..prompts.turn import attached_to_last
@@ -29,7 +31,7 @@ from ..results.stream import call
 from ..tables.evaluation.run import EvaluationRun
 from ..tables.evaluation.scores import Evaluation
 from ..tables.inputs.rows import Rows
-from ..tables.mapping import MapRun
+from ..tables.mapping import start_map
 from ..views.blocks import Block, Callout, Title
 from ..views.findings import emit
 from ..views.progress import progress_bar
@@ -104,6 +106,7 @@ class Model(Handle, Viewable):
         checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
         files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
+        encoding: str | None = None,
         images: Any = None,
     ) -> Reply:
         """Start an answer, and return its `Reply` at once.
@@ -123,6 +126,7 @@ class Model(Handle, Viewable):
         messages = attached_to_last(named, as_messages(prompt, read_image))
         defaults = self._backend.info.defaults
         settings = settings_for(defaults, named)
+        messages[-1] = replace(messages[-1], content=with_definitions(messages[-1].content, settings.answer_type))
         return start_reply(self._backend, chat_for(defaults, messages, settings.system), settings, place)
 
     @public_call(declared.CONTINUE)
@@ -163,6 +167,10 @@ class Model(Handle, Viewable):
         named = CallOptions.checked(given(declared.CONTINUE, locals()))
         place = checkpoint_for(self._backend, named)
         settings = settings_for(self._backend.info.defaults, named)
+        if settings.answer_type and settings.answer_type.definitions:
+            raise invalid(
+                "`complete` has nowhere to put definitions.", "Write them in the text, and list the `choices`."
+            )
         return start_reply(self._backend, requests.RawText(as_text(text)), settings, place)
 
     @public_call(declared.MAP)
@@ -197,10 +205,13 @@ class Model(Handle, Viewable):
         overflow: str | None = None,
         missing: str | None = None,
         as_text: bool | None = None,
+        helper: Model | None = None,
+        agreement: float | None = None,
     ) -> Any:
         """Answer a list of prompts, or a template for each row of a DataFrame.
 
         A row that fails or lacks input has a missing result. After an interrupt, the same call continues.
+        An embedder gives each row the one of the `choices` whose `examples` are nearest in meaning.
 
         Parameters
         ----------
@@ -224,7 +235,7 @@ class Model(Handle, Viewable):
             from ..tables.partitions import map_lazily  # Dask is optional
 
             return map_lazily(self, prompts, frame, options)
-        run = MapRun(self._backend, Rows(prompts, frame), options)
+        run = start_map(self._backend, Rows(prompts, frame), options)
         with progress_bar():
             run.run()
         emit(run.report.findings)
@@ -263,6 +274,8 @@ class Model(Handle, Viewable):
         overflow: str | None = None,
         missing: str | None = None,
         as_text: bool | None = None,
+        helper: Model | None = None,
+        agreement: float | None = None,
     ) -> Evaluation:
         """Compare prompts against a column of true labels, which are the `choices` unless you constrain the answer.
 
@@ -360,6 +373,7 @@ class Model(Handle, Viewable):
         texts: str | Iterable[str],
         *,
         truncate: bool = False,
+        allow_unknown: bool = False,
         checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
     ) -> NDArray[float32]:
@@ -371,6 +385,8 @@ class Model(Handle, Viewable):
             A string, or any number of them: a list, a Series, or a DataFrame of one column.
         truncate
             Cut texts that are longer than the model takes, with a warning. Otherwise they are an error.
+        allow_unknown
+            Accept texts in a script that the model cannot read. Otherwise they are an error.
 
         Examples
         --------
@@ -379,13 +395,13 @@ class Model(Handle, Viewable):
         (2, 384)
         """
         named = CallOptions.checked(given(declared.EMBED, locals()))
-        from ..retrieval.embedding import embed, texts_of
+        from ..results.embedding import Tolerance, embed, texts_of
 
         is_one = isinstance(texts, str) or not isinstance(texts, Iterable)
         listed = [as_text(texts)] if is_one else texts_of(texts)
         with progress_bar():
             place = checkpoint_for(self._backend, named)
-            vectors = embed(self._backend, listed, place, truncate=bool(truncate)).array()
+            vectors = embed(self._backend, listed, place, Tolerance(bool(truncate), bool(allow_unknown))).array()
         return vectors.ravel() if is_one else vectors
 
     @public_call(declared.RERANK)
@@ -395,6 +411,7 @@ class Model(Handle, Viewable):
         texts: Iterable[str],
         *,
         truncate: bool = False,
+        allow_unknown: bool = False,
         checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
     ) -> NDArray[float32]:
@@ -408,6 +425,8 @@ class Model(Handle, Viewable):
             A list, a Series, or a DataFrame of one column.
         truncate
             Cut texts that do not fit beside the query, with a warning. Otherwise they are an error.
+        allow_unknown
+            Accept texts in a script that the model cannot read. Otherwise they are an error.
 
         Examples
         --------
@@ -416,11 +435,15 @@ class Model(Handle, Viewable):
         1
         """
         named = CallOptions.checked(given(declared.RERANK, locals()))
-        from ..retrieval.embedding import rerank, texts_of
+        from ..results.embedding import Tolerance, rerank, texts_of
 
         listed = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts
         return rerank(
-            self._backend, query, texts_of(listed), checkpoint_for(self._backend, named), truncate=bool(truncate)
+            self._backend,
+            query,
+            texts_of(listed),
+            checkpoint_for(self._backend, named),
+            Tolerance(bool(truncate), bool(allow_unknown)),
         )
 
     @public_call(declared.SPLIT)
@@ -438,9 +461,11 @@ class Model(Handle, Viewable):
         ['A kitten naps.', 'Interest rates rose again today.']
         """
         named = IndexOptions.checked(given(declared.SPLIT, locals()))
-        from ..retrieval.sources import PassageCutter
+        from ..results.passages import PassageCutter
 
-        splitter = PassageCutter(self._backend, Store(self._backend, checkpoint_for(self._backend)), named)
+        splitter = PassageCutter(
+            self._backend, Store(self._backend, checkpoint_for(self._backend)), named.tokens, named.overlap
+        )
         spans = splitter.spans(as_text(text))
         splitter.save()
         return [text[start:end] for start, end in spans]
@@ -454,6 +479,7 @@ class Model(Handle, Viewable):
         tokens: int | None = None,
         overlap: int | None = None,
         refresh: bool | None = None,
+        encoding: str | None = None,
     ) -> Index:
         """Split and embed documents, and return an index to `search`.
 
@@ -475,6 +501,82 @@ class Model(Handle, Viewable):
             index = build_index(self._backend, self.name, sources, named)
         emit(index.findings)
         return index
+
+    @public_call(declared.MATCH)
+    def match(
+        self,
+        left: Any,
+        right: Any = None,
+        *,
+        judge: Model | None = None,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
+        refresh: bool | None = None,
+    ) -> Any:
+        """Find each row's partner in another column, by spelling and by an embedder's meaning.
+
+        Parameters
+        ----------
+        left
+            A Series or a list of texts.
+        right
+            Another. Without it, each row's duplicate is looked for in `left`.
+        judge
+            A chat model or a reranker, which settles the doubtful pairs.
+
+        Returns
+        -------
+        A DataFrame on the index of `left`. `match` is the partner's index label or missing, and `score` is up to 1.
+
+        Examples
+        --------
+        >>> embedder = llm.load("sentence-transformers/all-MiniLM-L6-v2")
+        >>> embedder.match(["Acme Corp.", "Tea Ltd"], ["Zenith Inc", "ACME Corporation"])["match"].tolist()
+        [1, <NA>]
+        """
+        named = CallOptions.checked(given(declared.MATCH, locals()))
+        from ..tables.matching.run import Matching
+
+        matching = Matching(self._backend, left, right, judge, named)
+        with progress_bar():
+            result = matching.run()
+        emit(matching.findings)
+        return result
+
+    @public_call(declared.SUMMARIZE)
+    def summarize(
+        self,
+        source: Any,
+        *,
+        instruction: str | None = None,
+        system: str | None = None,
+        max_tokens: int | None = None,
+        encoding: str | None = None,
+        checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
+        refresh: bool | None = None,
+    ) -> Any:
+        """Summarise any amount of text. What does not fit at once is read in parts, side by side.
+
+        Parameters
+        ----------
+        source
+            A text; a file, a folder or a list of files; a column; or a grouped one, as `df.groupby("shop")["review"]`.
+
+        Returns
+        -------
+        The summary as text, or for a grouped column a Series of them (in polars, a DataFrame).
+
+        Examples
+        --------
+        >>> "Thursday" in model.summarize("The next meeting is on Thursday, in the library.", max_tokens=40)
+        True
+        """
+        named = SummaryOptions.checked(given(declared.SUMMARIZE, locals()))
+        from ..tables.summaries import summarize
+
+        with progress_bar():
+            result, findings = summarize(self._backend, source, named)
+        emit(findings)
+        return result
 
     @public_call()
     def conversation(self, system: str | None = None) -> Conversation:

@@ -11,6 +11,7 @@ from .json_values import JsonSchema
 # The keywords under which further schemas stand: by name; and alone or in a list.
 HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 HOLD_SCHEMAS = ("items", "prefixItems", "additionalItems", "additionalProperties", "allOf", "anyOf", "oneOf")
+QUOTATION = "quotation"  # the `format` of a string that must be a passage of the input
 _MAX_DEPTH = 8  # references may form a cycle
 _MAX_UNIONS = 100  # nested in one another
 
@@ -62,6 +63,10 @@ def constants(schema: JsonSchema) -> list[Any] | None:
 def properties(schema: JsonSchema) -> JsonSchema:
     listed = schema.get("properties")
     return listed if isinstance(listed, dict) else {}
+
+
+def has_quotation(schema: Any) -> bool:
+    return any(part.get("format") == QUOTATION for part in _all_schemas(schema))
 
 
 def with_tags_required(schema: JsonSchema) -> JsonSchema:

@@ -137,7 +137,11 @@ class ModelInfo(Viewable):
 
 
 def is_reranker(info: ModelInfo) -> bool:
-    return bool(_setting(info, "pooling_type") == gguf_constants().PoolingType.RANK)
+    """Many a reranker's file states no pooling, but has the head that scores."""
+    pooling = _setting(info, "pooling_type")
+    if pooling:
+        return bool(pooling == gguf_constants().PoolingType.RANK)
+    return info.embeds and any(tensor.name in ("cls.weight", "cls.output.weight") for tensor in info.tensors)
 
 
 def check(path: Path) -> ModelInfo:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.findings import error, invalid
@@ -25,6 +25,7 @@ class AnswerType:
     constraint: Any  # as the worker takes it
     _parse: Callable[[str], Any]
     _tighter: JsonSchema | None = None
+    definitions: Mapping[str, str] = field(default_factory=dict)  # of the labels that have one
 
     @property
     def enforced(self) -> Any:
@@ -62,7 +63,9 @@ def answer_type(options: CallOptions) -> AnswerType | None:
         by_label = {label_of(choice): choice for choice in options.choices}
         if len(by_label) < len(options.choices) or not all(0 < len(label) <= 1000 for label in by_label):
             raise invalid("Some of the `choices` are equal, empty or over 1,000 characters.", "Give different labels.")
-        return AnswerType("choices", options.choices, list(by_label), by_label.__getitem__)
+        defined = options.choices if isinstance(options.choices, dict) else {}
+        definitions = {label_of(choice): text for choice, text in defined.items() if text}
+        return AnswerType("choices", list(options.choices), list(by_label), by_label.__getitem__, None, definitions)
     schema = options.schema
     if isinstance(schema, dict):
         return AnswerType("schema", schema, closed(as_json_schema(schema)), json.loads)

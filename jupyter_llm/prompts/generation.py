@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from ..backends.base import ChatDefaults
 from ..core.findings import invalid
 from ..core.options import COMPLETE, CallOptions
-from ..protocol.messages import ChatMessage, text_message
+from ..protocol.messages import ChatMessage, Content, TextPart, text_message
 from ..protocol.requests import Chat, GenerationOptions, RawText, Trimming
 from .constraints import AnswerType, answer_type
 from .media.reading import read_image
 from .messages import as_messages, as_text
+from .schemas.description import describe_fields
 from .tools import Toolbox
 
 
@@ -42,6 +43,22 @@ def settings_for(defaults: ChatDefaults, named: CallOptions) -> Settings:
     elif named.tool_choice is not None:
         raise invalid("`tool_choice` needs `tools`.", "Pass some, or leave it out.")
     return Settings(GenerationOptions(**options), named.system, typed, toolbox)
+
+
+def with_definitions(question: Content, typed: AnswerType | None) -> Content:
+    """A single answer's labels are not shown, unless they come with definitions."""
+    if not (typed and typed.definitions):
+        return question
+    return (*question, TextPart(f"\n{describe_fields(typed)}"))
+
+
+def with_instruction(defaults: ChatDefaults, system: str | None, instruction: str) -> str | None:
+    """The system message that applies, with that after it."""
+    if not instruction:
+        return system
+    if system is None:
+        system = defaults.options.system
+    return f"{system}\n\n{instruction}" if system else instruction
 
 
 def chat_for(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,17 +12,21 @@ from ..core.options import CallOptions
 from ..protocol.messages import ChatMessage, Content, ImagePart, TextPart, joined
 from ..views.blocks import fenced
 from ..views.findings import emit
-from .documents import Document, read_document
+from .documents.document import Document
+from .documents.reading import read_document
 from .media.reading import read_image
 from .messages import check_length, check_size
 
 
-def read_documents(paths: list[Path]) -> list[Document]:
+def read_documents(options: CallOptions) -> list[Document]:
+    paths = options.files or []
+    if options.encoding and not paths:
+        raise invalid("`encoding` needs `files`.", "Attach some, or leave it out.")
     names = [path.name for path in paths]
     documents = []
     characters = 0
     for path in paths:
-        document = read_document(path)
+        document = read_document(path, options.encoding)
         if names.count(path.name) > 1:
             document = Document(f"{path.parent.name}/{path.name}", document.text, document.findings)
         documents.append(document)
@@ -40,7 +43,7 @@ def read_images(given: list[Any]) -> list[ImagePart]:
 
 def build_turn(options: CallOptions, question: Content) -> Content:
     """The question after its `files` and `images`."""
-    documents = read_documents(options.files or [])
+    documents = read_documents(options)
     emit(findings_of(documents))
     return with_attachments(documents, read_images(options.images or []), question)
 

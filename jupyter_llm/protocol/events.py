@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -119,6 +120,14 @@ class Embedded(Tagged, frozen=True):
     tokens: int = 0
     truncated: LongTexts | None = None
     findings: tuple[Finding, ...] = ()
+    unreadable: tuple[int, ...] = ()  # the numbers of those texts
+
+
+def unreadable_texts(texts: dict[int, str]) -> Finding:
+    """`texts` are by their numbers."""
+    summary = f"The model cannot read {count(len(texts), 'text')}: it does not know most of the characters."
+    listed = [f"text {number}: {shorten(text, 40)}" for number, text in itertools.islice(texts.items(), 5)]
+    return finding("text-unreadable", summary, "\n".join(listed))
 
 
 class Ready(Tagged, frozen=True):

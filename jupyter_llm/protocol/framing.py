@@ -12,7 +12,7 @@ import time
 from ..core.json_values import JsonObject
 from ..core.units import MIB
 
-VERSION = 6
+VERSION = 7
 MAX_REQUEST = 64 * MIB
 MAX_EVENT = (1 << 32) - 1  # all that the prefix can say: a client takes whatever it has asked for
 HEARTBEAT_SECONDS = 2.0

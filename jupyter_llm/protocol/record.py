@@ -69,6 +69,8 @@ class Layout:
     expert_layers_in_ram: tuple[int, ...] = ()  # offloaded layers, but for their experts
     offloads: list[Offload] = field(default_factory=list)
     embeds: bool = False
+    ranks: bool = False
+    prefixes: tuple[str, str] = ("", "")  # of a query and of a passage. Clients add them
     adapter: str | None = None
     projector: ProjectorLayout | None = None
 

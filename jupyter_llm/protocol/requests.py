@@ -93,6 +93,9 @@ class Generate(Tagged, frozen=True):
     stream: bool = True  # if not, all the text comes in the `Answer`
     echo: bool = False  # return the prompt's tokens too
     label_detail: LabelDetail = "likely"
+    label_opening: str = ""  # what the answer is made to begin with, before its label. It is not returned
+    label_bias: tuple[float, ...] = ()  # taken off each label's log-probability
+    quotable: tuple[str, ...] | None = None  # what a quotation is a passage of. Default: all that the user wrote
     stops_constraint: bool = False  # `stop` ends even a constrained answer, which then may not parse
     shortcuts: bool = True  # drafting and forced tokens; the tests compare them with the plain path
 
@@ -134,6 +137,7 @@ class Embed(Tagged, frozen=True):
     truncate: bool = False
     numbers: tuple[int, ...] = ()  # what the caller calls the texts, if not 0, 1, 2…
     query: str | None = None  # for a reranker, whose vector for each text is its one score against this
+    allow_unknown: bool = False  # texts that the model cannot read
 
     def number_of(self, position: int) -> int:
         return self.numbers[position] if self.numbers else position

@@ -8,7 +8,7 @@ import queue
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeAlias
 
 from ..backends.base import Backend
 from ..core import activity
@@ -21,7 +21,7 @@ from ..views.findings import emit
 from .journal import LOCK_SECONDS
 from .keys import Key
 from .records import R
-from .store import Checkpoint, Store, unsaved
+from .store import Checkpoint, Store, keep_in_memory, unsaved
 
 _RETRIES = 2
 _SERVER_FAULTS_IN_A_ROW = 10  # then it is the server that is broken, and not these requests
@@ -162,7 +162,7 @@ class Batch(Generic[R]):
             self.store.flush(LOCK_SECONDS if self._computes and not self._write_failure else 0)
         except LLMError as problem:
             if self._computes and not self._is_quiet:  # else a file that was handed out is only being read
-                self.store.keep_in_memory()
+                keep_in_memory([self.store])
                 if self._work.must_be_stored or not self._write_failure:
                     self._work.notice([unsaved(f"Some of the {self._work.items} were", problem)])
 
@@ -229,21 +229,27 @@ class Batch(Generic[R]):
             self._work.settle(self._waiting.pop(self.keys[number]), record, replayed=False)
 
 
-def run_batches(batches: Sequence[Batch[Any]]) -> None:
-    """As one call: however it ends, the same call continues from there."""
+Stage: TypeAlias = Sequence[Batch[Any]]
+
+
+def run_stages(stages: Iterable[Stage]) -> None:
+    """As one call: however it ends, the same call continues from there. A stage is made once those before are done."""
+    begun: list[Batch[Any]] = []
     try:
-        for batch in batches:
-            batch.resume()
-        for batch in batches:
-            batch.compute()
+        for stage in stages:
+            begun += stage
+            for batch in stage:
+                batch.resume()
+            for batch in stage:
+                batch.compute()
     except BaseException:
-        for batch in batches:
+        for batch in begun:
             batch.store.give_back_draw()
-        batches[0].store.keep_in_memory(batch.store for batch in batches[1:])
+        keep_in_memory([batch.store for batch in begun])
         raise
-    for batch in batches:
+    for batch in begun:
         batch.end()
 
 
 def run_batch(backend: Backend, work: Work[R], checkpoint: Checkpoint | None) -> None:
-    run_batches([Batch(backend, work, checkpoint)])
+    run_stages([[Batch(backend, work, checkpoint)]])

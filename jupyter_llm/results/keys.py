@@ -46,7 +46,7 @@ class RowForm:
     digest: str
 
     @staticmethod
-    def digest_of(undescribed_row: Generate, description: str) -> str:
+    def digest_of(undescribed_row: Generate, description: object) -> str:
         """A description is apart, as it may be added to a system message that is sealed."""
         return _digest([_frozen(undescribed_row), description])
 

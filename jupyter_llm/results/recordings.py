@@ -19,6 +19,7 @@ from ..core.findings import LLMError
 from ..core.options import CallOptions
 from ..core.paths import expand_home
 from ..core.replay import settings
+from ..files.prefixes import NO_PREFIXES, Prefixes
 from ..protocol.messages import Role, text_message
 from .journal import CHECKPOINT, INDEX, Format
 from .keys import seal
@@ -39,6 +40,7 @@ class Recording(msgspec.Struct, frozen=True):
     options: dict[str, Any]
     messages: list[tuple[Role, str]]
     template: str | None
+    prefixes: Prefixes = NO_PREFIXES
 
 
 def recording_line(backend: Backend, model: ModelId) -> Line:
@@ -58,6 +60,7 @@ def recording_line(backend: Backend, model: ModelId) -> Line:
         options=options,
         messages=[(message.role, seal(message.text)) for message in info.defaults.messages],
         template=template and seal(template),
+        prefixes=status.prefixes,
     )
     fields: Line = msgspec.json.decode(msgspec.json.encode(recording))  # as it will be read back
     return {"key": f"model/{info.origin.exact}"} | fields
@@ -78,7 +81,13 @@ def recording_in(lines: Lines, origin: Origin) -> Recording | None:
 def adopt(backend: RecordedBackend, recording: Recording) -> None:
     messages = [text_message(role, text) for role, text in recording.messages]
     defaults = ChatDefaults(CallOptions(**recording.options), messages, recording.template)
-    status = Status(replace(NOWHERE, ctx=recording.context), held=True, sees=recording.sees, embeds=recording.embeds)
+    status = Status(
+        replace(NOWHERE, ctx=recording.context),
+        held=True,
+        sees=recording.sees,
+        embeds=recording.embeds,
+        prefixes=recording.prefixes,
+    )
     backend.become(replace(backend.info, name=recording.name, defaults=defaults), recording.id, status)
 
 

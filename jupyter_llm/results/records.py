@@ -82,6 +82,7 @@ class Cut(msgspec.Struct, frozen=True):
 class StoredVector(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     vector: bytes  # little-endian float32. A reranker's holds its one score
     cut: Cut | None = None
+    unreadable: bool = False
     findings: tuple[Finding, ...] = ()
 
 

@@ -105,6 +105,8 @@ class Importer:
             model = [content, projector] if isinstance(prompt, Chat) and prompt.has_images else content
             yield "chat-" + digest([model, json.dumps(msgspec.to_builtins([prompt, key.request.options]))], 32)
         elif isinstance(key, RowKey):
+            if key.form.empty_row.label_opening:  # which no release had
+                return
             if key.form not in self._signatures:
                 asked = _as_first_sent(key.form.empty_row, key.form.constraint)
                 models = content, self._identity.files

@@ -96,8 +96,8 @@ class Store:
         self._backend = backend
         self.only_replays = only_replays(backend)
         self.lines = checkpoint.lines if checkpoint else None
-        self._local_model = backend.model_id(portable=False)
-        self._model = backend.model_id(portable=True) if checkpoint else self._local_model
+        self.local_model = backend.model_id(portable=False)
+        self._model = backend.model_id(portable=True) if checkpoint else self.local_model
         self.group = group_of(self._model)
         self._image_group = digest(self._model)
         self._importer: Importer | None = None
@@ -118,7 +118,7 @@ class Store:
 
     @property
     def has_same_model(self) -> bool:
-        return self._backend.model_id(portable=False) == self._local_model
+        return self._backend.model_id(portable=False) == self.local_model
 
     def digest_of(self, key: Key) -> str:
         """Whatever an earlier release stored for it is taken over here."""
@@ -152,7 +152,7 @@ class Store:
             self._refreshes = False
         elif self._refreshes:
             self._notes.append(note)
-            self._forget_in_memory(keys)
+            _forget_in_memory(self.local_model, keys)
 
     def forgetting(self, keys: list[str]) -> Line:
         """The line that begins a refresh. One with only its key ends it."""
@@ -166,7 +166,7 @@ class Store:
                 with contextlib.suppress(msgspec.ValidationError):
                     found[keys[place]] = msgspec.convert(line, kind)
         for model, records in list(_unfinished):
-            if model == self._local_model and not self._refreshes:
+            if model == self.local_model and not self._refreshes:
                 self._unwritten |= {key: record for key in keys if (record := records.get(key))}
         found |= {key: self._unwritten[key] for key in keys if key in self._unwritten}
         self._records |= found
@@ -198,7 +198,7 @@ class Store:
 
     def end(self) -> None:
         """The call has all of its results. A flush must follow."""
-        self._forget_in_memory(self._records)
+        _forget_in_memory(self.local_model, self._records)
         if self._refresh_key:
             self._notes.append({"key": self._refresh_key})
 
@@ -223,19 +223,24 @@ class Store:
     def _line_key(self, key: str) -> str:
         return f"{self._image_group if key.startswith(WITH_IMAGES) else self.group}/{key}"
 
-    def _forget_in_memory(self, keys: Iterable[str]) -> None:
-        for entry in list(_unfinished):
-            model, records = entry
-            if model == self._local_model:
-                for key in keys:
-                    records.pop(key, None)
-            if not records:
-                with contextlib.suppress(ValueError):  # another thread was first
-                    _unfinished.remove(entry)
 
-    def keep_in_memory(self, others: Iterable[Store] = ()) -> None:
-        """So that the same call continues, even without a file. The `others` belong to the same call."""
-        kept = {key: record for store in (self, *others) for key, record in store.in_no_file.items()}
+def _forget_in_memory(local_model: ModelId, keys: Iterable[str]) -> None:
+    for entry in list(_unfinished):
+        model, records = entry
+        if model == local_model:
+            for key in keys:
+                records.pop(key, None)
+        if not records:
+            with contextlib.suppress(ValueError):  # another thread was first
+                _unfinished.remove(entry)
+
+
+def keep_in_memory(stores: Iterable[Store]) -> None:
+    """So that the call that they belong to continues, even without a file."""
+    by_model: dict[ModelId, dict[str, Record]] = {}
+    for store in stores:
+        by_model.setdefault(store.local_model, {}).update(store.in_no_file)
+    for model, kept in by_model.items():
         if kept:
-            self._forget_in_memory(kept)
-            _unfinished.append((self._local_model, kept))
+            _forget_in_memory(model, kept)
+            _unfinished.append((model, kept))

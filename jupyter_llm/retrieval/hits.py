@@ -11,7 +11,7 @@ from ..views.viewable import Listing
 
 @dataclass(frozen=True)
 class Hit:
-    """`source` is a file's path, or a text's name or number. `score` is the cosine, or the reranker's."""
+    """`source` is a file's path, or a text's name or number. `score` is the cosine, or the reranker's or BM25's."""
 
     text: str
     source: str | int

@@ -13,6 +13,7 @@ import msgspec
 from ..backends.base import Backend
 from ..core.findings import Finding, LLMError, error, invalid
 from ..core.units import count
+from ..files.prefixes import NO_PREFIXES, Prefixes, with_prefix
 from ..results.journal import INDEX
 from ..results.keys import VectorKey
 from ..results.lines import Line
@@ -34,6 +35,7 @@ class _Collection(msgspec.Struct, frozen=True):
     model: str  # the group of its lines
     model_name: str
     passages: list[Passage]
+    prefixes: Prefixes = NO_PREFIXES  # with which they were embedded
 
 
 class IndexFile:
@@ -77,12 +79,13 @@ class IndexFile:
             summary = f"{self._path} holds another collection, of {count(len(self.passages), 'passage')}."
             raise invalid(summary, _REPLACE_IT)
 
-    def save(self, passages: list[Passage]) -> list[Finding]:
+    def save(self, passages: list[Passage], prefixes: Prefixes) -> list[Finding]:
         """Before their vectors, which are appended as they come. Passages that have gone leave the file."""
-        if self.store.only_replays or (passages == self.passages and not self._refresh):
+        before = self._saved.prefixes if self._saved else prefixes
+        if self.store.only_replays or (passages == self.passages and prefixes == before and not self._refresh):
             return []
         group = self.store.group
-        gone = {passage.text for passage in self.passages} - {passage.text for passage in passages}
+        gone = _as_embedded(self.passages, before) - _as_embedded(passages, prefixes)
         obsolete = {_KEY, *(f"{group}/{VectorKey(text).digest}" for text in gone)}
 
         def keeps(key: str) -> bool:
@@ -90,7 +93,7 @@ class IndexFile:
             return is_wanted and key not in obsolete
 
         try:
-            self.checkpoint.lines.compact(keeps, [_line(_Collection(group, self._name, passages))])
+            self.checkpoint.lines.compact(keeps, [_line(_Collection(group, self._name, passages, prefixes))])
         except LLMError as problem:  # the work is not thrown away for a full disk
             self.checkpoint = replace(self.checkpoint, is_optional=True)
             return [unsaved("The index was", problem)]
@@ -117,6 +120,10 @@ class IndexFile:
         yield _line(_Collection(group, first.model_name, passages))
         for passage, vector in zip(passages, first.vectors, strict=True):
             yield as_line(f"{group}/{VectorKey(passage.text).digest}", vector)
+
+
+def _as_embedded(passages: list[Passage], prefixes: Prefixes) -> set[str]:
+    return {with_prefix(prefixes.passage, passage.text) for passage in passages}
 
 
 def _line(collection: _Collection) -> Line:

@@ -13,8 +13,8 @@ from ..core.findings import Finding, finding
 from ..core.units import count, shorten
 from ..results.records import StoredAnswer
 
-_ONE_SIDED_SHARE = 0.9
-_ONE_SIDED_ROWS = 10
+_ONE_SIDED_SHARE = 0.98  # a table in which one label has nine rows in ten is nothing unusual
+_ONE_SIDED_ROWS = 20
 _CALIBRATION_ROWS_A_LABEL = 5
 _LEAST_PROBABILITY = 1e-300
 

@@ -37,6 +37,9 @@ _TEXT_KINDS = "OSU"  # of dtypes
 
 
 def map_lazily(model: Handle, prompts: Any, frame: Any, named: MapOptions, variables: Variables | None = None) -> Any:
+    if named.helper is not None:
+        summary = "A `helper` is checked on a sample of the whole table, so it does not take a Dask table."
+        raise invalid(summary, "Give it `table.compute()`, or leave the helper out.")
     table = prompts if frame is None else frame
     empty = make_meta(table)
     rows = _no_rows(empty, prompts, frame, variables)

@@ -11,7 +11,7 @@ from jupyter_llm.core.options import MapOptions
 from jupyter_llm.manager import status
 from jupyter_llm.manager.registry import Registry
 from jupyter_llm.tables.inputs.rows import Rows
-from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.mapping import start_map
 from tests.support.helpers import eventually, fails, gone, ids, reporting_to, watch_requests
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -37,7 +37,7 @@ def loads_held_up():
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_unloading_ends_a_map_which_keeps_its_rows(tiny_path, launches, monkeypatch, ending):
     model = llm.load(tiny_path)
-    run, ended = MapRun(backend_of(model), Rows(PROMPTS), MapOptions.checked({"max_tokens": 8})), []
+    run, ended = start_map(backend_of(model), Rows(PROMPTS), MapOptions.checked({"max_tokens": 8})), []
 
     def end_part_way(stage, fraction):
         if fraction > 0.1 and not ended:
@@ -57,7 +57,7 @@ def test_unloading_ends_a_map_which_keeps_its_rows(tiny_path, launches, monkeypa
 
 def test_a_map_follows_its_model_to_a_larger_context(tiny_path):
     model, others = llm.load(tiny_path, ctx=512), []
-    run = MapRun(backend_of(model), Rows(PROMPTS), MapOptions.checked({"max_tokens": 8}))
+    run = start_map(backend_of(model), Rows(PROMPTS), MapOptions.checked({"max_tokens": 8}))
     reporting_to(
         lambda stage, fraction: others or others.append(llm.SessionManager().load(tiny_path, ctx=1024)), run.run
     )

@@ -18,7 +18,7 @@ from jupyter_llm.core.options import MapOptions
 from jupyter_llm.protocol.messages import text_message
 from jupyter_llm.protocol.requests import Chat, Trimming
 from jupyter_llm.tables.inputs.rows import Rows
-from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.mapping import start_map
 from jupyter_llm.tables.report import RowState
 from tests.support.helpers import eventually, fails, ids, reporting_to
 from tests.support.tiny import write_model
@@ -66,7 +66,7 @@ def test_servers_share_a_map_and_a_dead_one_costs_no_rows(serve, tiny, monkeypat
         list(model.chat("b" * 9000))
     assert not model.findings
 
-    run = MapRun(backend_of(model), Rows(prompts), MapOptions.checked(SHORT))
+    run = start_map(backend_of(model), Rows(prompts), MapOptions.checked(SHORT))
     reporting_to(lambda stage, fraction: fraction and second.kill(), run.run)
     assert run.report.tally == {RowState.COMPUTED: 40}
     assert "replica-lost" in ids(run.report.findings)

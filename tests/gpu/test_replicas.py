@@ -25,7 +25,7 @@ from jupyter_llm.notebook.widgets.monitor import Monitor
 from jupyter_llm.notebook.widgets.picker import Picker
 from jupyter_llm.protocol.requests import Generate
 from jupyter_llm.tables.inputs.rows import Rows
-from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.mapping import start_map
 from jupyter_llm.tables.report import RowState
 from tests.support.cards import occupied
 from tests.support.helpers import cli, eventually, fails, gone, ids, kill, reporting_to
@@ -62,7 +62,7 @@ def sent(monkeypatch):
 
 def map_with(model, interruption):
     """`interruption` comes once, after the first rows."""
-    run, pending = MapRun(backend_of(model), Rows(PROMPTS), MapOptions.checked(SHORT)), [interruption]
+    run, pending = start_map(backend_of(model), Rows(PROMPTS), MapOptions.checked(SHORT)), [interruption]
 
     def progress(stage, fraction):
         if fraction and pending:

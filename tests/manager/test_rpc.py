@@ -12,7 +12,7 @@ from jupyter_llm.core.units import MIB
 from jupyter_llm.manager.acquire import Acquisition
 from jupyter_llm.manager.devices import engine_build
 from jupyter_llm.tables.inputs.rows import Rows
-from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.mapping import start_map
 from notebooks.staging import rpc_server
 from tests.support.helpers import fails, gone, ids, reporting_to
 from tests.support.tiny import write_model
@@ -139,7 +139,7 @@ def test_requests_share_one_failed_load_after_a_server_dies(tiny_path, two, serv
     with fails("rpc-unreachable", server.endpoint):
         reporting_to(
             kill_the_server,
-            MapRun(backend_of(model), Rows(map(str, range(500))), MapOptions.checked({"max_tokens": 4})).run,
+            start_map(backend_of(model), Rows(map(str, range(500))), MapOptions.checked({"max_tokens": 4})).run,
         )
     assert len(attempts) == 1
     with fails("rpc-unreachable"):

@@ -47,8 +47,6 @@ def test_long_texts_are_reported(embedder, caplog):
         embedder.embed(["a", "word " * 600])
     assert embedder.embed(["word " * 600], truncate=True).shape == (1, 384)
     assert "lost the rest" in caplog.text
-    assert embedder.embed("한국어").any()
-    assert "tokenizer-differs" in caplog.text
 
 
 def test_each_kind_of_model_refuses_the_other_s_work(embedder, tiny):

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import jupyter_llm as llm
-from jupyter_llm.prompts.documents import MAX_FILE, Document, document_of, read_document
+from jupyter_llm.prompts.documents.document import Document
+from jupyter_llm.prompts.documents.reading import MAX_FILE, document_of, read_document
 from jupyter_llm.prompts.turn import attached
 from tests.support.helpers import fails, ids, watch_requests
 from tests.support.pdf import write_pdf
@@ -78,7 +79,7 @@ def test_pdfs(tmp_path):
         read_document(write_pdf(tmp_path / "scan.pdf", "", ""))
     with fails("invalid-argument", "password"):
         read_document(write_pdf(tmp_path / "locked.pdf", "Words", password="secret"))
-    with fails("invalid-argument", "as a PDF"):
+    with fails("invalid-argument", "damaged"):
         document_of("cut.pdf", (tmp_path / "a.PDF").read_bytes()[:200])
 
 

@@ -39,7 +39,9 @@ def run_maps(path, folder, checkpoint):
     with mock.patch.object(Source, "stamps", lambda self: [FileStamp("/models/tiny.gguf", 1000, 1)]):
         models = {"file": llm.load(path), "modelfile": llm.load(folder / "Modelfile")}
         return {
-            f"{source} {name}": [str(row) for row in model.map(PROMPTS, checkpoint=checkpoint, **options)]
+            f"{source} {name}": [
+                str(row) for row in model.map(PROMPTS, checkpoint=checkpoint, describe=False, **options)
+            ]
             for source, model in models.items()
             for name, options in MAPS.items()
         }

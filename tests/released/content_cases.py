@@ -9,11 +9,11 @@ from tests.support.seeing import write_seeing_model
 from tests.support.tiny import write_model
 
 TEXTS = {"cat": "a kitten naps", "rates": "rates rose é🦜"}
-LABELLED = {"choices": ["yes", "no"], "details": True}
+LABELLED = {"choices": ["yes", "no"], "details": True, "describe": False}
 MORE_MAPS = {
-    "examples": {"choices": ["yes", "no"], "examples": [("b", "yes"), ("c", "no")]},
+    "examples": {"choices": ["yes", "no"], "examples": [("b", "yes"), ("c", "no")], "describe": False},
     "described": {"schema": Flag, "describe": True},
-    "calibrated": {"choices": ["yes", "no"], "calibrate": True},
+    "calibrated": {"choices": ["yes", "no"], "calibrate": True, "describe": False},
 }
 CHATS = {
     "regex": {"regex": "[a-z]{6}"},

@@ -24,7 +24,7 @@ from tests.support.helpers import REPO
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 INTERFACES = {path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/interface.json"))}
-WITHDRAWN = {"rows-unverified"}  # each is in the changelog
+WITHDRAWN = {"tokenizer-differs", "rows-unverified"}  # each is in the changelog
 
 
 @pytest.fixture(params=INTERFACES)

@@ -19,7 +19,7 @@ from jupyter_llm.results import batch, lines
 from jupyter_llm.results.journal import CHECKPOINT, Journal
 from jupyter_llm.results.lines import Lines
 from jupyter_llm.tables.inputs.rows import Rows
-from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.mapping import start_map
 from tests.support.helpers import eventually, fails, ids, kill, reporting_to, watch_requests
 from tests.support.seeing import write_seeing_model
 from tests.support.tiny import write_model
@@ -84,7 +84,7 @@ def test_a_replaced_file_never_gets_the_old_rows(path, file, tmp_path):
 
 def test_one_map_never_mixes_two_models(path, file, tmp_path):
     model = llm.load(path)
-    run = MapRun(backend_of(model), Rows(["a", "b"]), MapOptions.checked({"max_tokens": 2, "checkpoint": file}))
+    run = start_map(backend_of(model), Rows(["a", "b"]), MapOptions.checked({"max_tokens": 2, "checkpoint": file}))
     lose_worker(model)
     write_model(tmp_path / "new.gguf", layers=1, seed=1).replace(path)
     with fails("model-changed"):
@@ -177,7 +177,7 @@ SAMPLED = {"regex": "[a-z]{8}", "temperature": 1}
 
 def run_until(model, action, **options):
     """The action is taken once, when some of the rows are finished and some are not yet sent."""
-    run, pending = MapRun(backend_of(model), Rows(MANY), MapOptions.checked(options)), [action]
+    run, pending = start_map(backend_of(model), Rows(MANY), MapOptions.checked(options)), [action]
     reporting_to(lambda stage, fraction: fraction and pending and pending.pop()(), run.run)
     return run.result()
 

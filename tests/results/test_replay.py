@@ -350,14 +350,13 @@ def test_only_new_texts_are_embedded(embedder, path, monkeypatch):
 
 def test_stored_vectors_keep_their_warnings(embedder, embedder_path, path, tmp_path, monkeypatch, caplog):
     long = "word " * 300
-    embedder.embed([long, "a", "한국어"], truncate=True, checkpoint=path)
+    embedder.embed([long, "a", "b"], truncate=True, checkpoint=path)
     seen = watch_requests(embedder, monkeypatch)
     caplog.clear()
     embedder.embed("a", checkpoint=path)
     assert not caplog.records
-    embedder.embed(["한국어", "a", long], truncate=True, checkpoint=path)
+    embedder.embed(["b", "a", long], truncate=True, checkpoint=path)
     assert "text 2 has about" in caplog.text
-    assert "tokenizer-differs" in caplog.text
     assert not seen
     with fails("context-overflow", "text 2 has about", "truncate=True"):
         embedder.embed(["new", "a", long], checkpoint=path)

@@ -75,3 +75,16 @@ def test_the_gateway_reranks(reranker):
         assert best["document"] == {"text": TEXTS[1]}
         for bad in ({"documents": []}, {"documents": [1]}, {"query": None}, {"top_n": -1}):
             assert post(server, "/v1/rerank", body | bad).status == 400
+
+
+def test_a_reranker_that_states_no_pooling_is_known_by_its_head(reranker, tmp_path):
+    (path := tmp_path / "bge.gguf").write_bytes(reranker.path.read_bytes().replace(b"pooling_type", b"unknown_type", 1))
+    assert llm.load(path).rerank(QUERY, TEXTS).tolist() == pytest.approx(SCORES, abs=0.05)
+
+
+def test_a_text_may_be_as_long_as_the_model_was_trained_for(tmp_path):
+    model = llm.load(write_model(tmp_path / "long.gguf", layers=1, context=4096, metadata={"llama.pooling_type": 1}))
+    first, second = model.embed(["a" * 4000, "a" * 3000 + "b" * 1000])
+    assert first @ second < 0.999
+    with fails("context-overflow", "4,096"):
+        model.embed("a" * 4200)

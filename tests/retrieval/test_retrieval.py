@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
+from jupyter_llm.core.options import IndexOptions
+from jupyter_llm.prompts.splitting import split
 from jupyter_llm.protocol.requests import Embed
-from jupyter_llm.retrieval import embedding
+from jupyter_llm.results import embedding
 from jupyter_llm.retrieval import index as indexing
-from jupyter_llm.retrieval.splitting import split
 from tests.support.helpers import fails, ids, reporting_to, watch_requests
 from tests.support.pdf import write_pdf
 
@@ -82,7 +83,7 @@ def test_hits_have_their_source_and_place(embedder, folder):
     assert len(index) == 4
     assert ids(index.findings) == ["files-skipped"]
     assert "photo.png" in index.findings[0].evidence
-    hits = index.search("walking the dog", k=10)
+    hits = index.search("walking the dog", k=10, mode="meaning")
     assert (hits[0].source, hits[0].place) == (str(folder / "pets.md"), "line 3")
     assert len(hits) == 4
     expected = embedder.embed([hit.text for hit in hits]) @ embedder.embed("walking the dog")
@@ -130,7 +131,12 @@ def test_a_stopped_index_continues(embedder, tmp_path, embedded, monkeypatch):
     monkeypatch.setattr(embedding, "_TEXTS_AT_ONCE", 2)
     with pytest.raises(KeyboardInterrupt):
         reporting_to(
-            stop_half_way, indexing.build_index, backend_of(embedder), "e", list("pqrs"), {"path": tmp_path / "i"}
+            stop_half_way,
+            indexing.build_index,
+            backend_of(embedder),
+            "e",
+            list("pqrs"),
+            IndexOptions(path=tmp_path / "i"),
         )
     left_by_a_kill = shutil.copy(tmp_path / "i", tmp_path / "copy")
     assert embedded() == ["p", "q"]

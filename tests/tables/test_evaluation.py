@@ -7,7 +7,7 @@ import pytest
 from jupyter_llm.backends.base import backend_of
 from jupyter_llm.core.options import MapOptions
 from jupyter_llm.tables.evaluation.run import EvaluationRun
-from jupyter_llm.tables.evaluation.statistics import sign_test, wilson_interval
+from jupyter_llm.tables.statistics import sign_test, wilson_interval
 from tests.support.helpers import fails, ids, reporting_to, watch_requests
 from tests.support.reviews import EXAMPLES, REVIEWS, TEMPLATE
 

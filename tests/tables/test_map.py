@@ -14,7 +14,7 @@ import jupyter_llm as llm
 from jupyter_llm.backends.base import backend_of
 from jupyter_llm.core.options import MapOptions
 from jupyter_llm.tables.inputs.rows import Rows
-from jupyter_llm.tables.mapping import MapRun
+from jupyter_llm.tables.mapping import start_map
 from jupyter_llm.worker.serving.admission import MAX_REQUESTS
 from tests.support.helpers import eventually, fails, ids, kill, reporting_to, status_of, watch_requests
 from tests.support.tiny import write_model
@@ -37,7 +37,7 @@ def sent(tiny, monkeypatch):
 
 
 def interrupted(model, prompts, **options):
-    run = MapRun(backend_of(model), Rows(prompts), MapOptions.checked(options))
+    run = start_map(backend_of(model), Rows(prompts), MapOptions.checked(options))
 
     def stop_half_way(stage, fraction):
         if fraction > 0.3:
@@ -157,7 +157,7 @@ def test_another_file_is_not_taken_for_a_checkpoint(tiny, tmp_path):
 
 
 def test_a_map_outlives_its_worker(tiny):
-    run, pid = MapRun(backend_of(tiny), Rows(PROMPTS), MapOptions.checked({"max_tokens": 4})), tiny.pid
+    run, pid = start_map(backend_of(tiny), Rows(PROMPTS), MapOptions.checked({"max_tokens": 4})), tiny.pid
     reporting_to(
         lambda stage, fraction: fraction > 0.1 and tiny.pid == pid and status_is_alive(pid) and kill(pid),
         run.run,

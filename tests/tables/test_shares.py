@@ -9,7 +9,7 @@ from IPython.core.formatters import DisplayFormatter
 
 from jupyter_llm.tables.evaluation.scores import Judged, PromptScore
 from jupyter_llm.tables.evaluation.shares import estimate_shares
-from jupyter_llm.tables.evaluation.statistics import wilson_interval
+from jupyter_llm.tables.statistics import wilson_interval
 from tests.support.helpers import fails
 from tests.support.reviews import EXAMPLES, REVIEWS, TEMPLATE
 

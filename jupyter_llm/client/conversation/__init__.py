@@ -66,6 +66,7 @@ class Conversation(Viewable):
         checkpoint: str | os.PathLike[str] | Literal[False] | None = None,
         refresh: bool | None = None,
         files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
+        encoding: str | None = None,
         images: Any = None,
     ) -> Reply:
         """Like `Model.chat`. A turn that fails is not remembered; a cancelled one is, as far as it got.

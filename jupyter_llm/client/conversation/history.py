@@ -8,7 +8,7 @@ from typing import Any
 
 from ...backends.base import Backend
 from ...core.options import CallOptions
-from ...prompts.generation import chat_for, settings_for
+from ...prompts.generation import chat_for, settings_for, with_definitions
 from ...prompts.media.thumbnails import thumbnails
 from ...prompts.messages import check_size
 from ...protocol.events import Answer
@@ -85,7 +85,10 @@ class History(Viewable):
             skipped = turns[-1].skipped_turns
         if system is None:
             system = self.system_after(turns)
-        messages = [*_messages(system, turns[skipped:]), ChatMessage("user", question)]
+        messages = [
+            *_messages(system, turns[skipped:]),
+            ChatMessage("user", with_definitions(question, settings.answer_type)),
+        ]
         check_size(messages)
         return start_reply(
             backend, chat_for(defaults, messages, skipped_turns=skipped), settings, checkpoint, echo=echo

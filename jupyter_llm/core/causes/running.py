@@ -2,6 +2,9 @@
 
 from .cause import Cause
 
+USE_A_MULTILINGUAL_MODEL = (
+    "Use a multilingual model, such as the embedder `sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2`."
+)
 CAUSES = {
     "port-in-use": Cause(
         "error",
@@ -64,10 +67,10 @@ CAUSES = {
         "The engine cannot tell this BERT reranker where the query ends, so its scores may be far from the original's.",
         "Load the model's safetensors repository instead: its conversion keeps that boundary.",
     ),
-    "tokenizer-differs": Cause(
-        "warning",
-        "The engine splits Korean and Indic text differently from this model's own tokenizer.",
-        "For those scripts, use a multilingual embedding model's GGUF.",
+    "text-unreadable": Cause(
+        "error",
+        "The model does not know the script of a text, so its vector would say nothing of it.",
+        f"{USE_A_MULTILINGUAL_MODEL} To go on regardless, pass `allow_unknown=True`.",
     ),
     "double-bos": Cause(
         "warning",
@@ -136,19 +139,31 @@ CAUSES = {
     ),
     "labels-unlikely": Cause(
         "warning",
-        "The labels had under 1% of the model's probability: it meant to write something else, so its choice among "
-        "them may be arbitrary.",
-        "Show the model a few solved `examples`, or end the prompt by naming the labels, as `describe` does in a map.",
+        "The model was not told the labels, and gave them under 1% of its probability, so its choice is a guess.",
+        "Let the model see the labels: leave out `describe=False`.",
     ),
     "labels-one-sided": Cause(
         "warning",
         "One label took nearly every row.",
-        "If the data is not that one-sided, give `examples` of every label, or use `calibrate`. Check with `evaluate`.",
+        "If the data is not that one-sided, give `examples`, or use a larger model. Check with `evaluate`.",
     ),
     "labels-calibrated": Cause(
         "info",
         "The labels were calibrated over this table, which assumes that they are about equally common in it.",
         "If some are rare, they will be given too often: use `examples` instead.",
+    ),
+    "helper-used": Cause(
+        "info", "A helper labelled the rows that it was sure of.", "`details=True` says who answered each row."
+    ),
+    "helper-unused": Cause(
+        "warning",
+        "The helper saved nothing, so the main model answered every row.",
+        "Try another helper, or a lower `agreement`. A table of under a few hundred rows is too small to gain.",
+    ),
+    "judge-unused": Cause(
+        "warning",
+        "The judge could not tell sure matches from sure mismatches, so its verdicts were not used.",
+        "Use a larger model as the `judge`, or leave it out.",
     ),
     "input-truncated": Cause(
         "warning",
@@ -156,13 +171,13 @@ CAUSES = {
         "Load with a larger `--ctx`.",
     ),
     "encoding-guessed": Cause(
-        "warning", "A file is not UTF-8, so its encoding was guessed.", "If that looks wrong, save it as UTF-8."
+        "warning", "A file is not UTF-8, so its encoding was guessed.", "If that looks wrong, name its `encoding`."
     ),
     "pages-without-text": Cause(
         "warning", "Some pages of a PDF have no text.", "If they are scans, run the file through OCR first."
     ),
     "files-skipped": Cause(
-        "warning", "Some files could not be indexed.", "If you need them, save them as text or as PDFs with text."
+        "warning", "Some files could not be read.", "If you need them, save them as text or as PDFs with text."
     ),
     "template-text": Cause("warning", "A part of the template may not mean what it seems to.", "Write `{{column}}`."),
     "not-stored": Cause(

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ..units import parse_duration
 from . import parse
-from .declaration import Declared, Option, Options, option
+from .declaration import Declared, Options, option
 from .parse import EFFORTS, GENERIC_TEMPLATE, Effort
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
@@ -19,7 +19,10 @@ DEFAULT_KEEP_ALIVE = 15 * 60.0
 BATCH = 512  # tokens that the engine computes at once
 CPU_IMAGE_TOKENS = 256
 CARD_IMAGE_TOKENS = 2048
+DEFAULT_HITS = 4
+DEFAULT_AGREEMENT = 0.95
 LEAST_LABEL_MASS = 0.01  # below this, a model was not about to answer with any of the labels
+_ENCODING = "The encoding of text files, such as `cp1252`. Default: it is detected."
 KV_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 
@@ -148,11 +151,11 @@ class CallOptions(Options):
         python_help="End the answer before this text, or any of a list of texts.",
     )
     schema: Any = option(parse.schema, "Answer in JSON that fits a JSON Schema, pydantic model or dataclass.", "SCHEMA")
-    choices: list[Any] | None = option(
+    choices: list[Any] | dict[Any, str] | None = option(
         parse.choices,
-        "Answer with one of these labels, such as `yes,no`.",
+        "Answer with one of these labels, such as `yes,no`, or those of a variable: a list, or a dict of definitions.",
         "LABELS",
-        python_help='Answer with one of these labels, such as `["yes", "no"]`.',
+        python_help='Answer with one of these labels, such as `["yes", "no"]`. A dict gives each one\'s definition.',
     )
     regex: str | None = option(parse.regex, "Answer with text that matches this regular expression.", "PATTERN")
     logprobs: int | None = option(parse.whole(0, 20), "Keep each token's log-probability, with N alternatives.", "N")
@@ -176,12 +179,13 @@ class CallOptions(Options):
     )
     files: list[Path] | None = option(
         parse.paths,
-        "Attach text, code, Markdown, CSV, a notebook or a PDF. May be repeated.",
+        "Attach text, a PDF, a notebook, a web page, an e-mail, or a file of an office suite. May be repeated.",
         "FILE",
         repeatable=True,
         singular="file",
-        python_help="Paths of text, code, Markdown, CSV, notebooks or PDFs, to put before the question.",
+        python_help="Paths of files that `llm.read` can read, to put before the question.",
     )
+    encoding: str | None = option(parse.encoding, _ENCODING, "NAME")
     images: list[Any] | None = option(
         parse.images,
         "Show the model an image. May be repeated.",
@@ -208,7 +212,12 @@ class MapOptions(CallOptions):
         "or (prompt, answer) pairs.",
     )
     describe: bool | None = option(
-        parse.switch, "Tell the model the labels, or the schema's fields and their descriptions."
+        parse.switch,
+        "By default the model is told the labels, or the schema's fields. `--no-describe` sends your prompt alone, "
+        "and `--describe` names the labels after each row instead, or shows a regex.",
+        negatable=True,
+        python_help="By default the model is told the labels, or the schema's fields. False sends your prompt alone, "
+        "and True names the labels after each row instead, or shows a regex.",
     )
     calibrate: bool | None = option(
         parse.switch, "Remove the model's bias among the labels. This assumes they are about equally common."
@@ -229,6 +238,17 @@ class MapOptions(CallOptions):
     as_text: bool | None = option(
         parse.switch, "Send the paths of pictures, and arrays of pixels, as text rather than as images."
     )
+    helper: Any = option(
+        parse.model,
+        "An embedder or a small model, by its name or variable, which labels the rows that it is sure of.",
+        "MODEL",
+        python_help="An embedder or a small model, which labels the rows that it is sure of.",
+    )
+    agreement: float | None = option(
+        parse.real(0.5, 1),
+        f"With a helper, the share of rows that must get this model's own label. Default: {DEFAULT_AGREEMENT}.",
+        "SHARE",
+    )
 
 
 @dataclass(frozen=True)
@@ -241,6 +261,24 @@ class IndexOptions(Options):
     refresh: bool | None = option(
         parse.switch, "Replace whatever index that file holds, and embed every passage again."
     )
+    encoding: str | None = option(
+        parse.encoding, "The encoding of text files. In a folder, it is for those that are not in Unicode.", "NAME"
+    )
+
+
+@dataclass(frozen=True)
+class SearchOptions(Options):
+    k: int | None = option(parse.whole(1, 1 << 30), f"How many passages. Default: {DEFAULT_HITS}.", "N")
+    mode: str | None = option(
+        parse.OneOf("hybrid", "keyword", "meaning"),
+        "`keyword` or `meaning` alone. Default: `hybrid`, which is both.",
+        "MODE",
+    )
+
+
+@dataclass(frozen=True)
+class SummaryOptions(CallOptions):
+    instruction: str | None = option(parse.text, "What the summary should be like, or about.", "TEXT")
 
 
 @dataclass(frozen=True)
@@ -275,7 +313,8 @@ SPLIT = _some(INDEX, "tokens", "overlap")
 CHAT = CallOptions.declared()
 TURN = _without(CHAT, "system")  # a conversation has its own
 REPLAY = _some(CHAT, "checkpoint", "refresh")
-FILES = _some(CHAT, "files")
+FILES = _some(CHAT, "files", "encoding")
+READ = _some(CHAT, "encoding")
 IMAGES = _some(CHAT, "images")
 COMPARE = _without(CHAT, *REPLAY, *FILES, *IMAGES)
 ROW = _without(COMPARE, "tools", "tool_choice")
@@ -296,5 +335,10 @@ MAP = _reworded(
 )
 EMBED = _reworded(REPLAY, checkpoint="A file that keeps each text's vector, so that only new texts are embedded.")
 RERANK = _reworded(REPLAY, checkpoint="A file that keeps each score, so that only new pairs are scored.")
-DEFAULT_HITS = 4
-SEARCH = {"k": Option("k", parse.whole(1, 1 << 30), f"How many passages. Default: {DEFAULT_HITS}.", "N")}
+SEARCH = SearchOptions.declared()
+MATCH = _reworded(REPLAY, checkpoint="A file that keeps the vectors and the judge's verdicts, to continue from.")
+SUMMARIZE = _reworded(
+    _some(SummaryOptions.declared(), "instruction", "system", "max_tokens", "encoding", *REPLAY),
+    max_tokens="Longest summary. Default: up to 1,024.",
+    checkpoint="A file that keeps each step's summaries, to continue from.",
+)

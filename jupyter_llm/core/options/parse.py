@@ -10,7 +10,7 @@ import numbers
 import os
 import re
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -183,14 +183,27 @@ def schema(value: Any) -> Any:
     return parsed
 
 
-def choices(value: Any) -> list[Any]:
-    if isinstance(value, str) and value.lstrip().startswith("["):
+def choices(value: Any) -> list[Any] | dict[Any, str]:
+    """Labels, or labels and their definitions."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(value)
-    labels = sorted(value, key=str) if isinstance(value, set | frozenset) else _items(value)
-    if not 0 < len(labels) <= 1000:
+    given = sorted(value, key=str) if isinstance(value, set | frozenset) else _items(value)
+    if not 0 < len(given) <= 1000:
         raise ValueError("1 to 1,000 labels")
-    return list(map(native, labels))
+    labels = list(map(native, given))
+    if not isinstance(value, Mapping):
+        return labels
+    if not all(isinstance(definition, str | None) for definition in value.values()):
+        raise ValueError("labels, or a dict of each label and its definition as text")
+    return {label: (definition or "").strip() for label, definition in zip(labels, value.values(), strict=True)}
+
+
+def model(value: Any) -> Any:
+    """Only the client knows what a model is."""
+    if isinstance(value, str | os.PathLike):
+        raise ValueError("a loaded model, as `llm.load` returns")
+    return value
 
 
 def regex(value: Any) -> str:
@@ -207,6 +220,14 @@ def tools(value: Any) -> list[Any] | None:
     if len(functions) > 128 or not all(map(callable, functions)):
         raise ValueError("up to 128 Python functions")
     return functions or None
+
+
+def encoding(value: Any) -> str:
+    try:
+        b"text".decode(word(value), "ignore")
+    except (LookupError, ValueError):
+        raise ValueError("the name of an encoding, such as cp1252 or shift_jis") from None
+    return word(value)
 
 
 def path(value: Any) -> Path:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 from ...core.findings import LLMError, error, invalid, suggest
 
-# Indic scripts and Hangul, which the engine's WordPiece normalises differently from the original.
-SPLIT_DIFFERENTLY = re.compile("[\\u0900-\\u0dff\\uac00-\\ud7af]")
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 POOLING = "1_Pooling/config.json"
 PREPROCESSOR = "preprocessor_config.json"
+PROMPTS = "config_sentence_transformers.json"
+_ENCODER_TYPES = ("bert", "xlm-roberta")
 _VISION_TYPES = ("idefics3", "smolvlm")
 MEAN_POOLING = "pooling_mode_mean_tokens"
 CLS_POOLING = "pooling_mode_cls_token"
@@ -29,6 +28,7 @@ _REQUIRED_SETTINGS = (
 )
 SMALL_FILES = (
     POOLING,
+    PROMPTS,
     "modules.json",
     INDEX,
     "tokenizer.json",
@@ -73,8 +73,8 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
     if config.get("model_type") in _VISION_TYPES:
         config = _text_config(config)
     kind = config.get("model_type")
-    if kind not in ("llama", "bert"):
-        summary = f"{name} is of type {kind}; only Llama, SmolVLM and BERT checkpoints are converted."
+    if kind not in ("llama", *_ENCODER_TYPES):
+        summary = f"{name} is of type {kind}; only Llama, SmolVLM, BERT and XLM-R checkpoints are converted."
         raise error("conversion-unsupported", summary)
     if config.get("quantization_config") or config.get("quantization"):
         raise refuse("its weights are already quantised for another engine")
@@ -104,12 +104,26 @@ def sees(config: dict[str, Any]) -> bool:
     return "vision_checkpoint" in config or config.get("model_type") in _VISION_TYPES
 
 
+def is_encoder(config: dict[str, Any]) -> bool:
+    return config.get("model_type") in _ENCODER_TYPES
+
+
 def is_cross_encoder(config: dict[str, Any]) -> bool:
-    return config.get("model_type") == "bert" and "SequenceClassification" in str(config.get("architectures"))
+    return is_encoder(config) and "SequenceClassification" in str(config.get("architectures"))
+
+
+def has_second_segment(config: dict[str, Any]) -> bool:
+    return is_cross_encoder(config) and config["model_type"] == "bert"
+
+
+def check_tokenizer(folder: Path, config: dict[str, Any]) -> None:
+    kind = read_json(folder / "tokenizer.json").get("model", {}).get("type", "BPE")
+    if kind not in ("BPE", "WordPiece") and not (kind == "Unigram" and is_encoder(config)):
+        raise refuse(f"its tokenizer is of the kind {kind}")
 
 
 def needs_pooling_file(config: dict[str, Any]) -> bool:
-    return config.get("model_type") == "bert" and not is_cross_encoder(config)
+    return is_encoder(config) and not is_cross_encoder(config)
 
 
 def _check_llama(config: dict[str, Any]) -> None:

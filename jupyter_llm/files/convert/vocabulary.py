@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import tokenizers
 
-from .checkpoint import SPLIT_DIFFERENTLY, is_cross_encoder, read_json, refuse
+from ..tokenizer import load_tokenizer
+from .checkpoint import check_tokenizer, has_second_segment, read_json, refuse
 
 # Between them these tell apart how pre-tokenizers split digits, case, apostrophes, spaces and scripts.
 PROBES = (
@@ -23,6 +23,8 @@ PROBES = (
     "日本語のテキスト、中文文本。한국어 ＡＢＣ１２３ 🙂 👩‍👩‍👧 🚀🚀 → ± € “quoted” — dash",
     "https://example.com/a/b?c=d&e=f#g user@example.com C:\\dir\\file.txt (a)[b]{c}",
 )
+# Indic scripts and Hangul, on which the engine's WordPiece is never right. An encoder does not use it.
+_SPLIT_DIFFERENTLY = re.compile("[\\u0900-\\u0dff\\uac00-\\ud7af]")
 _ADDED_PROBES = 300
 _NEVER_MERGED = 1e9  # a rank after every merge
 # The engine's names for byte-level splitting rules, each after a pattern that suggests trying it first.
@@ -48,18 +50,23 @@ class TokenizerConverter:
         self._settings = read_json(folder / "tokenizer_config.json")
         self._model = self._spec["model"]
         self._word_pieces = self._model.get("type") == "WordPiece"
-        if self._model.get("type", "BPE") != "BPE" and not self._word_pieces:
-            raise refuse(f"its tokenizer is of the kind {self._model['type']}")
+        self.is_unigram = self._model.get("type") == "Unigram"
+        check_tokenizer(folder, config)
+        known = self._model["vocab"]
+        if self.is_unigram:
+            known = {text: number for number, (text, _) in enumerate(known)}
         self._added = {token["content"]: token for token in self._spec.get("added_tokens", [])}
-        self._ids: dict[str, int] = {**self._model["vocab"], **{t: a["id"] for t, a in self._added.items()}}
+        self._ids: dict[str, int] = {**known, **{t: a["id"] for t, a in self._added.items()}}
         self._merges = [m.split(" ") if isinstance(m, str) else m for m in self._model.get("merges", [])]
         if max(self._ids.values()) >= config["vocab_size"]:
             raise refuse("its tokenizer has more tokens than its weights")
 
     @functools.cached_property
     def _original(self) -> Any:
-        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps({**self._spec, "padding": None, "truncation": None}))
-        return loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.0 added the step
+        return load_tokenizer(self.as_json())
+
+    def as_json(self) -> str:
+        return json.dumps({**self._spec, "padding": None, "truncation": None}, ensure_ascii=False)
 
     def _encode(self, text: str, *, special: bool) -> list[int]:
         return list(self._original.encode(text, add_special_tokens=special).ids)
@@ -67,12 +74,12 @@ class TokenizerConverter:
     def expected(self) -> dict[str, list[int]]:
         """What the original tokenizer makes of each probe, and of its added tokens."""
         added = {text: [token["id"]] for text, token in list(self._added.items())[:_ADDED_PROBES] if text.strip()}
-        probes = [SPLIT_DIFFERENTLY.sub("", text) for text in PROBES] if self._word_pieces else PROBES
+        probes = [_SPLIT_DIFFERENTLY.sub("", text) for text in PROBES] if self._word_pieces else PROBES
         return {text: self._encode(text, special=False) for text in probes} | added
 
     def pre_tokenizers(self) -> list[str]:
         """The candidates, likeliest first."""
-        if self._model.get("byte_fallback") or self._word_pieces:
+        if self._model.get("byte_fallback") or self._word_pieces or self.is_unigram:
             return ["default"]
         rules = json.dumps(self._spec.get("pre_tokenizer"), ensure_ascii=False)
         return sorted(_PRE_TOKENIZERS, key=lambda name: _PRE_TOKENIZERS[name] not in rules)
@@ -81,13 +88,16 @@ class TokenizerConverter:
         by_id = {number: text for text, number in self._ids.items()}
         tokens = [by_id.get(number, f"[PAD{number}]") for number in range(self._config["vocab_size"])]
         writer.add_tokenizer_pre(pre_tokenizer)
-        if is_cross_encoder(self._config):  # their twins in the second segment, which no text can spell
+        if has_second_segment(self._config):  # their twins in the second segment, which no text can spell
             tokens += [f"[SECOND {number}]" for number in range(len(tokens))]
         writer.add_token_types([self._type(text) for text in tokens])
         if self._word_pieces:
             self._write_word_pieces(writer, tokens)
             return
         writer.add_token_list(tokens)
+        if self.is_unigram:
+            self._write_unigram(writer, len(tokens))
+            return
         if self._model.get("byte_fallback"):
             # The engine's SentencePiece joins the best-scoring pair first, which is the earliest merge.
             ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(self._merges)))}
@@ -105,11 +115,24 @@ class TokenizerConverter:
     def _write_word_pieces(self, writer: gguf.GGUFWriter, tokens: list[str]) -> None:
         writer.add_token_list(list(map(self._word_piece, tokens)))
         writer.add_tokenizer_model("bert")
+        self._write_frame(writer, self._ids[self._model["unk_token"]])
+
+    def _write_unigram(self, writer: gguf.GGUFWriter, size: int) -> None:
+        scores = [float(score) for _, score in self._model["vocab"]]
+        writer.add_tokenizer_model("t5")
+        writer.add_token_scores(scores + [-_NEVER_MERGED] * (size - len(scores)))
+        writer.add_add_space_prefix(True)
+        writer.add_add_bos_token(True)
+        writer.add_add_eos_token(True)
+        writer.add_add_sep_token(not has_second_segment(self._config))
+        self._write_frame(writer, self._model["unk_id"])
+
+    def _write_frame(self, writer: gguf.GGUFWriter, unknown: int) -> None:
         start, end = self._encode("", special=True)
         writer.add_bos_token_id(start)
         writer.add_eos_token_id(end)
         writer.add_sep_token_id(end)
-        writer.add_unk_token_id(self._ids[self._model["unk_token"]])
+        writer.add_unk_token_id(unknown)
 
     def _word_piece(self, token: str) -> str:
         """The engine's spelling. BERT marks the pieces that continue a word; the engine, those that start one."""

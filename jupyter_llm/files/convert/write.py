@@ -12,8 +12,10 @@ import gguf
 import numpy as np
 
 from ...core.findings import writing
+from ..prefixes import write_prefixes
+from ..tokenizer import OWN_TOKENIZER
 from . import bert, llama, lora, peft, smolvlm
-from .checkpoint import PREPROCESSOR, read_config, read_json, refuse, sees, weight_files
+from .checkpoint import PREPROCESSOR, PROMPTS, is_encoder, read_config, read_json, refuse, sees, weight_files
 from .vocabulary import TokenizerConverter
 from .weights import Pending, read_weights
 
@@ -61,14 +63,22 @@ def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
     tokenizer = TokenizerConverter(folder, config)
 
     def begin(pre_tokenizer: str) -> tuple[gguf.GGUFWriter, dict[str, Pending]]:
-        writer = gguf.GGUFWriter(target, config["model_type"])
+        writer = gguf.GGUFWriter(target, "bert" if is_encoder(config) else "llama")
         writer.add_name(name)
         writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
         tokenizer.write(writer, pre_tokenizer)
-        if config["model_type"] == "bert":
+        if is_encoder(config):
+            write_prefixes(writer, name, read_json(folder / PROMPTS))
             return writer, bert.describe(writer, config, weights, folder)
         return writer, llama.describe(writer, config, weights)
 
+    def write_with_own_tokenizer() -> None:
+        writer, tensors = begin(tokenizer.pre_tokenizers()[0])
+        writer.add_string(OWN_TOKENIZER, tokenizer.as_json())
+        _write(writer, tensors)
+
+    if tokenizer.is_unigram:
+        return write_with_own_tokenizer()
     expected = tokenizer.expected()
     disagreement = ""
     for candidate in tokenizer.pre_tokenizers():
@@ -78,6 +88,8 @@ def _convert(folder: Path, name: str, target: Path, tokenize: Tokenize) -> None:
         if wrong is None:
             return _write(*begin(candidate))
         disagreement = disagreement or f"{wrong!r}\noriginal: {expected[wrong]}\nengine: {actual[wrong]}"
+    if is_encoder(config):
+        return write_with_own_tokenizer()
     raise refuse("the engine would split text differently from its tokenizer", disagreement)
 
 

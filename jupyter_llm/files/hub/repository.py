@@ -156,6 +156,8 @@ def _vet_checkpoint(repo: str, files: list[str], quant: str | None) -> Path:
     config = checkpoint.read_config(folder, repo)
     if "tokenizer.json" not in files:
         raise checkpoint.refuse("it lacks tokenizer.json")
+    download(repo, "tokenizer.json")
+    checkpoint.check_tokenizer(folder, config)
     if checkpoint.needs_pooling_file(config):
         for name in (checkpoint.POOLING, "modules.json"):
             if name in files:

@@ -12,7 +12,7 @@ from typing import Any
 from ...core.findings import error
 from ...core.process import run_job
 from ...core.storage import digest, read_memo, write_memo
-from ...files.check import ModelInfo, layer_of
+from ...files.check import ModelInfo, is_reranker, layer_of
 from ...logs.diagnose.judge import explain
 from ...logs.memory import Cache, read_memory
 from ...protocol.placement import DeviceMemory
@@ -87,7 +87,7 @@ def environment(layout: Layout) -> dict[str, str]:
 
 def dry_run(info: ModelInfo, layout: Layout, contexts: list[int], version: object) -> Mapping[str, Any]:
     """`version` stands for the files and the engine build."""
-    memo = f"dry-run-1-{digest([version, asdict(layout), contexts])}"
+    memo = f"dry-run-2-{digest([version, asdict(layout), contexts])}"
     if not layout.offloads and (known := read_memo(memo)):
         return dict(known)
     arguments = {"path": str(info.parts[0]), "layout": asdict(layout), "contexts": contexts}
@@ -113,7 +113,8 @@ def dry_run(info: ModelInfo, layout: Layout, contexts: list[int], version: objec
 
 
 def measure_footprint(info: ModelInfo, kv_type: str, version: object) -> Footprint:
-    run = dry_run(info, Layout(_CONTEXTS[0], _PARALLEL, kv_type, embeds=info.embeds), _CONTEXTS, version)
+    layout = Layout(_CONTEXTS[0], _PARALLEL, kv_type, embeds=info.embeds, ranks=is_reranker(info))
+    run = dry_run(info, layout, _CONTEXTS, version)
     small, large = map(read_memory, run["contexts"])
     logits = 4 * run["vocabulary"]
     at_small, at_large = (report.on("", "").compute - logits * (_PARALLEL + 1) for report in (small, large))

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from ...core.findings import Finding, LLMError, invalid
 from ...core.options import DEFAULT_CTX, DEFAULT_PARALLEL, LoadOptions
 from ...core.units import count
-from ...files.check import ModelInfo
+from ...files.check import ModelInfo, is_reranker
 from ...files.companions.attach import left_out
+from ...files.prefixes import prefixes_of
 from ...logs.memory import read_memory
 from ...protocol.placement import CPU, Plan
 from ...protocol.record import Growth, Layout, Offload, ProjectorLayout
@@ -187,6 +188,8 @@ class Planner:
             expert_layers_in_ram=choice.expert_layers_in_ram,
             offloads=list(map(Offload, choice.targets, choice.layers, names)),
             embeds=self._info.embeds,
+            prefixes=prefixes_of(self._info.metadata, self._info.parts[0].name),
+            ranks=is_reranker(self._info),
             adapter=str(self._info.adapter.path) if self._info.adapter else None,
             projector=self._projector_layout(choice),
         )

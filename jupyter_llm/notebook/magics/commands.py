@@ -148,7 +148,16 @@ class LLMMagics(Magics):
     def _map(self, arguments: argparse.Namespace, cell: str) -> None:
         from .rows import map_cell
 
-        map_cell(self.shell, self._session.find_writer(arguments.model), arguments, cell)
+        session = self._session
+        helper = None
+        if "helper" in arguments.options:
+            name = arguments.options["helper"]
+            helper = arguments.options["helper"] = self.shell.user_ns.get(name) or session.find(name)
+        model = session.find(arguments.model)
+        writers = [writer for writer in session.writers().values() if writer is not helper]
+        if arguments.model is None and writers:
+            model = writers[-1]
+        map_cell(self.shell, model, arguments, cell)
 
     @_magic("%%llm_tokens")
     def _tokens(self, arguments: argparse.Namespace, cell: str) -> None:

@@ -186,7 +186,7 @@ def with_variables(options: Mapping[str, Any], namespace: Mapping[str, Any]) -> 
         found["tools"] = [variable(name, namespace) for name in tools.split(",") if name.strip()]
     if isinstance(schema := found.get("schema"), str) and not schema.lstrip().startswith("{"):
         found["schema"] = variable(schema, namespace)
-    if isinstance(choices := found.get("choices"), str) and "," not in choices and not choices.startswith("["):
+    if isinstance(choices := found.get("choices"), str) and "," not in choices and not choices.startswith(("[", "{")):
         found["choices"] = variable(choices, namespace)
     if isinstance(found.get("examples"), str):
         found["examples"] = variable(found["examples"], namespace)

@@ -20,8 +20,10 @@ from ...results.stream import call
 from ...tables.evaluation.run import EvaluationRun
 from ...tables.inputs.rows import Rows
 from ...tables.inputs.template import Variables
-from ...tables.mapping import MapRun
+from ...tables.mapping import start_map
 from ...tables.report import MapReport, RowState
+from ...tables.runs.base import MapRun
+from ...tables.runs.probing import tuning_for
 from ...views.blocks import Callout, Note, Title
 from ...views.viewable import View
 from ..display.output import show, working
@@ -45,7 +47,7 @@ def map_cell(shell: Any, model: Model, arguments: argparse.Namespace, cell: str)
         evaluation = EvaluationRun(backend, {arguments.out: template}, table, arguments.truth, options, variables)
         run = evaluation.maps[arguments.out]
     else:
-        run = MapRun(backend, Rows(template, table, variables), options)
+        run = start_map(backend, Rows(template, table, variables), options)
     if arguments.show_prompt:
         _show_first_prompt(shell, backend, run)
     if not evaluation:
@@ -78,10 +80,14 @@ def _map_lazily(
 
 
 def _show_first_prompt(shell: Any, backend: Backend, run: MapRun) -> None:
+    if backend.status().embeds:
+        raise invalid("An embedder reads each row alone, so there is no prompt to show.", "Leave out `--show-prompt`.")
     question = next(filter(None, run.questions), None)
     if not question:
         return
-    answer = call(backend.submit, replace(run.questions.request(question), echo=True), Answer)
+    answer = call(
+        backend.submit, replace(run.questions.request(question, tuning_for(run.questions)), echo=True), Answer
+    )
     show(shell, ShownPrompt.of(answer, answer.usage))
 
 

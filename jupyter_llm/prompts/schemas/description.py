@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.json_values import JsonSchema
-from ...core.schemas import alternatives, constants, properties, resolved
+from ...core.schemas import QUOTATION, alternatives, constants, properties, resolved
 from ..constraints import AnswerType
 
 _LIMITS = {
@@ -20,13 +20,18 @@ _LIMITS = {
     "maxLength": "at most {} characters",
     "pattern": "matching {}",
 }
-_FORMATS = {"date": "date, as YYYY-MM-DD", "time": "time, as HH:MM:SSZ", "date-time": "time, as YYYY-MM-DDTHH:MM:SSZ"}
+_FORMATS = {
+    QUOTATION: "a passage of the text, copied word for word",
+    "date": "date, as YYYY-MM-DD",
+    "time": "time, as HH:MM:SSZ",
+    "date-time": "time, as YYYY-MM-DDTHH:MM:SSZ",
+}
 _MAX_NESTING = 4  # of lists in lists, which may refer to themselves
 
 
 def describe_fields(typed: AnswerType) -> str:
     if typed.kind == "choices":
-        return _labels(typed.constraint)
+        return "\n".join([_labels(typed.constraint), *definition_lines(typed, typed.constraint)])
     if typed.kind == "regex":
         return f"Answer with text that matches this regular expression: {typed.constraint}"
     root = typed.constraint
@@ -40,6 +45,10 @@ def describe_fields(typed: AnswerType) -> str:
     else:
         lines.append(f"Answer in JSON: {_kind(root, root)}.")
     return "\n".join([*lines, *fields])
+
+
+def definition_lines(typed: AnswerType, labels: list[str]) -> list[str]:
+    return [f"- {label}: {typed.definitions[label]}" for label in labels if label in typed.definitions]
 
 
 def _labels(labels: list[str]) -> str:

@@ -17,12 +17,13 @@ from ...core.storage import digest
 from ...prompts.constraints import answer_type
 from ...results.records import StoredAnswer
 from .. import labels
-from ..inputs.questions import prompt_digest
+from ..inputs.questions import Partition, prompt_digest
 from ..inputs.rows import Rows
 from ..inputs.template import Template
-from ..mapping import MapRun, Partition
+from ..mapping import start_map
 from ..outputs.results import PartitionShape, Unanswered
 from ..report import RowFinding
+from ..runs.base import MapRun
 from .hosts import CallersModel, ShippedModel, this_host
 from .inbox import Inbox, Messenger, Position
 from .summaries import Summary
@@ -90,7 +91,7 @@ class Steps:
         earlier = repeats.before(ordinal.item() - 1, self._prompts(rows)) if repeats else {}
         self._find_checkpoint()
         backend = self.model.backend()
-        run = MapRun(backend, rows, self.options, Partition(earlier, self.draw))
+        run = start_map(backend, rows, self.options, Partition(earlier, self.draw))
         self.model.check(backend)
         return backend, run
 
@@ -131,10 +132,8 @@ class Steps:
         return boxed(Finished(self.result(answered.index, answers, answered.unanswered), summary))
 
     def result(self, index: Any, answers: list[StoredAnswer | None], unanswered: dict[int, Unanswered]) -> Any:
-        details = bool(self.options.details)
-        truncates = self.options.overflow == "truncate"
         rows = Rows(pandas.Series(index=index, dtype=object))
-        shape = PartitionShape(rows, answer_type(self.options), details=details, truncates=truncates)
+        shape = PartitionShape(rows, answer_type(self.options), self.options)
         result = shape.build(answers, unanswered, [])
         result.attrs.clear()
         return result

@@ -25,8 +25,9 @@ from ..inputs.examples import BOOLEANS, match_label
 from ..inputs.images import for_people
 from ..inputs.rows import Rows
 from ..inputs.template import Variables
-from ..mapping import MapRun, run_maps
+from ..mapping import start_map
 from ..report import RowState
+from ..runs.base import MapRun, run_maps
 from .scores import Evaluation, Judged, PromptScore
 from .spelling import as_label
 
@@ -51,7 +52,7 @@ class EvaluationRun:
         if not (options.constraints or options.stop is not None):
             options = replace(options, choices=_distinct(truths, truth))
         self._rows = {name: Rows(template, frame, variables) for name, template in _by_name(prompts).items()}
-        self.maps = {name: MapRun(backend, rows, options) for name, rows in self._rows.items()}
+        self.maps = {name: start_map(backend, rows, options) for name, rows in self._rows.items()}
         first = next(iter(self.maps.values()))
         self._choices = first.questions.labels
         self._field = _judged_field(first, str(truth))

@@ -13,8 +13,8 @@ from ...views.blocks import Block, Callout, Note, Table, Title
 from ...views.pictures import Intervals, Matrix
 from ...views.viewable import Viewable, blocks_of
 from ..outputs.columns import make_column, make_frame
+from ..statistics import cohens_kappa, sign_test, wilson_interval
 from .shares import estimate_shares, label_of_a_gap, tally_of, with_picture
-from .statistics import cohens_kappa, sign_test, wilson_interval
 
 NO_ANSWER = "(no answer)"
 _MISTAKES_SHOWN = 5

@@ -13,8 +13,8 @@ from ...views.blocks import Note, Title
 from ...views.pictures import Intervals
 from ...views.viewable import View, html_of
 from ..inputs.examples import match_label
+from ..statistics import Estimate, Stratum, corrected_share
 from .spelling import NONE, as_label
-from .statistics import Estimate, Stratum, corrected_share
 
 _LABELS_DRAWN = 20
 

@@ -5,23 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ...backends.base import Backend
 from ...core.findings import error, invalid
 from ...core.options import CallOptions, MapOptions
+from ...core.schemas import has_quotation
 from ...core.storage import digest
-from ...prompts.generation import chat_for, settings_for
+from ...prompts.generation import chat_for, settings_for, with_instruction
 from ...prompts.messages import as_text, check_length
-from ...prompts.schemas.description import describe_fields
 from ...protocol.messages import ChatMessage, Content, TextPart, text_message, text_of
 from ...protocol.requests import MAX_PROMPT_CHARACTERS, Generate, LabelDetail
 from ...results.keys import RowForm, RowKey
 from ...results.records import StoredAnswer
+from ...results.store import checkpoint_for
 from .examples import Example, read_examples
 from .images import ImageCell, has_pictures, holds_text, names_pictures
 from .rows import Cells, Rows
+from .wording import as_written, wording_for
 
 
 @dataclass(frozen=True)
@@ -35,17 +38,33 @@ def prompt_digest(prompt: str) -> str:
     return digest(prompt, 32)
 
 
+class Partition(NamedTuple):
+    """What a part of a table must know of the whole."""
+
+    earlier: Mapping[str, int]  # how often each prompt came in the parts before it, by digest
+    draw: int  # Dask may compute a part again, and that must not count as another sampling
+
+
+class Tuning(NamedTuple):
+    """What made-up rows showed of one model with one prompt."""
+
+    bias: tuple[float, ...]
+    is_primed: bool
+
+
+UNTUNED = Tuning((), is_primed=False)
+
+
 class Questions:
     """Making one checks the options, and does not load the model."""
 
-    def __init__(
-        self, backend: Backend, rows: Rows, named: MapOptions, earlier: Mapping[str, int] | None = None
-    ) -> None:
-        """`earlier` counts the prompts of the partitions before these rows, by digest."""
-        self._backend = backend
+    def __init__(self, backend: Backend, rows: Rows, named: MapOptions, partition: Partition | None = None) -> None:
+        self.checkpoint = checkpoint_for(backend, named)
+        self.backend = backend
         self._info = backend.info
-        self._rows = rows
-        self._earlier = earlier
+        self.rows = rows
+        self.named = named
+        self.partition = partition
         self._settings = settings_for(self._info.defaults, CallOptions(temperature=0.0) | named)
         self.answer_type = self._settings.answer_type
         self.labels: list[str] = self._settings.options.choices or []
@@ -55,6 +74,7 @@ class Questions:
         self.is_seeded = self._settings.options.seed is not None
         self._details = bool(named.details)
         self._blank = named.missing == "blank"
+        self._quotes = has_quotation(self._settings.options.schema)
         self._check()
         self.findings = list(rows.template.findings)
         if not named.as_text:
@@ -62,42 +82,54 @@ class Questions:
         self.examples: list[Example] = []
         if named.examples is not None:
             self.examples = read_examples(named.examples, rows, self.answer_type, blank=self._blank)
-        self._system = self._settings.system
-        self._ending = ""
-        description = self._description() if named.describe else ""
-        if description and self.labels:  # which work best last
-            self._ending = f"\n\n{description}"
+        self.wording = wording_for(self.answer_type, named, is_remote=self._info.is_remote)
         self._turns = [message for example in self.examples for message in self._as_turn(example)]
+        primers = [
+            Example([text] * (len(rows.template.parts) - 1), rows.template, str(label))
+            for text, label in self.wording.primers
+        ]
+        self._primers = [message for example in primers for message in self._as_turn(example)]
         self._examples_have_images = any(message.images for message in self._turns)
-        form_digest = RowForm.digest_of(self._request((TextPart(self._ending),)), description)
-        if description and not self.labels:  # a schema's may be long, so it goes where it is computed once
-            system = self._info.defaults.options.system if self._system is None else self._system
-            self._system = f"{system}\n\n{description}" if system else description
+        self._system = named.system
+        form_digest = RowForm.digest_of(self._empty_row(), self._description())
+        self._system = with_instruction(self._info.defaults, named.system, self.wording.instruction)
         constraint = self.answer_type.constraint if self.answer_type else None
-        self.form = RowForm(self._request((TextPart(self._ending),)), constraint, form_digest)
+        self.form = RowForm(self._empty_row(), constraint, form_digest)
+
+    def _empty_row(self) -> Generate:
+        return self._request((TextPart(self.wording.ending),), UNTUNED)
+
+    def _description(self) -> list[object]:
+        """All that shapes an answer, and is not in the messages that the user gave."""
+        shaping: list[object] = [self.wording]
+        if self.wording.probes or self._quotes:  # these tell the template from the row
+            shaping.append(self.rows.template.parts)
+        return shaping
 
     def _decide_on_images(self) -> None:
         """An answer from a picture's name is not one about the picture. And no text makes a file leave this machine."""
-        for name, column in self._rows.named_columns.items():
-            if not (has_pictures(column) or (names_pictures(column) and self._backend.ensure_loaded().sees)):
+        for name, column in self.rows.named_columns.items():
+            if not (has_pictures(column) or (names_pictures(column) and self.backend.ensure_loaded().sees)):
                 continue
-            if not self._backend.ensure_loaded().sees:
+            if not self.backend.ensure_loaded().sees:
                 summary = f"The column `{name}` holds pictures, and this model cannot see."
                 fix = "Load one that can, such as `HuggingFaceTB/SmolVLM-256M-Instruct`, or name its `projector`."
             elif self._info.is_remote and holds_text(column):
                 summary = f"The column `{name}` names pictures, which are not sent to a server unasked."
                 fix = f"To send the files, make them paths: `df[{name!r}].map(pathlib.Path)`."
             else:
-                self._rows.image_columns.add(name)
+                self.rows.image_columns.add(name)
                 continue
             raise error("unsupported", summary, fix=f"{fix} To send the column as text, pass `as_text=True`.")
 
     def _check(self) -> None:
+        if self.named.agreement is not None and self.named.helper is None:
+            raise invalid("`agreement` needs a `helper`.", "Name one, or leave it out.")
         if self.calibrates and not self.labels:
             raise invalid("`calibrate` needs `choices`.", "Pass some, or leave it out.")
         if self.calibrates and self.samples:
             raise invalid("`calibrate` takes the likeliest label, so it cannot sample.", "Leave out `temperature`.")
-        if self.truncates and not self._rows.template.columns:
+        if self.truncates and not (self.rows.template.columns or self.backend.status().embeds):
             summary = "In a whole prompt, `overflow` cannot tell the data from the instruction."
             raise invalid(summary, "Call `map(template, df)`.")
         if self._info.is_remote and (self.calibrates or self.truncates):
@@ -118,23 +150,21 @@ class Questions:
             return bool(row.probabilities)
         return bool(row.finish_reason) or not self._details
 
-    def _description(self) -> str:
-        if not self.answer_type:
-            raise invalid("`describe` needs `choices`, a `schema` or a `regex`.", "Pass one, or leave it out.")
-        return describe_fields(self.answer_type)
-
     def _as_turn(self, example: Example) -> list[ChatMessage]:
-        question = example.template.content(example.cells, self._ending)
-        return [ChatMessage("user", question), text_message("assistant", as_text(example.answer))]
+        question = example.template.content(example.cells, self.wording.ending)
+        answer = as_text(example.answer)
+        if self.wording.opening:
+            answer = f"{self.wording.opening} {as_written(answer, self.labels)}"
+        return [ChatMessage("user", question), text_message("assistant", answer)]
 
     def __iter__(self) -> Iterator[Question | None]:
         """None for a row that lacks input."""
-        repeats = Counter[str](self._earlier)
-        for number, cells in enumerate(self._rows.cells(blank=self._blank)):
+        repeats = Counter[str](self.partition.earlier if self.partition else None)
+        for number, cells in enumerate(self.rows.cells(blank=self._blank)):
             if cells is None:
                 yield None
                 continue
-            prompt = self._rows.template.fill(cells)
+            prompt = self.rows.template.fill(cells)
             repeat = None
             if self.samples:  # each copy of a prompt gets a sample of its own
                 same = prompt_digest(prompt)
@@ -143,21 +173,42 @@ class Questions:
             has_images = self._examples_have_images or any(isinstance(cell, ImageCell) for cell in cells)
             yield Question(number, cells, RowKey(self.form, prompt, repeat, has_images))
 
-    def request(self, question: Question) -> Generate:
-        template = self._rows.template
-        if not self.truncates:
-            return self._request(template.content(question.cells, self._ending), question.key.repeat)
-        longest = MAX_PROMPT_CHARACTERS // (len(question.cells) + 1)
-        cells = [cell if len(cell) <= longest else cell[:longest] for cell in question.cells]
-        return self._request(template.content(cells, self._ending), question.key.repeat, template.spans(cells))
+    def request(self, question: Question, tuning: Tuning) -> Generate:
+        template = self.rows.template
+        cells = question.cells
+        fields: tuple[tuple[int, int], ...] = ()
+        if self.truncates:
+            longest = MAX_PROMPT_CHARACTERS // (len(cells) + 1)
+            cells = [cell if len(cell) <= longest else cell[:longest] for cell in cells]
+            fields = template.spans(cells)
+        request = self._request(template.content(cells, self.wording.ending), tuning, question.key.repeat, fields)
+        if self._quotes:
+            return replace(request, quotable=tuple(str(cell) for cell in cells if not isinstance(cell, ImageCell)))
+        return request
+
+    def probe(self, text: str, *, is_primed: bool) -> Generate:
+        """The request of a row that has this text in every field."""
+        request = self._request(
+            (TextPart(self.rows.template.filled_with(text) + self.wording.ending),), Tuning((), is_primed)
+        )
+        return replace(request, label_detail="likely")
 
     def _request(
-        self, content: Content, repeat: int | None = None, fields: tuple[tuple[int, int], ...] = ()
+        self, content: Content, tuning: Tuning, repeat: int | None = None, fields: tuple[tuple[int, int], ...] = ()
     ) -> Generate:
         options = self._settings.options
         if options.seed is not None and repeat:
             options = replace(options, seed=options.seed + repeat)
         check_length(len(text_of(content)))
-        messages = [*self._turns, ChatMessage("user", content)]
+        messages = [*(self._primers if tuning.is_primed else self._turns), ChatMessage("user", content)]
         chat = replace(chat_for(self._info.defaults, messages, self._system), fields=fields)
-        return Generate(chat, options, bulk=True, stream=False, label_detail=self._label_detail)
+        detail = self._label_detail
+        return Generate(
+            chat,
+            options,
+            bulk=True,
+            stream=False,
+            label_detail=detail,
+            label_opening=self.wording.opening,
+            label_bias=tuning.bias,
+        )

@@ -43,6 +43,14 @@ class Template:
     def fill(self, cells: Sequence[str]) -> str:
         return "".join(part + cell for part, cell in zip(self.parts, [*cells, ""], strict=True))
 
+    def filled_with(self, text: str) -> str:
+        """With that in every field."""
+        return text.join(self.parts)
+
+    def without_instruction(self, prompt: str) -> str:
+        """From its first field to its last."""
+        return prompt.removeprefix(self.parts[0]).removesuffix(self.parts[-1])
+
     def content(self, cells: Sequence[str], ending: str = "") -> Content:
         """As `fill`, with each image in its place."""
         pieces: list[str | ImagePart] = []

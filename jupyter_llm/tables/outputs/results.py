@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import operator
+import re
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ...core.findings import Finding, invalid
 from ...core.frames import installed_library
 from ...core.json_values import JsonSchema
+from ...core.options import MapOptions
 from ...core.schemas import alternatives, constants, resolved
 from ...prompts.constraints import AnswerType
 from ...results.records import StoredAnswer
@@ -17,6 +20,7 @@ from .annotations import value_types
 from .columns import make_column, make_declared_column, make_frame
 
 _TYPES: dict[str, type] = {"string": str, "integer": int, "number": float, "boolean": bool}
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _DETAILS = ("finish_reason", "error", "truncated")
 
 
@@ -35,7 +39,9 @@ class Results(list[Any]):
 class ResultShape:
     """It is made before any work is done, so that a result that cannot be built is refused in time."""
 
-    def __init__(self, rows: Rows, typed: AnswerType | None, *, details: bool, truncates: bool) -> None:
+    def __init__(self, rows: Rows, typed: AnswerType | None, named: MapOptions) -> None:
+        details = bool(named.details)
+        truncates = named.overflow == "truncate"
         self._rows = rows
         self._typed = typed
         self._details = details
@@ -69,14 +75,22 @@ class ResultShape:
         return [parse(answer.text) if answer else None for answer in answers]
 
     def build(
-        self, answers: Sequence[StoredAnswer | None], unanswered: Mapping[int, Unanswered], findings: list[Finding]
+        self,
+        answers: Sequence[StoredAnswer | None],
+        unanswered: Mapping[int, Unanswered],
+        findings: list[Finding],
+        helped: Container[int] | None = None,
     ) -> Any:
+        """`helped` holds the rows that a helper answered, if there was one."""
         values = self.values(answers)
         if not self._library:
             return with_findings(Results(values), findings)
         columns = self._answer_columns(values)
         if self._details:
             columns |= self._label_columns(answers) | self._ending_columns(answers, unanswered)
+        if self._details and helped is not None:
+            models = [answer and ("helper" if row in helped else "main") for row, answer in enumerate(answers)]
+            columns["answered_by"] = self._column("answered_by", models, str)
         result = make_frame(self._library, columns) if self._details or self.fields else columns["answer"]
         if self._rows.library == "pandas":
             result.index = self._rows.table.index
@@ -119,6 +133,9 @@ class ResultShape:
         cells = {
             "confidence": [answer and share.get(answer.text) for answer, share in zip(answers, shares, strict=True)]
         }
+        values = _as_numbers(labels)
+        if values:
+            cells["expected"] = [sum(map(operator.mul, values, share.values())) if share else None for share in shares]
         # The worker gives 0 for a label that was too unlikely to be measured.
         cells |= {f"p_{label}": [share.get(label) or None for share in shares] for label in labels}
         cells["label_mass"] = [answer and answer.label_mass for answer in answers]
@@ -157,6 +174,13 @@ def with_findings(result: Any, findings: list[Finding]) -> Any:
     return result
 
 
+def _as_numbers(labels: list[str]) -> list[float]:
+    """Empty unless every label is one."""
+    if all(_NUMBER.fullmatch(label) for label in labels):
+        return list(map(float, labels))
+    return []
+
+
 def _unwrapped(value: Any) -> Any:
     return value.root if getattr(value, "__pydantic_root_model__", False) else value
 
@@ -173,7 +197,7 @@ def _expected(schema: Mapping[str, Any]) -> set[type]:
     return {_TYPES.get(name, object) for name in names if name != "null"}
 
 
-def _allows_null(schema: Mapping[str, Any]) -> bool:
+def _allows_null(schema: JsonSchema) -> bool:
     return "null" in schema.get("type", ()) or any(value is None for value in constants(schema) or ())
 
 

@@ -12,18 +12,21 @@ import numpy as np
 
 from ...core.findings import LLMError, error
 from ...core.json_values import JsonSchema
+from ...core.schemas import has_quotation
 from ...core.units import shorten
-from ...protocol.requests import GenerationOptions
+from ...protocol.requests import Generate
+from ..chat.calls.grammar import json_rule
 from ..engine.candidates import Mask
 from ..engine.model import Logits
 from ..engine.sampler import Sampler
 from ..engine.vocab import Vocab
 from . import exact_schema
 from .decoder import Constraint
+from .quotations import quotable_texts, quoting_grammar
 
 # With whitespace fixed, everything between two values is forced and costs no step of its own.
 JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_Kind = Literal["schema", "regex", "grammar"]
+_Kind = Literal["schema", "regex", "grammar", "lark"]
 
 
 def compile_matcher(tokenizer: Any, kind: str, grammar: str, *, strict: bool) -> Any:
@@ -56,6 +59,8 @@ def _matcher(tokenizer: Any, kind: _Kind, source: str) -> Any:
 
     if kind == "schema":
         return schema_matcher(tokenizer, exact_schema.for_answer(json.loads(source)))
+    if kind == "lark":
+        return compile_matcher(tokenizer, "schema", source, strict=True)
     try:
         grammar = grammar_from(kind, source)
     except ValueError as refusal:
@@ -131,8 +136,13 @@ class Grammars:
         self._tokenizer: Any = None
         self._compiled = functools.lru_cache(16)(lambda kind, source: _Compiled())
 
-    def start(self, options: GenerationOptions) -> Grammar | None:
-        """The grammar that the options name, if they name one."""
+    def start(self, request: Generate) -> Grammar | None:
+        """The grammar that its options name, if they name one."""
+        options = request.options
+        if options.schema is not None and has_quotation(options.schema):
+            schema = exact_schema.for_answer(options.schema)
+            rule = functools.partial(json_rule, options=JSON_LAYOUT)
+            return self._start("lark", quoting_grammar(schema, quotable_texts(request), rule))
         if options.schema is not None:
             return self._start("schema", json.dumps(options.schema))
         if options.regex is not None:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import numpy.typing as npt
 from msgspec.structs import replace
 
 from ...core.findings import finding
@@ -32,17 +33,21 @@ from .output import Output
 # A branch is left unexplored if it could change a probability by less than this share.
 _LOG_TOLERANCE = math.log(0.002)
 _LOG_LEAST_MASS = math.log(LEAST_LABEL_MASS)
+_TELLING_START = 3  # characters. Fewer begin too many other words
+_AS_REPLIES = {"true": "yes", "false": "no"}  # how a model answers a question
 _THOROUGH_STEPS = 32  # in which even unlikely labels are measured: enough for a few, and a bound on the cost of many
 
 
 def spellings(labels: Sequence[str]) -> dict[str, int]:
     """Each way to write a label, with the label's number. One that could mean two labels belongs to neither."""
     folded = Counter(label.strip().casefold() for label in labels)
+    synonyms = _AS_REPLIES if folded.keys() == _AS_REPLIES.keys() else {}
     claims: dict[str, set[int]] = {}
     for number, label in enumerate(labels):
         cases = [label]
         if folded[label.strip().casefold()] == 1:
-            cases += [label.lower(), label.capitalize(), string.capwords(label), label.upper()]
+            for word in (label, synonyms.get(label.casefold(), label)):
+                cases += [word.lower(), word.capitalize(), string.capwords(word), word.upper()]
         for case in cases:
             for spelling in (case, f" {case}"):
                 claims.setdefault(spelling, set()).add(number)
@@ -74,6 +79,16 @@ class LabelTrie:
             node.spelt.add(number)
             self.depth = max(self.depth, len(tokens))
 
+    def shorten(self, text_of: Callable[[int], str]) -> None:
+        """End each spelling where it can mean only one label. A model that was told them would go on to that one."""
+        nodes = [(self.root, "")]
+        while nodes:
+            node, text = nodes.pop()
+            if len(node.beneath) == 1 and len(text.strip()) >= _TELLING_START:
+                node.children = {}
+                node.spelt = node.beneath
+            nodes += [(child, text + text_of(token)) for token, child in node.children.items()]
+
 
 @dataclass(frozen=True)
 class _Branch:
@@ -86,8 +101,9 @@ class _Branch:
 class LabelSearch:
     """One answer's search through the trie, likeliest branch first."""
 
-    def __init__(self, trie: LabelTrie, detail: LabelDetail) -> None:
+    def __init__(self, trie: LabelTrie, detail: LabelDetail, bias: Sequence[float] = ()) -> None:
         self._detail = detail
+        self._bias = np.array(bias or [0.0] * len(trie.labels))
         self._thorough_steps = math.inf if detail == "every" else _THOROUGH_STEPS
         self._found = np.full(len(trie.labels), -np.inf)  # logarithms, as a long label's probability may underflow
         self._open: list[tuple[float, int, _Branch]] = []
@@ -120,36 +136,42 @@ class LabelSearch:
         for label in labels:
             self._found[label] = np.logaddexp(self._found[label], logprob - math.log(len(labels)))
 
+    @property
+    def _scores(self) -> npt.NDArray[np.float64]:
+        scores: npt.NDArray[np.float64] = self._found - self._bias
+        return scores
+
     def _next_that_matters(self) -> _Branch | None:
-        total = np.logaddexp.reduce(self._found)
-        if self._detail == "winner" and self._is_decided(total):
+        if self._detail == "winner" and self._is_decided():
             self.rough = True
             return None
+        total = np.logaddexp.reduce(self._scores)
         while self._open:
             branch = heapq.heappop(self._open)[-1]
-            at_stake = branch.node.beneath | branch.shorter
+            at_stake = list(branch.node.beneath | branch.shorter)
             if branch.shorter and len(at_stake) == 1:  # whatever follows, it is that label
                 self._credit(branch.shorter, branch.logprob)
                 continue
-            if branch.logprob > total + _LOG_TOLERANCE:
+            if branch.logprob - self._bias[at_stake].min() > total + _LOG_TOLERANCE:
                 return branch
-            if branch.logprob > self._found[list(at_stake)].min() + _LOG_TOLERANCE:
+            if branch.logprob > self._found[at_stake].min() + _LOG_TOLERANCE:
                 if self._thorough_steps > 0:
                     return branch
                 self.rough = True
             self._credit(branch.shorter, branch.logprob)
         return None
 
-    def _is_decided(self, total: float) -> bool:
+    def _is_decided(self) -> bool:
         """Whether nothing that is still open could change the winner, or whether the labels had too little mass."""
+        total = np.logaddexp.reduce(self._found)
         most = self._found.copy()
         for *_, branch in self._open:
             at_stake = list(branch.node.beneath | branch.shorter)
             most[at_stake] = np.logaddexp(most[at_stake], branch.logprob)
-        winner = self._found.argmax()
         is_mass_known = total >= _LOG_LEAST_MASS or np.logaddexp.reduce(most) < _LOG_LEAST_MASS
+        winner = self._scores.argmax()
         most[winner] = -np.inf
-        return bool(is_mass_known and self._found[winner] > most.max())
+        return bool(is_mass_known and self._scores[winner] > (most - self._bias).max())
 
     @property
     def mass(self) -> float:
@@ -159,20 +181,23 @@ class LabelSearch:
     @property
     def probabilities(self) -> list[float]:
         """The labels' probabilities, which add up to 1. Only a label that was not measured has 0."""
-        measured = np.maximum(np.exp(self._found - np.logaddexp.reduce(self._found)), np.finfo(float).tiny)
+        measured = np.maximum(np.exp(self._scores - np.logaddexp.reduce(self._scores)), np.finfo(float).tiny)
         shares: list[float] = np.where(np.isfinite(self._found), measured, 0).tolist()
         return shares
 
     def choose(self, temperature: float, seed: int | None) -> int:
         if not temperature:
-            return int(self._found.argmax())
-        weights = np.exp((self._found - self._found.max()) / max(temperature, 1e-3)).tolist()
+            return int(self._scores.argmax())
+        weights = np.exp((self._scores - self._scores.max()) / max(temperature, 1e-3)).tolist()
         return random.Random(seed).choices(range(len(weights)), weights)[0]
 
 
 @functools.lru_cache(8)
-def _trie(vocab: Vocab, labels: tuple[str, ...]) -> LabelTrie:
-    return LabelTrie(labels, vocab.encode_continuation)
+def _trie(vocab: Vocab, labels: tuple[str, ...], is_opened: bool) -> LabelTrie:
+    trie = LabelTrie(labels, vocab.encode_continuation)
+    if is_opened:
+        trie.shorten(vocab.text)
+    return trie
 
 
 class Labels(Constraint):
@@ -183,12 +208,14 @@ class Labels(Constraint):
     def __init__(self, request: Generate, vocab: Vocab, sampling: Sampling) -> None:
         self._request = request
         self._sampling = sampling
-        self._trie = _trie(vocab, tuple(request.options.choices or ()))
-        self._search = LabelSearch(self._trie, request.label_detail)
-        self.reserved_tokens = self._trie.depth
+        self._trie = _trie(vocab, tuple(request.options.choices or ()), bool(request.label_opening))
+        self._search = LabelSearch(self._trie, request.label_detail, request.label_bias)
+        self._opening = vocab.encode_continuation(request.label_opening) if request.label_opening else []
+        self.reserved_tokens = len(self._opening) + self._trie.depth
 
     def start(self, output: Output) -> None:
         super().start(output)
+        output.tokens += self._opening
         self._label_start = len(output.tokens)
 
     def pick(self, sampler: Sampler, logits: Logits) -> None:

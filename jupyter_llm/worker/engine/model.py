@@ -20,7 +20,6 @@ from .step import AnyRun, EncodedTile, Step, TokenRun
 
 Logits = npt.NDArray[np.float32]
 
-_EMBEDDING_BATCH = 2048
 EMBEDDED_AT_ONCE = 16
 _LEAST_CTX = 256  # a context smaller than its count of outputs makes the engine abort
 _SPARE_OUTPUTS = 32  # for guesses and scoring. The compute buffer grows with outputs times the vocabulary
@@ -151,11 +150,13 @@ class Engine:
         params.n_batch = params.n_ubatch = BATCH
         params.n_outputs_max = params.n_outputs_max_per_seq = max_outputs(layout.parallel)
         if layout.embeds:  # a text must fit in one batch
-            longest = min(params.n_ctx, _EMBEDDING_BATCH, lib.llama_model_n_ctx_train(self.model))
+            longest = min(params.n_ctx, lib.llama_model_n_ctx_train(self.model))
             # The engine aborts unless the sequences divide the batch.
             params.n_seq_max = EMBEDDED_AT_ONCE
             params.n_batch = params.n_ubatch = longest - longest % EMBEDDED_AT_ONCE
             params.embeddings = True
+            if layout.ranks:
+                params.pooling_type = lib.LLAMA_POOLING_TYPE_RANK
             params.n_outputs_max = 0
             params.n_outputs_max_per_seq = 0
         params.n_threads = params.n_threads_batch = threads
@@ -261,9 +262,11 @@ class Engine:
         lib.llama_synchronize(self.context)  # a GPU works on in the background, and the caller times this
 
     def metadata(self, key: str) -> str | None:
-        text = ctypes.create_string_buffer(256)
-        if lib.llama_model_meta_val_str(self.model, key.encode(), text, len(text)) < 0:
+        length = lib.llama_model_meta_val_str(self.model, key.encode(), None, 0)
+        if length < 0:
             return None
+        text = ctypes.create_string_buffer(length + 1)
+        lib.llama_model_meta_val_str(self.model, key.encode(), text, len(text))
         return text.value.decode(errors="replace")
 
     def warm_up(self, token: int) -> None:

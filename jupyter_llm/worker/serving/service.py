@@ -28,6 +28,7 @@ from ..chat.renderers import Renderers
 from ..decoding.calls import CallGrammars
 from ..decoding.grammar import Grammars
 from ..engine import ggml
+from ..engine.encoder_vocab import EncoderVocab
 from ..engine.measure import measure, prove
 from ..engine.model import Engine
 from ..engine.sampler import recommended_sampling
@@ -58,7 +59,7 @@ class Service:
         self._companions_log = ggml.LOG.take()
         placement = self._open(engine)
         findings = prove(placement, record, self._weights_log)
-        vocab = Vocab(engine.model, engine.template or "")
+        vocab = EncoderVocab(engine) if layout.embeds else Vocab(engine.model, engine.template or "")
         engine.warm_up(max(0, vocab.bos))
         marks_history = not engine.rewinds or bool(engine.window)
         prompts = Prompts(
@@ -134,16 +135,17 @@ class Service:
     def _embedding(self, request: Embed, ticket: Ticket) -> Embedding:
         model = self._model
         limit = min(model.ctx, model.engine.batch_size)
+        vocab = model.vocab
         if request.query is not None:
-            if not model.engine.ranks:
+            if not (isinstance(vocab, EncoderVocab) and model.engine.ranks):
                 fix = "Load one, such as `cross-encoder/ms-marco-MiniLM-L6-v2`."
                 raise error("unsupported", "This is not a reranker.", fix=fix)
-            return Reranking(ticket, request, model.engine, model.vocab, limit)
+            return Reranking(ticket, request, model.engine, vocab, limit)
         self._refuse_if_reranker("embed")
-        if not (self._record.layout.embeds and model.engine.pools):
+        if not (isinstance(vocab, EncoderVocab) and model.engine.pools):
             fix = "Load one, such as `sentence-transformers/all-MiniLM-L6-v2`."
             raise error("unsupported", "This is not an embedding model.", fix=fix)
-        return Embedding(ticket, request, model.engine, model.vocab, limit)
+        return Embedding(ticket, request, model.engine, vocab, limit)
 
     def _refuse_if_reranker(self, work: str) -> None:
         if self._model.engine.ranks:

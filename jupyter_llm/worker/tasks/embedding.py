@@ -6,11 +6,11 @@ import numpy as np
 
 from ...core.findings import Finding, LLMError, error, finding
 from ...core.options import BATCH
-from ...files.convert.checkpoint import SECOND_SEGMENT, SPLIT_DIFFERENTLY
-from ...protocol.events import Embedded, LongTexts
+from ...files.convert.checkpoint import SECOND_SEGMENT
+from ...protocol.events import Embedded, LongTexts, unreadable_texts
 from ...protocol.requests import Embed
+from ..engine.encoder_vocab import EncoderVocab
 from ..engine.model import EMBEDDED_AT_ONCE, Engine, Logits
-from ..engine.vocab import Vocab
 from .analysis import packed
 from .task import Task, Ticket
 
@@ -21,7 +21,7 @@ _CHARACTERS_A_TOKEN = 32
 class Embedding(Task):
     """A request for vectors. It keeps no cache, so it has no need of the scheduler."""
 
-    def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
+    def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: EncoderVocab, limit: int) -> None:
         super().__init__(ticket)
         self._engine = engine
         self._vocab = vocab
@@ -30,31 +30,38 @@ class Embedding(Task):
         self._texts: list[list[int]] = []
         self._vectors: list[Logits] = []
         too_long: dict[int, str] = {}
+        self._unreadable: dict[int, str] = {}
         for position, text in enumerate(request.texts):
-            tokens, size = self._tokenize(text)
+            own, whole = self._tokenize(text)
+            tokens = self._framed(own)
+            if not vocab.can_read(text[: _CHARACTERS_A_TOKEN * limit], own):
+                self._unreadable[request.number_of(position)] = text
             if len(tokens) > limit:
+                size = f"about {len(tokens) * len(text) // whole:,}" if whole < len(text) else f"{len(tokens):,}"
                 too_long[request.number_of(position)] = size
                 tokens = self._cut(tokens)
             self._texts.append(tokens)
+        if self._unreadable and not request.allow_unknown:
+            raise LLMError(unreadable_texts(self._unreadable))
         self._truncated = LongTexts(limit, too_long) if too_long else None
         if self._truncated and not request.truncate:
             raise LLMError(self._truncated.as_finding(truncated=False))
         self._findings: tuple[Finding, ...] = ()
-        if vocab.word_pieces and any(map(SPLIT_DIFFERENTLY.search, request.texts)):
-            self._findings = (finding("tokenizer-differs"),)
 
-    def _tokenize(self, text: str) -> tuple[list[int], str]:
-        """A text's tokens, or for a whole book more than enough of them; and their number, in words."""
+    def _tokenize(self, text: str) -> tuple[list[int], int]:
+        """A text's own tokens, or for a whole book more than enough of them; and how many characters they cover."""
         start = text[: _CHARACTERS_A_TOKEN * self._limit]
         if len(start) < len(text):
             tokens = self._encode(start)
             if len(tokens) > 2 * self._limit:  # so a word that the cut has split is far past the limit
-                return tokens, f"about {len(tokens) * len(text) // len(start):,}"
-        tokens = self._encode(text)
-        return tokens, f"{len(tokens):,}"
+                return tokens, len(start)
+        return self._encode(text), len(text)
 
     def _encode(self, text: str) -> list[int]:
-        return self._vocab.encode(text, framed=True) or [max(0, self._vocab.eos)]
+        return self._vocab.encode(text)
+
+    def _framed(self, tokens: list[int]) -> list[int]:
+        return self._vocab.framed(tokens) or [max(0, self._vocab.eos)]
 
     def _cut(self, tokens: list[int]) -> list[int]:
         return [*tokens[: self._limit - 1], tokens[-1]]  # keeps the end token
@@ -76,17 +83,28 @@ class Embedding(Task):
                 raise error("not-a-number", f"The model computed NaN, infinity or all zeros for text {text}.")
             self._vectors.append(vector)
         if len(self._vectors) == len(self._texts):
-            self.finish(Embedded(packed(self._vectors), sum(map(len, self._texts)), self._truncated, self._findings))
+            self.finish(
+                Embedded(
+                    packed(self._vectors),
+                    sum(map(len, self._texts)),
+                    self._truncated,
+                    self._findings,
+                    tuple(self._unreadable),
+                )
+            )
         return sum(map(len, batch))
 
 
 class Reranking(Embedding):
     """Scores texts against a query, each pair read together by a cross-encoder."""
 
-    def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: Vocab, limit: int) -> None:
+    def __init__(self, ticket: Ticket, request: Embed, engine: Engine, vocab: EncoderVocab, limit: int) -> None:
         # The engine gives every token segment 0, so a converted BERT has a second copy of its tokens for segment 1.
         self._offset = int(engine.metadata(SECOND_SEGMENT) or 0)
         self._before, self._space, self._after = _frame(request.query or "", engine.rerank_template, vocab)
+        query = request.query or ""
+        if not (request.allow_unknown or vocab.can_read(query, vocab.encode(query))):
+            raise error("text-unreadable", "The model cannot read the query: it does not know most of the characters.")
         if len(self._before) + len(self._after) >= limit:
             summary = f"The query has {len(self._before):,} tokens, and with a text it may have {limit:,}."
             raise error("context-overflow", summary, fix="Shorten the query.")
@@ -95,8 +113,10 @@ class Reranking(Embedding):
             self._findings += (finding("segments-ignored"),)
 
     def _encode(self, text: str) -> list[int]:
-        second = [*self._vocab.encode(self._space + text), *self._after]
-        return [*self._before, *(token + self._offset for token in second)]
+        return self._vocab.encode(self._space + text)
+
+    def _framed(self, tokens: list[int]) -> list[int]:
+        return [*self._before, *(token + self._offset for token in [*tokens, *self._after])]
 
     def _cut(self, tokens: list[int]) -> list[int]:
         return tokens[: self._limit - len(self._after)] + tokens[len(tokens) - len(self._after) :]
@@ -105,7 +125,7 @@ class Reranking(Embedding):
         return self._engine.embed(batch)
 
 
-def _frame(query: str, template: str | None, vocab: Vocab) -> tuple[list[int], str, list[int]]:
+def _frame(query: str, template: str | None, vocab: EncoderVocab) -> tuple[list[int], str, list[int]]:
     """The tokens before a text, a space that belongs to its first word, and the tokens after it."""
     if template:
         before, _, after = (part.replace("{query}", vocab.shield(query)) for part in template.partition("{document}"))

@@ -74,7 +74,7 @@ class Generation(SequenceTask):
             if options.tools:
                 self._decoder = NoCalls(options.tools, prompts.format)
             triggers = self._decoder.triggers
-            self._constraint = model.grammars.start(options)
+            self._constraint = model.grammars.start(request)
             if options.choices and not self._constraint:
                 self._constraint = Labels(request, model.vocab, sampling)
 
@@ -247,10 +247,15 @@ class Generation(SequenceTask):
             context=self._model.ctx,
             skipped_turns=prompt.skipped_turns,
             logprobs=None if self._options.logprobs is None else tuple(self._logprobs),
-            prompt=tuple(describe(self._vocab, token) for token in prompt.tokens) if self._request.echo else None,
+            prompt=tuple(describe(self._vocab, token) for token in self._shown_tokens()) if self._request.echo else None,
             findings=tuple(findings),
         )
         self.finish(self._decoder.finish(answer))
+
+    def _shown_tokens(self) -> list[int]:
+        """The prompt, and what the answer was made to begin with."""
+        opening = self._request.label_opening
+        return self._prompt.tokens + (self._vocab.encode_continuation(opening) if opening else [])
 
     def _would_gain_from_prompt_cache(self) -> bool:
         if self.bulk or self.exact or self.tiles or self.ticket.prompt_cache or self.findings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -14,19 +14,29 @@ from ..core import activity
 from ..core.findings import Finding, invalid
 from ..core.frames import column_at, column_names, is_dask, is_frame, is_missing, row_label
 from ..core.units import brief, count, shorten
-from ..files.convert.checkpoint import SPLIT_DIFFERENTLY
 from ..prompts.messages import as_text
 from ..protocol.events import Embedded, LongTexts, Result
 from ..protocol.requests import Embed
-from ..results.batch import Asked, Work, run_batch
-from ..results.keys import VectorKey
-from ..results.records import Cut, StoredVector
-from ..results.store import Checkpoint
 from ..views.findings import emit
+from .batch import Asked, Work, run_batch
+from .keys import VectorKey
+from .records import Cut, StoredVector
+from .store import Checkpoint
 
 _TEXTS_AT_ONCE = 256
 _CHARACTERS_AT_ONCE = 1_000_000
 _ANSWERS_A_REQUEST = 32  # a backend counts its concurrency in answers, and one request here is as much work as these
+
+
+class Tolerance(NamedTuple):
+    """Which texts get a vector that says less than they do, rather than an error."""
+
+    truncate: bool = False
+    allow_unknown: bool = False
+
+
+STRICT = Tolerance()
+LENIENT = Tolerance(truncate=True, allow_unknown=True)  # for a caller that looks at each vector's record
 
 
 def texts_of(given: Iterable[Any]) -> list[str]:
@@ -63,12 +73,16 @@ def embed(
     backend: Backend,
     texts: list[str],
     checkpoint: Checkpoint | None,
-    *,
-    truncate: bool = False,
+    tolerance: Tolerance = STRICT,
     query: str | None = None,
 ) -> EmbeddingWork:
     """With a `query`, each text's vector is a reranker's one score."""
-    work = EmbeddingWork(texts, query, backend.ensure_loaded().context if texts else None, truncate=truncate)
+    work = EmbeddingWork(
+        texts,
+        None if query is None else [query] * len(texts),
+        backend.ensure_loaded().context if texts else None,
+        tolerance,
+    )
     if texts:
         run_batch(backend, work, checkpoint)
         emit(_findings(work.vectors))
@@ -76,42 +90,52 @@ def embed(
 
 
 def rerank(
-    backend: Backend, query: str, texts: list[str], checkpoint: Checkpoint | None, *, truncate: bool
+    backend: Backend, query: str, texts: list[str], checkpoint: Checkpoint | None, tolerance: Tolerance
 ) -> npt.NDArray[np.float32]:
-    return embed(backend, texts, checkpoint, truncate=truncate, query=as_query(query)).array().ravel()
+    return embed(backend, texts, checkpoint, tolerance, as_query(query)).array().ravel()
+
+
+def as_array(vectors: list[StoredVector]) -> npt.NDArray[np.float32]:
+    if not vectors:
+        return np.empty((0, 0), np.float32)
+    if len({len(vector.vector) for vector in vectors}) > 1:
+        summary = "The vectors differ in length, so they are not all from one model."
+        fix = "If the server's model has changed, embed them again, with `refresh=True` if stored."
+        raise invalid(summary, fix)
+    values = bytearray().join(vector.vector for vector in vectors)
+    return np.frombuffer(values, "<f4").reshape(len(vectors), -1)
 
 
 class EmbeddingWork(Work[StoredVector]):
     record_type = StoredVector
     items = "vectors"
 
-    def __init__(self, texts: list[str], query: str | None, context: int | None, *, truncate: bool) -> None:
+    def __init__(self, texts: list[str], queries: list[str] | None, context: int | None, tolerance: Tolerance) -> None:
         self._texts = texts
-        self._query = query
+        self._queries = queries  # for a reranker, each text's
         self._context = context
-        self._truncate = truncate
+        self._truncate, self._allow_unknown = tolerance
         self._done = 0
         self.computed = 0
+        self.replayed: set[int] = set()
         self.vectors = [StoredVector(b"")] * len(texts)
 
     def array(self) -> npt.NDArray[np.float32]:
-        if not self.vectors:
-            return np.empty((0, 0), np.float32)
-        if len({len(vector.vector) for vector in self.vectors}) > 1:
-            summary = "The vectors differ in length, so they are not all from one model."
-            fix = "If the server's model has changed, embed them again, with `refresh=True` if stored."
-            raise invalid(summary, fix)
-        values = bytearray().join(vector.vector for vector in self.vectors)
-        return np.frombuffer(values, "<f4").reshape(len(self.vectors), -1)
+        return as_array(self.vectors)
+
+    def _query(self, number: int) -> str | None:
+        return self._queries[number] if self._queries else None
 
     def keys(self) -> Iterator[VectorKey]:
-        return (VectorKey(text, self._query) for text in self._texts)
+        return (VectorKey(text, self._query(number)) for number, text in enumerate(self._texts))
 
     def accepts(self, record: StoredVector, *, as_it_is: bool) -> bool:
         if record.cut and not (self._truncate and (as_it_is or record.cut.context == self._context)):
             return False
+        if record.unreadable and not self._allow_unknown:
+            return False
         vector = np.frombuffer(record.vector, "<f4")
-        return self._query is not None or bool(0 < vector @ vector < np.inf)  # else computing it says what is wrong
+        return self._queries is not None or bool(0 < vector @ vector < np.inf)  # else computing it says what is wrong
 
     def window(self, concurrency: int) -> int:
         return max(1, concurrency // _ANSWERS_A_REQUEST)
@@ -120,14 +144,15 @@ class EmbeddingWork(Work[StoredVector]):
         size = min(_TEXTS_AT_ONCE, math.ceil(len(numbers) / self.window(concurrency)))
         for group in self._groups(numbers, size):
             texts = [self._texts[number] for number in group]
-            yield Asked(group, Embed(texts, self._truncate, tuple(group), self._query))
+            yield Asked(group, Embed(texts, self._truncate, tuple(group), self._query(group[0]), self._allow_unknown))
 
     def _groups(self, numbers: list[int], size: int) -> Iterator[list[int]]:
         group: list[int] = []
         characters = 0
         for number in numbers:
             length = len(self._texts[number])
-            if group and (len(group) == size or characters + length > _CHARACTERS_AT_ONCE):
+            is_full = len(group) == size or characters + length > _CHARACTERS_AT_ONCE
+            if group and (is_full or self._query(number) != self._query(group[0])):
                 yield group
                 group = []
                 characters = 0
@@ -143,8 +168,8 @@ class EmbeddingWork(Work[StoredVector]):
             cut = None
             if result.truncated and number in result.truncated.sizes:
                 cut = Cut(result.truncated.sizes[number], result.truncated.limit, self._context)
-            findings = tuple(found for found in result.findings if _concerns(found, self._texts[number]))
-            records.append(StoredVector(result.vectors[row * width : (row + 1) * width], cut, findings))
+            vector = result.vectors[row * width : (row + 1) * width]
+            records.append(StoredVector(vector, cut, number in result.unreadable, result.findings))
         return records
 
     def settle(self, numbers: list[int], record: StoredVector, *, replayed: bool) -> None:
@@ -152,18 +177,16 @@ class EmbeddingWork(Work[StoredVector]):
             self.vectors[number] = record
         self._done += len(numbers)
         self.computed += not replayed
+        if replayed:
+            self.replayed.update(numbers)
 
     def describe(self, number: int) -> str:
         text = f"text {number}, {brief(self._texts[number])}"
-        return text if self._query is None else f"the query {brief(self._query)} with {text}"
+        return text if self._queries is None else f"the query {brief(self._query(number))} with {text}"
 
     def show_progress(self) -> None:
         total = len(self._texts)
         activity.report(f"Embedding {self._done:,} of {count(total, 'text')}", self._done / total)
-
-
-def _concerns(found: Finding, text: str) -> bool:
-    return found.id != "tokenizer-differs" or bool(SPLIT_DIFFERENTLY.search(text))
 
 
 def _findings(vectors: list[StoredVector]) -> list[Finding]:
