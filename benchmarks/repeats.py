@@ -1,4 +1,4 @@
-"""Work that a notebook does again: a long document, a long conversation, Run All, and searches."""
+"""Work that a notebook does again: a long document, a long conversation, and Run All."""
 
 import contextlib
 import os
@@ -9,13 +9,9 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from unittest import mock
 
-import numpy as np
-
 import jupyter_llm as llm
 from benchmarks.contenders import LlamaServer, Ollama, Ours, interleaved, ratio, timed
 from benchmarks.workloads import workloads
-from jupyter_llm.retrieval.index import IndexedPassages, nearest
-from jupyter_llm.retrieval.index_file import Passage
 
 DOCUMENT_TOKENS = 3000
 TURNS = ["Write a long story about a lighthouse.", "Now a long one about a fox.", "Describe a city at length."]
@@ -110,14 +106,3 @@ def print_run_all(path, arguments):
                 seconds.append(sum(timed(kernel.cell, code)[0] for code in cells))
     times = f"{statistics.median(first):.1f} s, and then {statistics.median(second):.2f} s"
     print(f"\nRun All, with ten chats and a map: {times}, {ratio(first, second)}")
-
-
-def print_search(path, arguments):
-    """Exact search among random unit vectors as wide as all-MiniLM's, without embedding the query."""
-    vectors = np.random.default_rng(0).normal(size=(100_000, 384)).astype(np.float32)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    saved = IndexedPassages([Passage("", number, "") for number in range(len(vectors))], vectors)
-    seconds = [timed(nearest, saved, vectors[number], 10)[0] for number in range(10 * arguments.rounds)]
-    print(
-        f"\nSearching 100,000 passages: {1000 * statistics.median(seconds):.0f} ms, at most {1000 * max(seconds):.0f}"
-    )

@@ -16,11 +16,11 @@ from dataclasses import replace
 
 import jupyter_llm as llm
 from benchmarks.contenders import Gateway, Library, LlamaServer, Ollama, Ours, interleaved, ratio, resident, timed
-from benchmarks.repeats import print_document, print_long_turn, print_run_all, print_search
+from benchmarks.repeats import print_document, print_long_turn, print_run_all
 from benchmarks.workloads import workloads
 
 DRAFTING = "n-gram drafting"
-REPEATS = {"document": print_document, "turn": print_long_turn, "run-all": print_run_all, "search": print_search}
+REPEATS = {"document": print_document, "turn": print_long_turn, "run-all": print_run_all}
 
 
 def label(contender):

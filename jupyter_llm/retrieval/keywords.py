@@ -45,19 +45,22 @@ class Keywords:
         corpus = [[self._numbers.setdefault(term, len(self._numbers)) for term in terms(text)] or [0] for text in texts]
         self._bm25 = bm25s.BM25()
         self._bm25.index((corpus, self._numbers), show_progress=False)
+        self._holders = np.diff(self._bm25.scores["indptr"])  # how many passages have each term
 
     def scores(self, query: str) -> Scores:
-        """From 0, for a passage that has none of the words, to 1 for the best."""
-        known = [self._numbers[term] for term in terms(query) if term in self._numbers]
+        """About how much of the query each passage has: 0 for none of its words, and 1 for all of them once.
+
+        Rare words count for more. One that no passage has counts most, as the query is then in other words.
+        """
+        numbers = [self._numbers.get(term) for term in terms(query)]
+        known = [number for number in numbers if number is not None]
         if not known:
             return np.zeros(len(self._texts), np.float32)
+        holders = np.array([0 if number is None else self._holders[number] for number in numbers])
+        rarity = np.log1p((len(self._texts) - holders + 0.5) / (holders + 0.5))
         scores: Scores = self._bm25.get_scores(known)
-        scores /= scores.max()
+        scores *= (1 + self._bm25.k1) / rarity.sum()
         return scores
-
-    def telling(self, query: str) -> float:
-        """How much of the query's words any one passage has: little, if it is in other words or another language."""
-        return 1.0
 
     def exact(self, query: str, scores: Scores) -> Scores:
         """The share of the query's identifiers that each passage has to the letter. A short query is one itself."""

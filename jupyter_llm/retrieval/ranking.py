@@ -10,7 +10,7 @@ from .index_file import Passage
 from .keywords import Keywords, Scores, best
 
 Vectors = npt.NDArray[np.float32]
-_WEIGHT_OF_WORDS = 0.6
+_WEIGHT_OF_WORDS = 2
 
 
 class Ranking:
@@ -28,6 +28,7 @@ class Ranking:
 
     def by_words(self, query: str, wanted: int) -> Hits:
         scores = self._keywords.scores(query)
+        scores /= scores.max() or 1
         return self._hits(_with_exact_first(scores, self._keywords.exact(query, scores)), scores, wanted, above=0)
 
     def by_both(self, query: str, vector: Vectors, wanted: int) -> Hits:
@@ -36,9 +37,8 @@ class Ranking:
         cosines = self._vectors @ vector
         # Models differ in their range of cosines, so it is stretched to that of the words.
         meaning = (cosines - cosines.min()) / max(np.ptp(cosines), 1e-6)
-        meaning[self._unreadable] = words[self._unreadable]
-        weight = _WEIGHT_OF_WORDS * self._keywords.telling(query)
-        scores = weight * words + (1 - weight) * meaning
+        meaning[self._unreadable] = words[self._unreadable].clip(max=1)
+        scores = _WEIGHT_OF_WORDS * words + meaning
         return self._hits(_with_exact_first(scores, self._keywords.exact(query, words)), cosines, wanted, above=-np.inf)
 
     def _hits(self, order: Scores, scores: Scores, wanted: int, *, above: float) -> Hits:
@@ -47,4 +47,4 @@ class Ranking:
 
 
 def _with_exact_first(scores: Scores, exact: Scores) -> Scores:
-    return np.where(exact > 0, 1 + exact * scores, scores)
+    return np.where(exact > 0, scores.max() + exact * scores, scores)

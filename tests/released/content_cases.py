@@ -55,7 +55,8 @@ def summary(reply):
 def ask_for_text(model, checkpoint):
     found = {}
     for name, options in (MAPS | MORE_MAPS).items():
-        found[f"map {name}"] = [str(row) for row in model.map(PROMPTS, checkpoint=checkpoint, **options)]
+        rows = model.map(PROMPTS, checkpoint=checkpoint, **({"describe": False} | options))
+        found[f"map {name}"] = [str(row) for row in rows]
     found["details"] = model.map(["d"], checkpoint=checkpoint, **LABELLED)[["answer", "p_yes"]].values.tolist()
     for name, options in CHATS.items():
         found[f"chat {name}"] = summary(model.chat("a", checkpoint=checkpoint, **options))

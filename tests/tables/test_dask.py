@@ -202,16 +202,16 @@ def test_samples_are_numbered_rightly_or_not_at_all_when_dask_joins_files(tiny, 
 
 
 def test_findings_are_logged_early_and_summed_when_the_rows_never_come_back(tiny, caplog):
-    table = dd.from_pandas(pd.DataFrame({"text": ["a", "a", TOO_LONG] * 6}), npartitions=6)
+    table = dd.from_pandas(pd.DataFrame({"text": ["a", "a", TOO_LONG] * 12}), npartitions=12)
     lazy = tiny.map("{{text}}", table, choices=["x", "y"], exact=True)
     for _ in range(2):
-        assert table.assign(answer=lazy).answer.count().compute() == 12
+        assert table.assign(answer=lazy).answer.count().compute() == 24
     found = {found.id: found for found in lazy.findings}
     assert found["context-overflow"].evidence.startswith("rows: 2, 5, 8, 11, 14, 17")
-    assert "12 of 12 rows" in found["labels-one-sided"].summary
+    assert "24 of 24 rows" in found["labels-one-sided"].summary
     assert "rows-left-out" not in found
     assert caplog.text.count("In one partition: 1 row failed") == 2
-    assert caplog.text.count("6 rows failed") == 2
+    assert caplog.text.count("12 rows failed") == 2
 
 
 def test_one_sided_partitions_of_a_balanced_table_get_no_warning(tiny):

@@ -126,7 +126,7 @@ def test_truncating_cuts_the_longest_field_and_never_the_instruction(tiny_path, 
     sent = watch_requests(model, monkeypatch)
     table = pd.DataFrame({"title": ["TITLE" * 4, "T"], "body": ["é" + "b" * 9_000_000, "short"]}, index=["long", "ok"])
     template = "Read {{title}} and {{body}} then ANSWER"
-    result = model.map(template, table, choices=["x", "y"], overflow="truncate", details=True)
+    result = model.map(template, table, choices=["x", "y"], overflow="truncate", details=True, describe=False)
     assert result.truncated.tolist() == [True, False]
     assert result.answer.notna().all()
     (cut,) = [found for found in result.attrs["findings"] if found["id"] == "input-truncated"]

@@ -247,7 +247,9 @@ class Generation(SequenceTask):
             context=self._model.ctx,
             skipped_turns=prompt.skipped_turns,
             logprobs=None if self._options.logprobs is None else tuple(self._logprobs),
-            prompt=tuple(describe(self._vocab, token) for token in self._shown_tokens()) if self._request.echo else None,
+            prompt=tuple(describe(self._vocab, token) for token in self._shown_tokens())
+            if self._request.echo
+            else None,
             findings=tuple(findings),
         )
         self.finish(self._decoder.finish(answer))
