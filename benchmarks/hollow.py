@@ -100,22 +100,39 @@ def print_replicas(path, rounds):
     print(f"\nA map at 40 ms a step: {four:.1f} rows/s on four cards, {one:.1f} on one: {ratio(rates[4], rates[1])}")
 
 
+def print_draft(path, draft, rounds):
+    rates = defaultdict(list)
+    for number in range(rounds):
+        for chosen in interleaved([False, draft], number):
+            model = llm.load(path, gpu=0, ctx=8192, draft=chosen)
+            seconds, tokens = timed(ours, model, [f"Story {number}."], SAMPLED)
+            rates[chosen].append(tokens / seconds)
+            model.unload()
+    alone, drafted = (statistics.median(rates[chosen]) for chosen in (False, draft))
+    print(f"\n{drafted:.0f} tokens/s with a draft, {alone:.0f} without: {ratio(rates[draft], rates[False])}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-server", help="one built from the same source, with shared libraries")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["sampling", "replicas"])
+    parser.add_argument("--only", choices=["sampling", "replicas", "draft"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("JUPYTER_LLM_RUNTIME_DIR", f"{folder}/runtime")
         simulated_gpus.use(patch, Path(folder, "ledger"), ",".join(["H100:81559:9.0"] * 4), hollow=True)
         path = Path(folder, "qwen3-4b.gguf")
         hollow_model.write(engine_source(), "qwen3-4b", path)
-        if arguments.only != "replicas":
+        if arguments.only in (None, "sampling"):
             print_sampling(path, arguments.llama_server, arguments.rounds)
-        if arguments.only != "sampling":
+        if arguments.only in (None, "replicas"):
             patch.setenv("SIM_GPUS_HOLLOW", "40")
             print_replicas(path, arguments.rounds)
+        if arguments.only in (None, "draft"):
+            patch.setenv("SIM_GPUS_HOLLOW", "25")
+            patch.setenv("SIM_GPUS_DRAFT", "3,0.75")
+            hollow_model.write(engine_source(), "qwen3-0.6b", Path(folder, "qwen3-0.6b.gguf"))
+            print_draft(path, Path(folder, "qwen3-0.6b.gguf"), arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -16,11 +16,11 @@ from dataclasses import replace
 
 import jupyter_llm as llm
 from benchmarks.contenders import Gateway, Library, LlamaServer, Ollama, Ours, interleaved, ratio, resident, timed
+from benchmarks.embedding import print_embedding
 from benchmarks.repeats import print_document, print_long_turn, print_run_all
 from benchmarks.workloads import workloads
 
 DRAFTING = "n-gram drafting"
-REPEATS = {"document": print_document, "turn": print_long_turn, "run-all": print_run_all}
 
 
 def label(contender):
@@ -46,20 +46,18 @@ def race(contenders, chosen, rounds):
 
 
 def print_table(rates):
-    print(
-        "| Work | jupyter-llm | Best peer | Ratio (range over rounds) | Goal | Other peers |\n|---|---|---|---|---|---|"
-    )
+    print("| Work | jupyter-llm | Best peer | Ratio (range over rounds) | Other peers |\n|---|---|---|---|---|")
     for key, by_name in rates.items():
         work, ours = workloads(0)[key], by_name.pop(Ours.name)
         drafting = {name: by_name.pop(name) for name in list(by_name) if DRAFTING in name}
-        for title, goal, peers in [(work.title, work.goal, by_name), ("The same, against drafting", 1.0, drafting)]:
+        for title, peers in [(work.title, by_name), ("The same, against drafting", drafting)]:
             if peers:
                 best, *others = sorted(peers, key=lambda name: -statistics.median(peers[name]))
                 median = {name: statistics.median(values) for name, values in peers.items()}
                 print(
                     f"| {title} | {statistics.median(ours):.3g} {'prompts' if work.rows else 'tokens'}/s "
                     f"| {best}: {median[best]:.3g} "
-                    f"| {ratio(ours, peers[best])} | {goal} "
+                    f"| {ratio(ours, peers[best])} "
                     f"| {'; '.join(f'{name}: {median[name]:.3g}' for name in others)} |"
                 )
 
@@ -73,10 +71,23 @@ def tenth_turn(ask):
     return seconds
 
 
-def cold_load(path):
-    seconds, model = timed(lambda: llm.load(path, gpu="cpu"))
-    model.unload()
-    return seconds
+def print_cold_load(path, arguments):
+    """With the file, and our dry run of it, cached."""
+
+    def ours(stack):
+        stack.callback(llm.load(path, gpu="cpu").unload)
+
+    def theirs(stack):
+        LlamaServer(stack, path, arguments.threads, arguments.llama_server, "", [])
+
+    seconds = {start: [] for start in ([ours, theirs] if arguments.llama_server else [ours])}
+    for number in range(3 * arguments.rounds):
+        for start in interleaved(seconds, number):
+            with contextlib.ExitStack() as stack:
+                seconds[start].append(timed(start, stack)[0])
+    print(f"\nCold load: {statistics.median(seconds[ours]):.2f} s")
+    if arguments.llama_server:
+        print(f"  llama-server: {statistics.median(seconds[theirs]):.2f} s, {ratio(seconds[ours], seconds[theirs])}")
 
 
 def client_memory(path):
@@ -93,7 +104,7 @@ def client_memory(path):
 
 def print_latencies(path, threads, llama_server):
     """With nothing else loaded, and defaults all round."""
-    rows = {"Cold load": [f"{statistics.median(cold_load(path) for _ in range(3)):.2f} s"]}
+    rows = {}
     with contextlib.ExitStack() as stack:
         ours = Ours(stack, path, threads)
         seconds = tenth_turn(lambda messages, limit: ours.model.chat(messages, temperature=0, max_tokens=limit).text)
@@ -106,9 +117,9 @@ def print_latencies(path, threads, llama_server):
     theirs = []
     if llama_server:
         with contextlib.ExitStack() as stack:
-            started, server = timed(lambda: LlamaServer(stack, path, threads, llama_server, "", []))
+            server = LlamaServer(stack, path, threads, llama_server, "", [])
             seconds = tenth_turn(lambda messages, limit: server.ask(messages, limit, {})[0])
-            theirs = [f"{started:.2f} s", f"{seconds:.2f} s", f"{resident(server.process.pid) / 2**20:.0f} MiB"]
+            theirs = [f"{seconds:.2f} s", f"{resident(server.process.pid) / 2**20:.0f} MiB"]
     print("\n| | jupyter-llm | llama-server |\n|---|---|---|")
     for (title, (mine,)), other in itertools.zip_longest(rows.items(), theirs, fillvalue=""):
         print(f"| {title} | {mine} | {other} |")
@@ -148,18 +159,29 @@ def print_classroom(path):
 def print_throughput(path, arguments):
     with contextlib.ExitStack() as stack:
         common = stack, path, arguments.threads
-        contenders = [Ours(*common), Library(*common)]
+        contenders = [Ours(*common), *([Library(*common)] if arguments.library else [])]
         needed = {""}.union(*(work.settings for key, work in workloads(0).items() if key in arguments.only))
         for kind, executable in ((LlamaServer, arguments.llama_server), (Ollama, arguments.ollama)):
             contenders += [kind(*common, executable, *s) for s in kind.SETTINGS if executable and s[0] in needed]
         print_table(race(contenders, arguments.only, arguments.rounds))
 
 
+SINGLE = {
+    "document": print_document,
+    "turn": print_long_turn,
+    "run-all": print_run_all,
+    "cold": print_cold_load,
+    "embedding": print_embedding,
+}
+
+
 def main():
-    every = [*workloads(0), "latencies", "gateway", "classroom", *REPEATS]
+    every = [*workloads(0), "latencies", "gateway", "classroom", *SINGLE]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-server", help="one built from the same llama.cpp source, with the same flags")
     parser.add_argument("--ollama")
+    parser.add_argument("--library", action="store_true", help="also `llama_cpp.Llama`")
+    parser.add_argument("--sentence-transformers", help="a Python that has it, for `embedding`")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=every, default=every)
@@ -176,7 +198,7 @@ def main():
             print_gateway(path, arguments.rounds)
         if "classroom" in arguments.only:
             print_classroom(path)
-        for name, measure in REPEATS.items():
+        for name, measure in SINGLE.items():
             if name in arguments.only:
                 measure(path, arguments)
         subprocess.run([sys.executable, "-m", "jupyter_llm", "stop", "--all"], check=True, capture_output=True)

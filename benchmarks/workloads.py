@@ -1,7 +1,9 @@
 """The work that every contender is given. A nonce opens each round's prompts, so no earlier round is cached."""
 
 import itertools
+import random
 from dataclasses import dataclass, field
+from pydoc_data.topics import topics
 
 LABELS = ["positive", "negative", "neutral"]
 SCHEMA = {
@@ -35,7 +37,6 @@ _FUNCTION = """def summarise(orders, discount=0.0):
 @dataclass(frozen=True)
 class Work:
     title: str
-    goal: float  # our throughput against the best peer's
     prompts: list[str]
     max_tokens: int
     settings: tuple[str, ...] = ()  # those worth trying besides each peer's default
@@ -56,24 +57,27 @@ def workloads(nonce: int) -> dict[str, Work]:
         start = f"{nonce}{number}: You label customer reviews for a shop. {_RULES} {task}\n\nReview: "
         return [f"{start}The {thing} {opinion}." for thing, opinion in itertools.product(_THINGS, _OPINIONS)]
 
+    def questions(number):
+        prose = " ".join(" ".join(topics.values()).split())
+        documents = [f"{nonce}{number}{n}: {prose[5000 * n :][:900]}" for n in range(40)]
+        asked = [f"Does this mention {thing}s? Say yes or no." for thing in _THINGS[:5]]
+        return random.Random(nonce).sample([f"{text}\n\n{question}" for text in documents for question in asked], 200)
+
     one_word = "Answer with one word: positive, negative or neutral."
     as_json = "Answer in JSON with the fields sentiment, urgent and stars."
     rewrite = f"{nonce}8: Add a docstring to this function, and print the whole function.\n```python\n{_FUNCTION}```"
     return {
-        "one": Work(
-            "One answer, 128 tokens, into a kernel's cell", 0.95, stories(1)[:1], 128, ("1 slot",), in_kernel=True
-        ),
+        "one": Work("One answer, 128 tokens, into a kernel's cell", stories(1)[:1], 128, ("1 slot",), in_kernel=True),
         "prompt": Work(
-            "A 1,000-token prompt, to the first token", 0.95, [f"{nonce}2: {_RULES * 3} Sum up."], 1, ("1 slot",), True
+            "A 1,000-token prompt, to the first token", [f"{nonce}2: {_RULES * 3} Sum up."], 1, ("1 slot",), True
         ),
-        "four": Work("4 answers at once, 64 tokens each", 1.1, stories(3)[:4], 64, ("4 slots",)),
-        "sixteen": Work("16 answers at once, 64 tokens each", 1.25, stories(4), 64, ("16 slots",)),
-        "rows": Work("64 rows sharing a 350-token instruction", 1.3, reviews(5, one_word), 4, ("1 slot",), True),
-        "labels": Work(
-            "The rows into three labels", 1.3, reviews(6, one_word), 8, ("1 slot",), True, {"choices": LABELS}
-        ),
+        "four": Work("4 answers at once, 64 tokens each", stories(3)[:4], 64, ("4 slots",)),
+        "sixteen": Work("16 answers at once, 64 tokens each", stories(4), 64, ("16 slots",)),
+        "rows": Work("64 rows sharing a 350-token instruction", reviews(5, one_word), 4, ("1 slot",), True),
+        "labels": Work("The rows into three labels", reviews(6, one_word), 8, ("1 slot",), True, {"choices": LABELS}),
         "json": Work(
-            "The rows into a three-field schema", 1.8, reviews(7, as_json), 64, ("4 slots",), True, {"schema": SCHEMA}
+            "The rows into a three-field schema", reviews(7, as_json), 64, ("4 slots",), True, {"schema": SCHEMA}
         ),
-        "rewrite": Work("Rewriting a pasted function", 1.5, [rewrite], 128, ("1 slot", "n-gram drafting")),
+        "prefixes": Work("Five questions on each of 40 documents, shuffled", questions(9), 1, ("1 slot",), True),
+        "rewrite": Work("Rewriting a pasted function", [rewrite], 128, ("1 slot", "n-gram drafting")),
     }

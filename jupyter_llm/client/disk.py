@@ -111,7 +111,8 @@ def _loaded_files() -> Iterator[Mapping[Path, str]]:
         for worker in registry.live():
             envelope = worker.envelope()  # not its typed record, so that other versions' workers count too
             try:
-                loaded |= {Path(path): envelope["name"] for path, *_ in envelope["record"]["files"]}
+                files = [*envelope["record"]["files"], *envelope["record"].get("draft_files", ())]
+                loaded |= {Path(path): envelope["name"] for path, *_ in files}
             except (KeyError, TypeError):
                 if envelope:  # else it has just exited
                     summary = (

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
+from collections.abc import Sequence
 
 
-def common_prefix(a: list[_Item], b: list[_Item]) -> int:
-    """How many items the two share at their start."""
+def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many items the two share at their start. They must be of one type."""
     low = 0
     high = min(len(a), len(b))
     while low < high:  # a binary search, as slices compare at C speed

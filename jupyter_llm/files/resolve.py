@@ -43,6 +43,11 @@ def resolve(
     return found
 
 
+def draft_named_by(options: LoadOptions) -> Source | None:
+    """It is no part of its model's source, as no answer depends on it."""
+    return resolve(str(options.draft), options=LoadOptions(projector=False)) if options.draft else None
+
+
 def preview(source: str) -> Source | None:
     """A repository's model, with nothing large downloaded or made. None for a checkpoint, or for no repository."""
     text = name_as_text(source)

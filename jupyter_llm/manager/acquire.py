@@ -6,6 +6,7 @@ import math
 import os
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ..core import activity
 from ..core.findings import Finding, LLMError, error, finding, root_first
@@ -244,6 +245,7 @@ class Acquisition:
             self._notices.append(finding("reload-on-option-change", summary, severity="info"))
 
     def _record(self, neighbours: Neighbours, decision: Decision) -> Record:
+        draft = decision.layout.draft  # it may be that of a worker which this one replaces
         return Record(
             name=self._holder.name,
             path=str(self._source.path),
@@ -262,6 +264,7 @@ class Acquisition:
             reload_reason=neighbours.reload_reason,
             growth=decision.growth,
             projector_file=self._wanted.projector,
+            draft_files=Source.of(Path(draft.path)).stamps() if draft else [],
             needlessly_split=decision.needlessly_split,
         )
 

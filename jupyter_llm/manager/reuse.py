@@ -9,6 +9,7 @@ from typing import Any
 from ..core.findings import Finding, finding
 from ..core.options import LoadOptions
 from ..core.options.parse import split_endpoint
+from ..files.resolve import draft_named_by
 from ..files.source import Source
 from ..hardware import nvidia
 from ..protocol.record import Record, Target
@@ -24,6 +25,8 @@ class Wanted:
     def __init__(self, source: Source, engine: str, options: LoadOptions) -> None:
         self.files = source.stamps()
         self.projector = source.projector_stamp()
+        draft = draft_named_by(options)
+        self.draft = draft.stamps() if draft else []
         self.engine = engine
         self.options = options
 
@@ -70,6 +73,8 @@ class Wanted:
             found["files"] = "its file changed"
         if record.projector_file != self.projector or (self.options.projector and not record.layout.projector):
             found["projector"] = "its projector changed"
+        if self.options.draft is not None and record.draft_files != self.draft:
+            found["draft"] = "its draft changed"
         if record.engine != self.engine:
             found["engine"] = "the engine build changed"
         if not self._may_use_cards_of(record):
@@ -99,6 +104,8 @@ class Wanted:
             case "strict":
                 whole = layout.gpu_layers == record.total_layers and not _has_spilt_experts(record)
                 if layout.cards and layout.projector and not layout.projector.offloaded:
+                    whole = False
+                if layout.draft and not layout.draft.layers:
                     whole = False
                 return not value or whole or self.options.gpu == "cpu"
             case "image_tokens":

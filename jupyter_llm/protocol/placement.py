@@ -39,6 +39,7 @@ class Placement(Viewable):
     parallel: int
     cpu_expert_layers: int = field(default=0, kw_only=True)  # offloaded layers whose experts stay in RAM
     projector: str | None = field(default=None, kw_only=True)  # the device that encodes images, if it takes any
+    draft: str | None = field(default=None, kw_only=True)  # the device of its draft model, if it has one
     copies: tuple[Placement, ...] = field(default=(), kw_only=True, repr=False)  # each one's, if there are several
 
     @property
@@ -56,6 +57,8 @@ class Placement(Viewable):
             limits.append(self._experts())
         if self.projector == CPU:
             limits.append("projector in RAM")
+        if self.draft == CPU:
+            limits.append("draft in RAM")
         if limits:
             return f"{' + '.join(offloaded)} + CPU ({', '.join(limits)})"
         return " + ".join(offloaded)
@@ -72,6 +75,8 @@ class Placement(Viewable):
             layers += f", {self._experts()}"
         if self.projector:
             layers += f", projector on {self.projector}"
+        if self.draft:
+            layers += f", draft on {self.draft}"
         if self.copies:
             layers = f"{len(self.copies)} copies, each with {layers}"
         yield Note(f"{layers} · context {self.ctx:,} tokens · {self.parallel} at once")
@@ -93,6 +98,7 @@ def combined(copies: Sequence[Placement]) -> Placement:
         parallel=sum(copy.parallel for copy in copies),
         cpu_expert_layers=max(copy.cpu_expert_layers for copy in copies),
         projector=" + ".join(dict.fromkeys(copy.projector for copy in copies if copy.projector)) or None,
+        draft=" + ".join(dict.fromkeys(copy.draft for copy in copies if copy.draft)) or None,
         copies=tuple(copies),
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,12 @@ class ProjectorLayout:
     image_tokens: int | None = None  # the most for one image; None leaves the model's own limit
 
 
+@dataclass(frozen=True)
+class DraftLayout:
+    path: str
+    layers: int  # offloaded, to the first card: all of them, or none
+
+
 @dataclass
 class Layout:
     """What the engine is told."""
@@ -73,6 +79,13 @@ class Layout:
     prefixes: tuple[str, str] = ("", "")  # of a query and of a passage. Clients add them
     adapter: str | None = None
     projector: ProjectorLayout | None = None
+    draft: DraftLayout | None = None
+
+    def of_draft(self) -> Layout:
+        """The draft's own layout. Its cache is always f16, as its heads may not divide into another type's blocks."""
+        layers = self.draft.layers if self.draft else 0
+        offloads = [replace(self.offloads[0], layers=layers)] if layers else []
+        return Layout(self.ctx, self.parallel, offloads=offloads)
 
     @property
     def gpu_layers(self) -> int:
@@ -120,6 +133,7 @@ class Record:
     reload_reason: str = ""
     growth: Growth | None = None
     projector_file: FileStamp | None = None  # it is here even if it proved unusable
+    draft_files: list[FileStamp] = field(default_factory=list)
     needlessly_split: bool = False  # each of its several cards had room for all of it
     pid: int = 0
     address: str | int = ""  # a socket's path, or a loopback port

@@ -22,7 +22,11 @@ from ..protocol.record import Layout, ProjectorLayout
 from .engine import ggml
 from .engine.measure import read_companions
 from .engine.model import Engine, EngineError, load_vocabulary, quantise
-from .engine.vocab import Vocab
+from .engine.vocab import Vocab, token_texts
+
+# The sizes of one family may pad their vocabularies differently, and rename the first tokens.
+_PADDING_TOKENS = 256
+_CONTROL_TOKENS = 5
 
 
 def dry_run(path: str, layout: dict[str, Any], contexts: list[int]) -> dict[str, Any]:
@@ -64,6 +68,17 @@ def size_projector(path: str, projector: str, limits: list[int], named: bool) ->
     return [own, *(size_with(limit) if named or limit < own["most"] else own for limit in limits)]
 
 
+def compare_vocabularies(path: str, draft: str) -> dict[str, str]:
+    ggml.start(needs_cards=False)
+    own, drafts = (token_texts(load_vocabulary(each)) for each in (path, draft))
+    if abs(len(own) - len(drafts)) > _PADDING_TOKENS:
+        return {"difference": f"It has {len(drafts):,} tokens, and the model has {len(own):,}"}
+    for token in range(_CONTROL_TOKENS, min(len(own), len(drafts))):
+        if own[token] != drafts[token]:
+            return {"difference": f"Its token {token} is {drafts[token]!r}, and the model's is {own[token]!r}"}
+    return {"difference": ""}
+
+
 def convert_projector(folder: str, name: str, target: str) -> None:
     from ..files.convert import write
 
@@ -88,7 +103,7 @@ def convert(folder: str, name: str, target: str) -> None:
 
 
 _DEVICE_JOBS = (ggml.survey, ggml.survey_remote, ggml.serve_rpc)
-_MODEL_JOBS = (dry_run, size_projector, convert, convert_projector, convert_adapter, quantise)
+_MODEL_JOBS = (dry_run, size_projector, compare_vocabularies, convert, convert_projector, convert_adapter, quantise)
 _JOBS: dict[str, Any] = {job.__name__: job for job in (*_DEVICE_JOBS, *_MODEL_JOBS)}
 
 

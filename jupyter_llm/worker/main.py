@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+import types
 from pathlib import Path
 from typing import NoReturn
 
@@ -56,6 +57,8 @@ class WorkerProcess:
         self._exit(None)
 
     def _serve(self) -> None:
+        # Only the engine's bindings are used, and its package would spend a tenth of a second on its `Llama` class.
+        sys.modules["llama_cpp.llama"] = types.ModuleType("llama_cpp.llama")
         from .serving.service import Service
 
         if not self._dispatcher.first_holder.wait(_LAUNCHER_SECONDS):

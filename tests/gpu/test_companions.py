@@ -1,4 +1,4 @@
-"""Projectors and adapters on CUDA cards."""
+"""Projectors, adapters and drafts on CUDA cards."""
 
 import pytest
 
@@ -9,6 +9,7 @@ from tests.support.cards import occupied
 from tests.support.checkpoints import write_adapter, write_checkpoint
 from tests.support.helpers import fails, ids
 from tests.support.seeing import noise, write_seeing_model
+from tests.support.tiny import write_model
 
 GREEDY = {"temperature": 0, "max_tokens": 4}
 
@@ -47,3 +48,18 @@ def test_an_adapter_follows_its_layers(cards, smol_path, tmp_path):
     added = tuned.placement.devices[0].weights - plain.placement.devices[0].weights
     assert added == pytest.approx(7 * 2 * 2048 * 32 * 2, rel=0.05)
     assert tuned.complete("Once upon", **GREEDY).text != plain.complete("Once upon", **GREEDY).text
+
+
+def test_a_draft_goes_on_the_card_and_leaves_it_before_any_layer(cards, tmp_path):
+    card = cards[0]
+    path = write_model(tmp_path / "model.gguf")
+    draft = write_model(tmp_path / "draft.gguf", width=1024, layers=8)
+    model = load_as_planned(path, gpu=card.index, ctx=512, draft=draft)
+    assert (model.placement.where, model.placement.draft) == (card.name, card.name)
+    answer = model.chat("a", **GREEDY).text
+    model.unload()
+    with occupied(card, (GPU_MARGIN + draft.stat().st_size // 2) // MIB):
+        model = load_as_planned(path, gpu=card.index, ctx=512, draft=draft)
+        assert model.placement.where == f"{card.name} + CPU (draft in RAM)"
+        assert "partial-offload" in ids(model.findings)
+        assert model.chat("a", **GREEDY).text == answer

@@ -40,11 +40,12 @@ def shapes(kind, layers, width, heads, kv_heads, feed_forward, vocabulary, tied)
 
 def write_model(
     path, kind="plain", *, template=CHATML, layers=6, width=128, heads=4, kv_heads=2, feed_forward=256, context=8192,
-    tied=False, hollow=None, metadata=None, without=None, ends=False, seed=0, controls=(),
+    tied=False, hollow=None, metadata=None, without=None, ends=False, seed=0, controls=(), faint_from=None,
 ):  # fmt: skip
     """`kind` is plain, window, recurrent, experts or mrope. Unless `ends`, it never stops by itself.
 
     `hollow` is a quantisation: the file then has a full-sized table over a hole, and takes no disk.
+    The layers from `faint_from` on change little, so a model of only those before is a good draft for it.
     """
     architecture = {"window": "gemma3", "recurrent": "mamba", "mrope": "qwen2vl"}.get(kind, "llama")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,6 +91,8 @@ def write_model(
         if name == "output.weight":
             data *= 4
             data[: 1 + len(CONTROLS)] *= ends
+        if faint_from and name.endswith(("attn_output.weight", "ffn_down.weight")):
+            data *= 1 if int(name.split(".")[1]) < faint_from else 0.02
         writer.add_tensor(name, (-np.abs(data) if name.endswith("ssm_a") else data).astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

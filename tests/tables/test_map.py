@@ -179,6 +179,15 @@ def test_a_chat_overtakes_a_map(tiny):
     rows.join()
 
 
+def test_rows_that_share_a_long_prefix_are_asked_together_and_come_back_in_order(tiny, monkeypatch):
+    table = pd.DataFrame([(letter * 200, question) for question in "xyz" for letter in "cab"], columns=["text", "ask"])
+    sent = watch_requests(tiny, monkeypatch)
+    answers = tiny.map("Read this. " * 30 + "{{text}} {{ask}}", table, max_tokens=4, exact=True)
+    assert [request.prompt.messages[-1].text[-3] for request in sent] == list("cccaaabbb")
+    alone = [tiny.map(["Read this. " * 30 + " ".join(row)], max_tokens=4, exact=True)[0] for row in table.values]
+    assert answers.tolist() == alone
+
+
 def test_a_row_costs_only_its_result(tiny):
     def peak(rows):
         tracemalloc.start()

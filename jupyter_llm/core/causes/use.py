@@ -25,6 +25,11 @@ CAUSES = {
         "The adapter cannot be applied to this model.",
         "Load the base model that it was trained on, or merge it into the weights and load those.",
     ),
+    "draft-unusable": Cause(
+        "error",
+        "The draft cannot guess for this model.",
+        "Name a much smaller model of the same family, or leave out `draft`.",
+    ),
     "unsupported": Cause("error", "This model cannot do that.", "Use another model."),
     "internal-error": Cause("error", "jupyter-llm met an error of its own.", "Please report it."),
 }

@@ -95,6 +95,11 @@ class LoadOptions(Options):
     adapter: str | bool | None = option(
         parse.companion, "A LoRA to apply: a GGUF file, a PEFT folder, a repository, or `none`.", "PATH"
     )
+    draft: str | bool | None = option(
+        parse.companion,
+        "A smaller model with the same vocabulary, whose guesses make the same answers come sooner, or `none`.",
+        "MODEL",
+    )
     chat_template: str | None = option(
         parse.chat_template,
         f"A Jinja file to use in place of the model's own chat template, or `{GENERIC_TEMPLATE}`.",

@@ -56,18 +56,23 @@ class Explainer:
             yield self._partial(choice)
         if self._model.projector:
             yield from self._of_projector(choice, self._model.projector)
+        if self._model.draft and choice.targets and not choice.offloads_companions:
+            needed = self._model.companions_memory(shape.ctx, shape.parallel, offloaded=True).total
+            summary = "The draft is on the CPU, where it may be too slow to be used."
+            fix = f"Find {format_size(needed)} more GPU memory, or leave out `draft`."
+            yield finding("partial-offload", summary, fix=fix, severity=self._cpu_severity)
         if shape.ctx < request.ctx or shape.parallel < request.parallel:
             got = f"{shape.ctx:,} tokens with {shape.parallel} at once"
             summary = f"To fit, the context is {got}, not {request.ctx:,} with {request.parallel}."
             yield finding("settings-reduced", summary)
 
     def _of_projector(self, choice: Choice, projector: ProjectorFootprint) -> Iterator[Finding]:
-        if any(not target.endpoint for target in choice.targets) and not choice.offloads_projector:
+        if any(not target.endpoint for target in choice.targets) and not choice.offloads_companions:
             needed = format_size(projector.on_card.weights + projector.on_card.compute)
             summary = "The projector does not fit on the card, so images are encoded on the much slower CPU."
             fix = f"Find {needed} more GPU memory. If you need no images, use `--projector none`."
             yield finding("partial-offload", summary, fix=fix, severity=self._cpu_severity)
-        remark = projector.reduction(offloaded=choice.offloads_projector)
+        remark = projector.reduction(offloaded=choice.offloads_companions)
         if self._options.image_tokens is not None:
             remark = projector.departure_from(self._options.image_tokens)
         if remark:

@@ -38,7 +38,9 @@ class Shape:
     parallel: int
     layers: int  # so many are offloaded; the CPU keeps the first ones
     experts_from: int = 0  # the experts of the layers before this one stay in RAM
-    projector: bool = False  # offloaded, to the first device if that is a card of this machine
+    companions: bool = (
+        False  # its projector and its draft are offloaded, to the first device if that is a card of this machine
+    )
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,14 @@ class Choice:
     @property
     def offload(self) -> tuple[int, int, bool]:
         """More is faster."""
-        return sum(self.layers), -len(self.expert_layers_in_ram), self.offloads_projector
+        return sum(self.layers), -len(self.expert_layers_in_ram), self.offloads_companions
 
     @property
-    def offloads_projector(self) -> bool:
-        return self.shape.projector and _takes_projector(self.targets)
+    def offloads_companions(self) -> bool:
+        return self.shape.companions and _takes_companions(self.targets)
 
 
-def _takes_projector(targets: Sequence[Target]) -> bool:
+def _takes_companions(targets: Sequence[Target]) -> bool:
     return bool(targets) and not targets[0].endpoint
 
 
@@ -89,7 +91,7 @@ class Fitter:
     def whole(self, ctx: int, parallel: int) -> Shape:
         """Every layer offloaded, with its experts unless the caller wants those in RAM."""
         experts_from = self.total_layers if self._request.cpu_moe else 0
-        return Shape(ctx, parallel, self.total_layers, experts_from, projector=bool(self._model.projector))
+        return Shape(ctx, parallel, self.total_layers, experts_from, companions=self._model.has_companions)
 
     def choose(self, targets: Sequence[Target]) -> Choice:
         """The most preferred choice that fits; if none does, the nearest miss."""
@@ -115,14 +117,14 @@ class Fitter:
         if moves_experts:
             for ctx in self._contexts():
                 yield from self._best_first(self._fewest_experts_in_ram, groups, self._shapes(ctx))
-        # The projector works once for an image, and a layer for every token, so the projector leaves next.
-        if self._model.projector:
+        # Every token needs the layers, and none needs a projector or a draft, so those leave next.
+        if self._model.has_companions:
             for shape in settings:
-                yield from (self.spread(group, replace(shape, layers=layers, projector=False)) for group in groups)
+                yield from (self.spread(group, replace(shape, layers=layers, companions=False)) for group in groups)
         if request.gpu_layers is not None:
             return
         for ctx in self._contexts():
-            shapes = [replace(shape, projector=False) for shape in self._shapes(ctx)]
+            shapes = [replace(shape, companions=False) for shape in self._shapes(ctx)]
             if moves_experts:
                 shapes = [replace(shape, experts_from=self.total_layers) for shape in shapes]
             yield from self._best_first(self._most_layers, groups, shapes) or self._last_resorts(groups, shapes)
@@ -204,10 +206,14 @@ class Fitter:
         grown = model.kv(shape.ctx, shape.parallel)
         base = model.kv(base_ctx, shape.parallel)
         compute = model.compute(shape.ctx) - model.compute(base_ctx)
-        return [
-            (sum(grown[span]) - sum(base[span]) + compute) / (shape.ctx - base_ctx)
+        sizes = [
+            sum(grown[span]) - sum(base[span]) + compute
             for span in _spans(self.total_layers - shape.layers, choice.layers)
         ]
+        if choice.offloads_companions:
+            sizes[0] += model.companions_memory(shape.ctx, shape.parallel, offloaded=True).total
+            sizes[0] -= model.companions_memory(base_ctx, shape.parallel, offloaded=True).total
+        return [size / (shape.ctx - base_ctx) for size in sizes]
 
     def spread(self, targets: Sequence[Target], shape: Shape) -> Choice:
         """The shape's layers over these targets, and the memory that each then needs."""
@@ -220,15 +226,15 @@ class Fitter:
         for layer in in_ram:
             weights[layer] -= model.experts[layer]
 
-        offloads_projector = shape.projector and _takes_projector(targets)
-        projector = model.projector_memory(offloaded=offloads_projector)
+        offloads_companions = shape.companions and _takes_companions(targets)
+        companions = model.companions_memory(shape.ctx, shape.parallel, offloaded=offloads_companions)
         if targets and self._request.tensor_split:
             counts = _by_shares(shape.layers, self._request.tensor_split)
         else:
             costs = [size + cache for size, cache in zip(weights[first:], kv[first:], strict=True)]
             rooms = [target.free - compute for target in targets]
-            if offloads_projector:
-                rooms[0] -= projector.total
+            if offloads_companions:
+                rooms[0] -= companions.total
             counts = _balanced(costs, rooms)
         used = tuple(target for target, count in zip(targets, counts, strict=True) if count)
         counts = [count for count in counts if count]
@@ -240,12 +246,12 @@ class Fitter:
         host_weights = model.inputs + sum(model.layers) - sum(device.weights for device in memory)
         if not shape.layers:
             host_weights -= model.tied
-        if shape.projector and _takes_projector(used):
-            memory[0] = added([memory[0], projector])
-            projector = DeviceMemory(CPU)
+        if shape.companions and _takes_companions(used):
+            memory[0] = added([memory[0], companions])
+            companions = model.left_in_ram_by_companions(shape.ctx, shape.parallel)
         ram = self._ram - sum(device.total for device, target in zip(memory, used, strict=True) if target.shares_ram)
         working = compute + model.logits * (shape.parallel + 1)
-        memory.append(added([DeviceMemory(CPU, host_weights, round(sum(kv[:first])), working, ram), projector]))
+        memory.append(added([DeviceMemory(CPU, host_weights, round(sum(kv[:first])), working, ram), companions]))
         return Choice(shape, used, tuple(counts), tuple(memory), in_ram)
 
 

@@ -15,7 +15,7 @@ from ...core.storage import digest, read_memo, write_memo
 from ...files.check import ModelInfo, is_reranker, layer_of
 from ...logs.diagnose.judge import explain
 from ...logs.memory import Cache, read_memory
-from ...protocol.placement import DeviceMemory
+from ...protocol.placement import CPU, DeviceMemory, added
 from ...protocol.record import EXPERT_TENSORS, Layout
 from ..devices.inventory import pin
 from .projector import ProjectorFootprint
@@ -47,6 +47,7 @@ class Footprint:
     compute_per_token: float = 0
     logits: int = 0  # per sequence
     projector: ProjectorFootprint | None = None
+    draft: Footprint | None = None
 
     def kv(self, ctx: int, parallel: int) -> list[float]:
         """For each layer."""
@@ -62,11 +63,29 @@ class Footprint:
     def compute(self, ctx: int) -> int:
         return round(self.compute_base + self.compute_per_token * _padded(ctx))
 
-    def projector_memory(self, *, offloaded: bool) -> DeviceMemory:
-        if not self.projector:
-            return DeviceMemory("projector")
-        size = self.projector.size(offloaded=offloaded)
-        return DeviceMemory("projector", size.weights, compute=size.compute)
+    @property
+    def has_companions(self) -> bool:
+        """A projector and a draft go together: to the first card, or else to RAM."""
+        return bool(self.projector or self.draft)
+
+    def companions_memory(self, ctx: int, parallel: int, *, offloaded: bool) -> DeviceMemory:
+        shares = [DeviceMemory("companions")]
+        if self.projector:
+            size = self.projector.size(offloaded=offloaded)
+            shares.append(DeviceMemory("projector", size.weights, compute=size.compute))
+        if self.draft:
+            draft = self.draft
+            weights = sum(draft.layers) + (0 if offloaded else draft.inputs - draft.tied)
+            compute = draft.compute(ctx) + (0 if offloaded else draft.logits * (parallel + 1))
+            shares.append(DeviceMemory("draft", weights, round(sum(draft.kv(ctx, parallel))), compute))
+        return added(shares)
+
+    def left_in_ram_by_companions(self, ctx: int, parallel: int) -> DeviceMemory:
+        """When they are offloaded."""
+        if not self.draft:
+            return DeviceMemory(CPU)
+        working = self.draft.compute(ctx) + self.draft.logits * (parallel + 1)
+        return DeviceMemory(CPU, self.draft.inputs, compute=working)
 
     def corrected(self, ctx: int, excess: int, per_token: float) -> Footprint:
         """A device needed so much more than `compute(ctx)`, as one does that lacks a kernel for this attention."""

@@ -11,12 +11,14 @@ from ...core.units import count
 from ...files.check import ModelInfo, is_reranker
 from ...files.companions.attach import left_out
 from ...files.prefixes import prefixes_of
+from ...files.resolve import draft_named_by
 from ...logs.memory import read_memory
 from ...protocol.placement import CPU, Plan
-from ...protocol.record import Growth, Layout, Offload, ProjectorLayout
+from ...protocol.record import DraftLayout, Growth, Layout, Offload, ProjectorLayout
 from ..devices.inventory import Devices, pin
 from ..registry import Worker
 from ..reuse import Wanted
+from .draft import measure_draft
 from .explain import Explainer
 from .fit import Choice, Fitter, PlacementRequest
 from .footprint import dry_run, measure_footprint
@@ -60,6 +62,10 @@ class Planner:
         self._projector_findings: list[Finding] = []
         if info.projector and not info.embeds:
             self._add_projector(wanted)
+        self._draft = draft_named_by(options)
+        if self._draft:
+            draft = measure_draft(self._draft.describe(), info, self._model, self._version)
+            self._model = replace(self._model, draft=draft)
         self._trained = info.context or DEFAULT_CTX
         self._request = PlacementRequest(
             ctx=options.ctx or min(DEFAULT_CTX, self._trained),
@@ -155,9 +161,7 @@ class Planner:
         shape = choice.shape
         max_ctx = fitter.largest_ctx(choice, max(self._trained, shape.ctx))
         explainer = Explainer(self._info, self._model, self._options, self._devices, free, fitter)
-        projector = None
-        if self._model.projector:
-            projector = choice.targets[0].label if choice.offloads_projector else CPU
+        of_companions = choice.targets[0].label if choice.offloads_companions else CPU
         return Plan(
             gpu_layers=sum(choice.layers),
             total_layers=fitter.total_layers,
@@ -165,7 +169,8 @@ class Planner:
             ctx=shape.ctx,
             parallel=shape.parallel,
             cpu_expert_layers=len(choice.expert_layers_in_ram),
-            projector=projector,
+            projector=of_companions if self._model.projector else None,
+            draft=of_companions if self._draft else None,
             max_ctx=max_ctx,
             trained_ctx=self._info.context,
             findings=(*explainer.findings(choice, self._request, max_ctx), *self._projector_findings),
@@ -192,12 +197,18 @@ class Planner:
             ranks=is_reranker(self._info),
             adapter=str(self._info.adapter.path) if self._info.adapter else None,
             projector=self._projector_layout(choice),
+            draft=self._draft_layout(choice),
         )
+
+    def _draft_layout(self, choice: Choice) -> DraftLayout | None:
+        if not (self._draft and self._model.draft):
+            return None
+        return DraftLayout(str(self._draft.path), len(self._model.draft.layers) if choice.offloads_companions else 0)
 
     def _projector_layout(self, choice: Choice) -> ProjectorLayout | None:
         if not self._model.projector:
             return None
-        offloaded = choice.offloads_projector
+        offloaded = choice.offloads_companions
         return ProjectorLayout(
             str(self._info.projector), offloaded, self._model.projector.size(offloaded=offloaded).limit
         )
@@ -213,13 +224,14 @@ class Planner:
 
     def _measure(self, choice: Choice) -> Choice:
         """With compute buffers from a dry run on the devices themselves. Later choices learn from it too."""
-        layout = replace(self._layout(choice), adapter=None, projector=None)  # a dry run has neither
+        layout = replace(self._layout(choice), adapter=None, projector=None, draft=None)  # none is in a dry run
         contexts = dry_run(self._info, layout, [layout.ctx, layout.ctx + _FURTHER_TOKENS], self._version)["contexts"]
         report, further = map(read_memory, contexts)
         buffers = [*(offload.buffer for offload in layout.offloads), ""]
         computes = [report.on(buffer, "").compute for buffer in buffers]
-        offloaded = choice.offloads_projector
-        computes[0 if offloaded else -1] += self._model.projector_memory(offloaded=offloaded).compute
+        offloaded = choice.offloads_companions
+        companions = self._model.companions_memory(layout.ctx, layout.parallel, offloaded=offloaded)
+        computes[0 if offloaded else -1] += companions.compute
         memory = [replace(device, compute=size) for device, size in zip(choice.memory, computes, strict=True)]
         growth = max(further.on(buffer, "").compute - report.on(buffer, "").compute for buffer in buffers)
         excess = max(after.compute - before.compute for before, after in zip(choice.memory, memory, strict=True))

@@ -13,6 +13,7 @@ from ...protocol.events import Answer, Result
 from ...results.batch import Asked, Batch, Work
 from ...results.keys import RowKey
 from ...results.records import NO_USAGE, StoredAnswer
+from ..inputs.order import by_shared_prefix
 from ..inputs.questions import Question, Questions, Tuning, prompt_digest
 from .base import MapRun
 from .probing import tuning_for
@@ -61,9 +62,8 @@ class RowWork(Work[StoredAnswer]):
     def requests(self, numbers: list[int], concurrency: int) -> Iterator[Asked]:
         tuning = tuning_for(self._questions)
         wanted = set(numbers)
-        for question in self._questions:
-            if question and question.number in wanted:
-                yield self._asked(question, tuning)
+        for question in by_shared_prefix(each for each in self._questions if each and each.number in wanted):
+            yield self._asked(question, tuning)
 
     def _asked(self, question: Question, tuning: Tuning) -> Asked:
         number = question.number

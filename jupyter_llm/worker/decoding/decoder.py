@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from typing import Any
 
 from ...protocol.events import Answer
 from ..engine.model import Logits
@@ -33,6 +34,10 @@ class Decoder(abc.ABC):
     def complete(self) -> bool:
         """Whether the answer is over."""
         return self._ended
+
+    def copy_of_matcher(self) -> Any:
+        """Its place in its grammar, if it has one, for guesses to follow."""
+        return None
 
     def look_ahead(self) -> None:  # noqa: B027
         """Prepare the next `pick`, while its logits are being computed."""

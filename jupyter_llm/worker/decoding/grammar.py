@@ -85,6 +85,9 @@ class Grammar(Constraint):
     def complete(self) -> bool:
         return bool(self._matcher.is_stopped())
 
+    def copy_of_matcher(self) -> Any:
+        return self._matcher.deep_copy()
+
     def look_ahead(self) -> None:
         if self._mask is None:
             self._mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)

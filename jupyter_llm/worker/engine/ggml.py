@@ -21,6 +21,7 @@ _CPU = 0
 _GPU = 1
 _INTEGRATED_GPU = 2
 _WARN = 3
+_CHATTER = (b"llama_graph_n_input_tensors:", b"create_tensor: loading")  # thousands of lines, which we never read
 # llama-cpp-python does not bind ggml, so these are declared here, from ggml-backend.h and ggml-rpc.h.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "reg_count": (_size,),
@@ -77,7 +78,7 @@ class EngineLog:
         self.callback = lib.llama_log_callback(self._receive)
 
     def _receive(self, level: int, text: bytes, _: object) -> None:
-        if self.muted:
+        if self.muted or text.startswith(_CHATTER):
             return
         if self._kept is not None:
             self._kept.append(text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 
 from ...core.findings import Finding, error, finding
 from ...core.units import MIB, format_size
@@ -45,6 +46,12 @@ def measure(log: str, layout: Layout, device_names: list[str], weights_size: int
         cpu_expert_layers=len(split),
         projector=None if projector is None else devices[buffers.index(projector)].name,
     )
+
+
+def with_draft(placement: Placement, draft: Placement) -> Placement:
+    its_own = {device.name: device for device in draft.devices}
+    devices = tuple(added([device, its_own.get(device.name, DeviceMemory(""))]) for device in placement.devices)
+    return replace(placement, devices=devices, draft=draft.devices[0].name if draft.gpu_layers else CPU)
 
 
 def read_companions(log: str) -> tuple[MemoryReport, str | None]:

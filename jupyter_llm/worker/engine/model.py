@@ -22,7 +22,7 @@ Logits = npt.NDArray[np.float32]
 
 EMBEDDED_AT_ONCE = 16
 _LEAST_CTX = 256  # a context smaller than its count of outputs makes the engine abort
-_SPARE_OUTPUTS = 32  # for guesses and scoring. The compute buffer grows with outputs times the vocabulary
+SPARE_OUTPUTS = 32  # for guesses and scoring. The compute buffer grows with outputs times the vocabulary
 _BF16 = 30  # the one type of cache that llama-cpp-python has no constant for
 _NO_ROOM = 1
 _ABORTED = 2
@@ -45,7 +45,7 @@ class _BufferOverride(ctypes.Structure):
 
 
 def max_outputs(parallel: int) -> int:
-    return parallel + _SPARE_OUTPUTS
+    return parallel + SPARE_OUTPUTS
 
 
 def _ggml_type(name: str) -> int:

@@ -137,3 +137,10 @@ class Vocab:
 
     def has_control(self, text: str) -> bool:
         return text in self._by_text
+
+
+def token_texts(model: Any) -> list[str]:
+    """Every token, as the model's file spells it."""
+    vocab = lib.llama_model_get_vocab(model)
+    tokens = range(lib.llama_vocab_n_tokens(vocab))
+    return [lib.llama_vocab_get_text(vocab, token).decode(errors="replace") for token in tokens]

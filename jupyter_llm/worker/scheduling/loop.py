@@ -13,6 +13,8 @@ from ...core.findings import LLMError, as_finding, finding
 from ...hardware.occupancy import read_cpu
 from ...protocol.events import Failed, Refused
 from ...protocol.record import Record
+from ..drafting.draft_model import DraftModel
+from ..drafting.drafter import Drafter
 from ..engine.model import AbortedError, Engine, PoolError, max_outputs
 from ..engine.step import Step
 from ..tasks.embedding import Embedding
@@ -27,15 +29,19 @@ from .thread_count import WINDOW_SECONDS, ThreadCount
 
 # Each message wakes threads here and in the client, and on a small machine those stall the engine's.
 FLUSH_SECONDS = 0.1
-# With more answers running, a batch is already wide enough that a wrong guess costs what a right one saves.
-_DRAFTING_TASKS = 2
-_DRAFTING_BATCH = 16
 _ENCODING_SECONDS = 0.1  # at a stretch, before the loop has its turn
 _Arrival = SequenceTask | Embedding | Callable[[], None] | None
 
 
 class Loop:
-    def __init__(self, engine: Engine, record: Record, state_key: Callable[[], str], encoder: Encoder | None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        record: Record,
+        state_key: Callable[[], str],
+        encoder: Encoder | None,
+        draft: Engine | None,
+    ) -> None:
         ctx = record.layout.ctx
         parallel = record.layout.parallel
         self._engine = engine
@@ -43,6 +49,9 @@ class Loop:
         self._encoder = encoder
         self._cache = PrefixCache(ctx, parallel + 1, rewinds=engine.rewinds, window=engine.window)
         self._scheduler = Scheduler(self._cache, parallel, engine.batch_size, max_outputs(parallel))
+        self._engines = [engine, draft] if draft else [engine]
+        draft_model = DraftModel(draft, record.layout) if draft else None
+        self._drafter = Drafter(draft_model, self._engines[-1].weights_size / engine.weights_size)
         self.prompt_cache = PromptCache(engine, self._cache, state_key)
         # On the CPU no core is free during a step.
         self._look_ahead_thread = ThreadPoolExecutor(1) if engine.device_names else None
@@ -73,6 +82,8 @@ class Loop:
             return False
         self._scheduler.forget()
         self._cache.capacity = ctx
+        if self._drafter.model:
+            self._drafter.model.shrink(ctx)
         return True
 
     def stop(self) -> None:
@@ -125,7 +136,8 @@ class Loop:
     def _adapt_threads(self) -> None:
         if self._threads and self._threads.is_due(time.monotonic()):
             self._threads.observe(read_cpu())
-            self._engine.use_threads(self._threads.threads)
+            for engine in self._engines:
+                engine.use_threads(self._threads.threads)
 
     def _await_inbox(self) -> _Arrival:
         """The next arrival. Meanwhile, an engine with too few threads keeps looking out for free cores."""
@@ -201,9 +213,8 @@ class Loop:
         self.busy_since = None
 
     def _step(self) -> None:
-        if len(self._sequences) <= _DRAFTING_TASKS and self._cache.rewinds:
-            for task in self._sequences:
-                task.propose(_DRAFTING_BATCH // len(self._sequences) - 1)
+        if self._cache.rewinds:
+            self._drafter.propose([task for task in self._sequences if task.slot])
         streaming = any(seq.answering and not seq.bulk for seq in self._scheduler.running)
         budget = self._pace.budget(streaming=streaming)
         lone_prompt = self._lone_prompt(budget)
@@ -226,6 +237,7 @@ class Loop:
             if not chunk.seq.answering:
                 _task_of(chunk).prefill_seconds += seconds
         counts = self._apply(step, rows)
+        self._drafter.learn(step, seconds)
         self.throughput.end_step(time.monotonic(), counts)
         for chunk in step.chunks:
             if chunk.seq.saved_at == chunk.start + len(chunk.tokens):

@@ -29,7 +29,7 @@ from ..decoding.calls import CallGrammars
 from ..decoding.grammar import Grammars
 from ..engine import ggml
 from ..engine.encoder_vocab import EncoderVocab
-from ..engine.measure import measure, prove
+from ..engine.measure import measure, prove, with_draft
 from ..engine.model import Engine
 from ..engine.sampler import recommended_sampling
 from ..engine.vocab import Vocab
@@ -57,10 +57,14 @@ class Service:
             engine.load_adapter(layout.adapter)
         self._projector = _load_projector(engine, record)
         self._companions_log = ggml.LOG.take()
+        self._draft = Engine(layout.draft.path, layout.of_draft()) if layout.draft else None
+        self._draft_log = ggml.LOG.take()
         placement = self._open(engine)
         findings = prove(placement, record, self._weights_log)
         vocab = EncoderVocab(engine) if layout.embeds else Vocab(engine.model, engine.template or "")
         engine.warm_up(max(0, vocab.bos))
+        if self._draft:
+            self._draft.warm_up(0)
         marks_history = not engine.rewinds or bool(engine.window)
         prompts = Prompts(
             vocab, engine.template, renderers, layout.ctx, marks_history=marks_history, projector=self._projector
@@ -72,7 +76,7 @@ class Service:
         self._model = LoadedModel(engine, vocab, prompts, Grammars(vocab), CallGrammars(vocab), sampling)
         self.ready = Ready(placement, tuple(findings))
         encoder = Encoder(self._projector) if self._projector else None
-        self.loop = Loop(engine, record, self._state_key, encoder)
+        self.loop = Loop(engine, record, self._state_key, encoder, self._draft)
 
     def _state_key(self) -> str:
         """A digest of all that a sequence's state depends on, besides its tokens."""
@@ -86,11 +90,20 @@ class Service:
 
     def _open(self, engine: Engine) -> Placement:
         """Make the context, and measure where the model then is."""
+        layout = self._record.layout
         ggml.LOG.take()
-        engine.open(self._record.layout, self._record.threads)
+        engine.open(layout, self._record.threads)
         log = self._weights_log + ggml.LOG.take()
+        placement = measure(log, layout, engine.device_names, engine.weights_size, self._companions_log)
+        if self._draft:
+            draft = self._draft
+            draft.open(layout.of_draft(), self._record.threads)
+            log = self._draft_log + ggml.LOG.take()
+            placement = with_draft(
+                placement, measure(log, layout.of_draft(), draft.device_names, draft.weights_size, "")
+            )
         ggml.LOG.quieten()
-        return measure(log, self._record.layout, engine.device_names, engine.weights_size, self._companions_log)
+        return placement
 
     def shrink(self, ctx: int, for_model: str) -> bool:
         """Make a smaller context, on the loop's thread. The weights stay, and running answers prefill again."""
@@ -172,6 +185,8 @@ class Service:
         self._model.prompts.close()
         if self._projector:
             self._projector.close()
+        if self._draft:
+            self._draft.close()
         self._model.engine.close()
 
 

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from ...core.findings import Finding, finding
 from ...core.options import Sampling
+from ...core.sequences import common_prefix
 from ...protocol.events import Answer, FinishReason, TokenInfo, Usage
 from ...protocol.requests import Chat, Generate
 from ..chat.prompts import BuiltPrompt, Prompts
 from ..decoding.calls import CallGrammars, Calls, NoCalls
 from ..decoding.decoder import Constraint, Decoder, FreeText
-from ..decoding.drafts import Drafter
 from ..decoding.grammar import Grammars
+from ..decoding.guesser import Guesser
 from ..decoding.labels import Labels
 from ..decoding.output import Output
 from ..decoding.stream_parser import Phase, StreamParser
@@ -98,7 +99,6 @@ class Generation(SequenceTask):
             strip_space=opens_answer,
         )
         self._sampler = Sampler(model.engine.vocabulary_size, sampling)
-        self._drafter = Drafter()
         self._logprobs: list[TokenInfo] = []
         self._first_token_at: float | None = None
         self._steps = 0
@@ -116,9 +116,14 @@ class Generation(SequenceTask):
     def generated(self) -> int:
         return self._output.generated
 
-    def propose(self, limit: int) -> None:
-        if self._shortcuts and self.answering and not (self.exact or self._constraint):
-            self.draft = self._drafter.propose(self.tokens, min(limit, self._output.tokens_left - 1))
+    @property
+    def room_for_guesses(self) -> int:
+        if not self._shortcuts or self.exact or (self._constraint and self._constraint.backtracks):
+            return 0
+        return max(0, self._output.tokens_left - 1)
+
+    def guesser(self) -> Guesser:
+        return Guesser(self._model.engine.vocabulary_size, self._vocab.endings, self._decoder.copy_of_matcher())
 
     @property
     def can_look_ahead(self) -> bool:
@@ -137,7 +142,6 @@ class Generation(SequenceTask):
         accepted = self._sample_along(rows, guesses)
         if guesses:
             scheduler.reject(self, len(guesses) - accepted)
-            self._drafter.learn(len(guesses), accepted)
         if self.done:
             return
         if self._decoder.backtracks:
@@ -148,13 +152,16 @@ class Generation(SequenceTask):
     def _sample_along(self, rows: range, guesses: list[int]) -> int:
         """How many guesses were right. Each is checked against a real sample, so they never change the answer."""
         accepted = 0
-        for row, guess in zip(rows, [*guesses, None], strict=True):
+        while True:
             length = len(self.tokens)
-            self._use_logits(row)
-            if self.done or self.tokens[length:] != [guess]:
-                break
-            accepted += 1
-        return accepted
+            self._use_logits(rows[accepted])
+            written = self.tokens[length:]  # several, if the token forced others
+            right = common_prefix(written, guesses[accepted:])
+            if self.done:
+                return accepted
+            accepted += right
+            if not written or right < len(written):
+                return accepted
 
     def _use_logits(self, row: int) -> None:
         logits = self._model.engine.logits(row)

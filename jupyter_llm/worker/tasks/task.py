@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...core.findings import Finding
 from ...protocol.events import Cancelled, Outcome, Refused, Text
@@ -12,6 +13,9 @@ from ..scheduling.prefix_cache import Mark
 from ..scheduling.prompt_files import SavedState
 from ..scheduling.scheduler import Scheduler
 from ..scheduling.sequence import Chunk, Sequence
+
+if TYPE_CHECKING:  # a worker listens before it imports the engine
+    from ..decoding.guesser import Guesser
 
 
 @dataclass(eq=False)
@@ -61,8 +65,13 @@ class SequenceTask(Task, Sequence):
         """Use the logits in `rows`, and either add tokens or finish."""
         raise NotImplementedError
 
-    def propose(self, limit: int) -> None:
-        """Set `draft` to at most this many guesses, if it has any."""
+    @property
+    def room_for_guesses(self) -> int:
+        """How many it could use in its next step."""
+        return 0
+
+    def guesser(self) -> Guesser:
+        raise NotImplementedError
 
     @property
     def can_look_ahead(self) -> bool:

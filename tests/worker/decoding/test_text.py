@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jupyter_llm.worker.chat.thinking import style_of
-from jupyter_llm.worker.decoding.drafts import Drafter
 from jupyter_llm.worker.decoding.stream_parser import StreamParser
 from jupyter_llm.worker.decoding.text import Until
 from jupyter_llm.worker.serving.lifetime import Lifetime
@@ -48,18 +47,6 @@ def test_thinking_is_split_off(template, prompt, text, thinking, answer, size):
         parser.feed(text[at : at + size])
     parser.end()
     assert (parser.thinking, parser.text) == (thinking, answer)
-
-
-def test_drafts_copy_and_back_off():
-    assert Drafter().propose([*range(20), 99, *range(7)], 7) == list(range(7, 14))
-    drafter, tokens, tries = Drafter(), [], 0
-    for step in range(400):  # every third token is new, so each guess is wrong
-        tokens += [1, 2, 3]
-        if drafter.propose(tokens, 7):
-            tries += 1
-            drafter.learn(3, 0)
-        tokens.append(100 + step)
-    assert 3 < tries < 15
 
 
 @pytest.mark.parametrize(
