@@ -1,6 +1,6 @@
 """What share of the engines' own error messages the doctor recognises.
 
-    python benchmarks/errors.py --llama-cpp-python SOURCE --ollama SOURCE [--list]
+    python -m benchmarks.errors --llama-cpp-python SOURCE --ollama SOURCE [--list]
 
 Messages are read from the files that load and run models, their placeholders are filled, and each is given to the
 doctor alone, as its program prints it. Each distinct message counts once, however rare it is.
@@ -47,14 +47,14 @@ def filled(literal):
     return text.replace("\\n", " ").replace('\\"', '"').replace("\\'", "'").strip()
 
 
-def messages(root, patterns, calls):
+def messages(root, patterns, calls, fewest_words=2):
     found = {}
     for path in sorted(path for pattern in patterns for path in root.glob(pattern) if "_test" not in path.name):
         source = path.read_text(errors="replace")
         for call, prefix in calls.items():
             for match in re.finditer(call, source):
                 text = filled(match["text"])
-                if len(re.findall(r"[A-Za-z]{2,}", text.removeprefix("llama_function"))) > 1:  # not just "%s: %s"
+                if len(re.findall(r"[A-Za-z]{2,}", text.removeprefix("llama_function"))) >= fewest_words:
                     found.setdefault(text, prefix + text)
     return list(found.values())
 

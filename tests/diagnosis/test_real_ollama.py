@@ -14,10 +14,12 @@ import urllib.request
 import pytest
 
 import jupyter_llm as llm
+from tests.logs.test_endings import unhealthy_endings
 from tests.support.helpers import eventually
 
 pytestmark = pytest.mark.skipif(not shutil.which("ollama") and not os.environ.get("CI"), reason="needs Ollama on PATH")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+ONE_TOKEN = {"num_predict": 1, "num_thread": 1}
 
 
 def free_address():
@@ -53,7 +55,7 @@ class Ollama:
         assert self.call("create", {"model": "tiny", "files": {"tiny.gguf": digest}}) == {"status": "success"}
 
     def generate(self, prompt="a", **options):
-        options = {"num_predict": 1, "num_thread": 1, **options}
+        options = ONE_TOKEN | options
         return self.call("generate", {"model": "tiny", "prompt": prompt, "raw": True, "options": options})
 
 
@@ -85,6 +87,18 @@ def variables_in(fix):
 def assert_healthy(server):
     report = llm.doctor(log=server.log)
     assert report.verdict == "healthy", report
+
+
+@pytest.mark.parametrize("debug", ["0", "1"])
+def test_ordinary_work_is_understood_wherever_its_log_ends(serve, tiny_path, debug):
+    with serve(OLLAMA_DEBUG=debug) as server:
+        server.create(tiny_path)
+        assert server.generate()["done"]
+        server.call("chat", {"model": "tiny", "messages": [{"role": "user", "content": "Hi"}], "options": ONE_TOKEN})
+        assert all(server.call(*asked) for asked in (["tags"], ["ps"], ["show", {"model": "tiny"}]))
+        server.call("generate", {"model": "tiny", "keep_alive": 0})
+        eventually(lambda: not server.call("ps")["models"])
+    assert unhealthy_endings(server.log.read_text(), after="runner started") == []
 
 
 def test_a_port_in_use(serve):

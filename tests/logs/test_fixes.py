@@ -28,7 +28,7 @@ TERMS = {
 def test_no_fix_is_in_another_tool_s_terms(tool):
     foreign = re.compile("|".join(terms for other, terms in TERMS.items() if other != tool))
     fixes = {kind: prescribe(kind, {}, Writer(tool)) for kind in KINDS if "dropped-as-integrated" not in kind}
-    assert {kind: fix for kind, fix in fixes.items() if not fix or "{" in fix or foreign.search(fix)} == {}
+    assert {kind: fix for kind, fix in fixes.items() if not fix or re.search(r"[{|]", fix) or foreign.search(fix)} == {}
 
 
 def test_every_variant_is_worded_and_every_wording_has_a_cause():
@@ -68,6 +68,70 @@ def test_a_flag_is_spelt_as_that_build_takes_it():
     old, new = (llm.doctor(log=log.format(build)).findings[0].fix for build in (5000, 7000))
     assert "`-fa`" in old
     assert "`-fa on`" in new
+
+
+def ollama(variables="", version="0.30.0"):
+    return f'source=a.go:1 msg="server config" env="map[{variables}]"\nListening on [::]:1 (version {version})\n'
+
+
+NO_ROOM = "CUDA error: out of memory"
+OLD_DRIVER = 'level=WARN msg="NVIDIA driver too old" driver=535 required_driver="550 or newer"'
+AMD = 'level=WARN msg="amdgpu is not supported" gpu_type=gfx1032'
+PARTLY = (
+    "msg=offload library=cuda layers.requested=-1 layers.model=33 layers.offload=30 "
+    'memory.available="[8.0 GiB]" memory.required.full="9.5 GiB" memory.required.kv="4.0 GiB"\n'
+    'msg="starting llama server" cmd="ollama runner --model m --ctx-size 65536 --parallel 2"'
+)
+TOO_LARGE = (
+    "llama_model_load: using device CUDA0 (A card) - 8000 MiB free\nprint_info: file size = 15.625 GiB\n"
+    "print_info: n_layer = 64\nerror loading model: unable to allocate CUDA0 buffer"
+)
+SMALL = "llama_context: n_ctx = 2048\n"
+
+
+@pytest.mark.parametrize(
+    ("fault", "shown", "advice"),
+    [
+        (OLD_DRIVER, ollama("OLLAMA_VULKAN:true"), "OLLAMA_VULKAN"),
+        (NO_ROOM, ollama("OLLAMA_FLASH_ATTENTION:true"), "OLLAMA_FLASH_ATTENTION"),
+        (NO_ROOM, ollama("OLLAMA_KV_CACHE_TYPE:q4_0"), "OLLAMA_KV_CACHE_TYPE"),
+        (NO_ROOM, ollama() + SMALL, "num_ctx"),
+        (NO_ROOM, ollama() + "C:\\Users\\a\\ollama.exe\n", "systemctl"),
+        (AMD, ollama("HSA_OVERRIDE_GFX_VERSION:10.3.0"), "HSA_OVERRIDE"),
+        (AMD, ollama() + "C:\\Users\\a\\ollama.exe\n", "HSA_OVERRIDE"),
+        (TOO_LONG, ollama("OLLAMA_CONTEXT_LENGTH:32768"), "OLLAMA_CONTEXT_LENGTH"),
+        ("Segmentation fault", ollama("OLLAMA_DEBUG:DEBUG"), "OLLAMA_DEBUG"),
+        ("model is too large for system memory", ollama("OLLAMA_NUM_PARALLEL:1"), "OLLAMA_NUM_PARALLEL"),
+        ("CUDA error: misaligned address", ollama() + "llama_context: flash_attn = disabled\n", "FLASH_ATTENTION"),
+    ],
+)
+def test_a_fix_never_advises_what_the_log_shows_to_be_so(fault, shown, advice):
+    unaware, aware = (llm.doctor(log=before + fault).findings[0] for before in (ollama(), shown))
+    assert unaware.id == aware.id
+    assert advice in unaware.fix
+    assert advice not in aware.fix
+
+
+@pytest.mark.parametrize(
+    ("fault", "number"),
+    [
+        (OLD_DRIVER, "driver to 550 or newer"),
+        (AMD, "`HSA_OVERRIDE_GFX_VERSION=10.3.0`, the nearest"),
+        (PARTLY, "from 32768 to 16384"),
+        (TOO_LARGE, "to about 24"),
+        ("model requires more system memory (9.5 GiB) than is available (6.0 GiB)", "lacks 3.5 GiB"),
+    ],
+)
+def test_a_fix_gives_the_number_that_follows_from_the_log(fault, number):
+    assert number in llm.doctor(log=ollama() + fault).findings[0].fix
+
+
+@pytest.mark.parametrize(
+    ("machine", "command"),
+    [("/Users/a/llama_cpp/llama.py", '-DGGML_METAL=on" pip'), ("C:\\Users\\a\\llama_cpp\\llama.py", "$env:CMAKE_ARGS")],
+)
+def test_a_build_is_for_that_system(machine, command):
+    assert command in llm.doctor(log=f"{machine}\nnot compiled with GPU offload support").findings[0].fix
 
 
 def test_our_own_children_get_our_own_fixes():

@@ -161,7 +161,7 @@ def test_memory_is_bounded(separator):
     tracemalloc.start()
     found, peak = judge(stream).findings, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert ids(found) == ["not-a-gguf"]
+    assert ids(found) == ["not-a-gguf", "load-slow"]
     assert peak < 3_000_000
 
 

@@ -199,7 +199,7 @@ def test_an_unknown_failure_is_exit_status_1():
         "{{- raise_exception('Conversation roles must alternate user/assistant') }}",
         "[2026-01-01 10:00:00.000] [error] [LM Studio] GPU Configuration:",
         "2026-01-01 10:00:00 [ERROR]\n Unexpected endpoint or method. (GET /favicon.ico). Returning 200 anyway",
-        "I cannot help with that, as my last attempt failed.",
+        "I cannot help with that, as my last attempt failed.\nllama_perf_context_print: eval time = 10.00 ms",
         "systemd[1]: ollama.service: Main process exited, code=killed, status=15/TERM",
     ],
 )
@@ -243,7 +243,7 @@ def test_an_unfamiliar_wording_is_a_guess_and_only_on_a_failing_line():
     assert found.id == "context-overflow"
     assert "guess" in found.summary
     assert problems("this prompt is far too long\nRuntimeError: sorry") == ["log-unexplained"]
-    assert llm.doctor(log=LOADED + "this prompt is far too long").findings == []
+    assert llm.doctor(log=LOADED + "this prompt is far too long\n" + SERVED).findings == []
 
 
 def test_a_reason_on_the_line_after_its_level_is_read():

@@ -193,6 +193,8 @@ CAUSES = {
     "prompt-slow": Cause(
         "info", "Reading the prompt took a while.", "Load with `--prompt-cache 2GiB` to keep long prompts on disk."
     ),
+    "load-slow": Cause("info", "A log shows long loads.", "Keep the model on a fast local disk, and keep it loaded."),
+    "answer-slow": Cause("info", "A log shows very slow answers.", "Use a smaller model, or put it on a GPU."),
     "prompt-cache-unused": Cause("warning", "The prompt could not be kept on disk.", "Give `prompt_cache` more room."),
     "tool-format-fallback": Cause(
         "info",

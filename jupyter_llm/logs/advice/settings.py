@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from .writer import Writer
 
-_REINSTALL = "pip install --upgrade --force-reinstall --no-cache-dir llama-cpp-python"
-OLLAMA_VARIABLES = (
-    "Set variables where the server starts (`systemctl edit ollama`, `launchctl setenv`, Windows' user variables or "
-    "`docker run -e`), and restart it."
-)
+REINSTALL = "pip install --upgrade --force-reinstall --no-cache-dir llama-cpp-python"
 
 # Where the log does not say which tool wrote it. A tool that lacks a phrase gets this one.
 _ANY_TOOL = {
@@ -38,6 +34,14 @@ _ANY_TOOL = {
     "folder": "keep its files in a folder that it can write to",
     "proxy": "give the program your proxy's address",
     "longer_load": "allow longer",
+    "new_driver": "update the NVIDIA driver",
+    "gfx_override": "on Linux name the nearest supported target, such as `HSA_OVERRIDE_GFX_VERSION=10.3.0` for gfx103x "
+    "or `11.0.0` for gfx110x",
+    "keep_prompts": "have it keep the whole cache of a sliding-window model",
+    "stay_loaded": "keep the model loaded between uses",
+    # These say nothing, and take their sentence away where it cannot apply.
+    "if_amd_on_linux": "",
+    "if_contained": "",
 }
 
 _SETTINGS = {
@@ -71,6 +75,11 @@ _SETTINGS = {
         "`OLLAMA_MODELS=FOLDER` to one that this user can reach and write to",
         "proxy": "set `HTTPS_PROXY` (not `HTTP_PROXY`)",
         "longer_load": "set `OLLAMA_LOAD_TIMEOUT=30m`",
+        "fewer_slots": "set `OLLAMA_NUM_PARALLEL=1`",
+        "one_library": "try only one library, with `OLLAMA_LLM_LIBRARY=cuda_v12`",
+        "keep_prompts": "use a model without a sliding window or recurrent layers",
+        "stay_loaded": "keep the model loaded between uses with a longer `OLLAMA_KEEP_ALIVE`",
+        "where_variables_go": "`systemctl edit ollama`, `launchctl setenv`, Windows' user variables or `docker run -e`",
     },
     "llama.cpp": {
         "context": "`-c`",
@@ -96,6 +105,7 @@ _SETTINGS = {
         "old_cpu": "build llama.cpp on this machine with `cmake -B build -DGGML_NATIVE=ON`",
         "other_backend": "use llama.cpp's Vulkan release",
         "template": "pass a template with `--jinja --chat-template-file FILE`",
+        "keep_prompts": "add `--swa-full` for a sliding-window model, and raise `--ctx-checkpoints` for a hybrid one",
         "verbose": "with `-v`",
         "help": "`--help`, as flags change between builds",
         "folder": "set `LLAMA_CACHE` to a folder that it can write to",
@@ -115,11 +125,11 @@ _SETTINGS = {
         "threads": "`n_threads=` and `n_threads_batch=`",
         "port": "start the server with `--port {free_port}`",
         "update": "run `pip install --upgrade --no-cache-dir llama-cpp-python` with the same `CMAKE_ARGS` as before",
-        "reinstall": f"rebuild it for this system with `{_REINSTALL}`",
-        "gpu_build": f'run `CMAKE_ARGS="-DGGML_CUDA=on" {_REINSTALL}` (or `-DGGML_METAL=on`, `-DGGML_HIP=on`, '
+        "reinstall": f"rebuild it for this system with `{REINSTALL}`",
+        "gpu_build": f'run `CMAKE_ARGS="-DGGML_CUDA=on" {REINSTALL}` (or `-DGGML_METAL=on`, `-DGGML_HIP=on`, '
         "`-DGGML_VULKAN=on`)",
-        "native_build": f'run `CMAKE_ARGS="-DGGML_CUDA=on -DCMAKE_CUDA_ARCHITECTURES=native" {_REINSTALL}`',
-        "old_cpu": f"build it on this machine with `{_REINSTALL}`",
+        "native_build": f'run `CMAKE_ARGS="-DGGML_CUDA=on -DCMAKE_CUDA_ARCHITECTURES=native" {REINSTALL}`',
+        "old_cpu": f"build it on this machine with `{REINSTALL}`",
         "other_backend": 'rebuild it with `CMAKE_ARGS="-DGGML_VULKAN=on"`',
         "template": "name one with `chat_format=`",
         "verbose": "with `verbose=True`",
@@ -219,5 +229,4 @@ def settings_of(writer: Writer) -> dict[str, str]:
     for tool, version, older in _BEFORE:
         if tool == writer.tool and writer.is_older_than(version):
             settings |= older
-    # `{Update}` starts a sentence.
-    return settings | {name.capitalize(): phrase[0].upper() + phrase[1:] for name, phrase in settings.items()}
+    return settings

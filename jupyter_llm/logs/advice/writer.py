@@ -1,11 +1,12 @@
-"""Which tool wrote a log, and its version."""
+"""Which tool wrote a log, in which version and situation."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..parse.facts import Fact, number_in
 from ..rules.tools import SIGNATURES
+from .situation import Situation
 
 OURS = "jupyter-llm"
 _PRECEDENCE = {signature: index for index, signature in enumerate([*SIGNATURES, ""])}
@@ -15,6 +16,7 @@ _PRECEDENCE = {signature: index for index, signature in enumerate([*SIGNATURES, 
 class Writer:
     signature: str = ""
     version: str = ""
+    situation: Situation = field(default_factory=Situation)
 
     def note(self, fact: Fact) -> None:
         if _PRECEDENCE[fact.kind] < _PRECEDENCE[self.signature]:

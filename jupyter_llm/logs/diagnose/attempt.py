@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...core.units import format_size
 from ..parse.conclusion import Conclusion
-from ..parse.facts import UNITS, Fact
+from ..parse.facts import Fact, bytes_in
 
 _GPU_BACKEND = re.compile(r"CUDA|ROCm|HIP|Metal|MTL|Vulkan|SYCL|BLAS = 1", re.IGNORECASE)
 _CPU_RUNNER = re.compile(r"runners[/\\]+cpu")  # before 0.5.8, Ollama had a program for each backend
@@ -231,12 +231,7 @@ def _room_needed(plan: Fact, projector: Fact | None) -> str:
     if plan["kv"]:
         needed += f" ({plan['kv']} of it KV cache)"
     if projector:
-        size = format_size(_bytes(projector["weights"]) + _bytes(projector["graph"]))
+        size = format_size(bytes_in(projector["weights"]) + bytes_in(projector["graph"]))
         # Ollama counts the projector only once a GPU has room for it.
         needed += f", {'including' if plan.number('layers') else 'plus'} {size} for a vision projector"
     return f"{needed}, with {plan['available'] or 'too little'} free."
-
-
-def _bytes(size: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMG])iB", size)
-    return round(float(match[1]) * UNITS[match[2]]) if match else 0

@@ -14,7 +14,7 @@ NO_GPU = {
 _OUT_OF_MEMORY = {"system-ram-insufficient", "vram-oom-weights", "vram-oom-context"}
 _SLOW = {
     "reload-on-option-change", "partial-offload", "backend-not-loaded", "cpu-threads-oversubscribed",
-    "parallel-unsupported",
+    "parallel-unsupported", "prompt-slow",
 }  # fmt: skip
 
 # A cause on the left is only a symptom when one on its right is present.
@@ -29,6 +29,8 @@ SYMPTOM_OF = {
     "engine-too-old-for-model": {"not-a-model"},
     "invalid-metadata": {"engine-too-old-for-model"},
     "cannot-write": {"disk-full"},
+    "load-slow": {"reload-on-option-change"},
+    "answer-slow": {"partial-offload", "backend-not-loaded", "cpu-threads-oversubscribed", "gpu-layers-not-requested"},
     "load-timeout": {"client-cancelled-load"},
 }
 # The same, but only if the one on the right had begun by then.
@@ -61,7 +63,8 @@ _RARELY_ROOTS = (
 )
 # The last words of many unlike faults, so any other hint says more.
 WEAK_HINTS = {
-    "model-path-unopenable", "compute-failed", "compute-failed/bare", "companion-mismatch",
+    "model-path-unopenable", "model-path-unopenable/likely", "compute-failed", "compute-failed/bare",
+    "companion-mismatch",
     "backend-not-loaded/init", "engine-too-old-for-model/likely", "no-model-loaded",
 }  # fmt: skip
 # What clients meet once an engine has stopped, so these do not explain why it did.

@@ -16,6 +16,7 @@ from .causality import FOLLOWS, SYMPTOM_OF, rank
 _ENOUGH_QUOTES = 3  # no more are added once there are this many
 _UNEXPLAINED_QUOTES = 20
 _MAX_SYMPTOMS = 5
+_UNEXPLAINED = "log-unexplained"
 _DIGITS = re.compile(r"[\d.]+")
 _VALUES = ("needed", "limit", "port")
 
@@ -86,13 +87,27 @@ class DraftFindings:
     def has_problem(self) -> bool:
         return any(draft.severity != "info" for draft in self._drafts.values())
 
+    def has_problem_after(self, line: int) -> bool:
+        """Whether an error, or a failure without a cause, comes after this line."""
+        grave = (draft for draft in self._drafts.values() if draft.severity == "error" or draft.cause == _UNEXPLAINED)
+        return any(draft.last_line >= line for draft in grave)
+
+    def record_strange(self, quotes: list[str]) -> None:
+        """Add the lines at a log's end that nothing accounts for."""
+        if not quotes:
+            return
+        self._drafts.setdefault(_UNEXPLAINED, DraftFinding("log-unexplained/ending", "info")).quotes += quotes
+        survived = self._drafts.get("log-errors-survived")
+        if survived and _once_each([*quotes, *survived.quotes]) == _once_each(quotes):
+            del self._drafts["log-errors-survived"]  # as nothing shows that they were
+
     def record(self, conclusion: Conclusion, *, fell_back: bool = False) -> None:
         """Add a conclusion. One without facts only adds its failures to a cause that has been recorded."""
         facts = sorted((fact for fact in conclusion.facts if fact), key=lambda fact: fact.line)
         draft = self._drafts.get(conclusion.cause)
         if facts:
             severity = conclusion.severity or CAUSES[conclusion.cause].severity
-            is_unexplained = conclusion.cause == "log-unexplained"  # whose lines may have nothing in common
+            is_unexplained = conclusion.cause == _UNEXPLAINED  # whose lines may have nothing in common
             if not draft or SEVERITIES.index(severity) < SEVERITIES.index(draft.severity):
                 milder = draft.quotes if draft and is_unexplained else []
                 draft = DraftFinding(conclusion.kind, severity, conclusion.summary, milder, first_line=facts[0].line)

@@ -95,7 +95,7 @@ class Incident:
         return not was_running and all(fact.kind == "log-unexplained" for fact in self._having(Role.FAILURE))
 
     def _hinted(self, failures: list[Fact]) -> Conclusion | None:
-        stopped = min((fact.line for fact in failures if _is_a_stop(fact)), default=math.inf)
+        stopped = min((fact.line for fact in failures if fact.rule.is_a_stop), default=math.inf)
         hints = [hint for hint in self._having(Role.HINT) if not (hint.kind in AFTERMATH and hint.line > stopped)]
         if not hints:
             return None
@@ -131,13 +131,8 @@ def _table_position(fact: Fact) -> int:
     return _POSITIONS[fact.rule]
 
 
-def _is_a_stop(fact: Fact) -> bool:
-    """Whether the engine ended, and did not just log an error or fail a request."""
-    return fact.role is Role.FAILURE and fact.kind not in ("log-unexplained", FAILED_REQUEST)
-
-
 def _suspected(suspect: Fact | None, failures: list[Fact]) -> Conclusion | None:
-    if not suspect or not any(map(_is_a_stop, failures)):
+    if not suspect or not any(fact.rule.is_a_stop for fact in failures):
         return None
     summary = f"{describe(suspect.kind, {})} This is a guess from an earlier warning, as the failure gives no reason."
     return Conclusion(suspect.kind, [suspect], summary, "error", failures)

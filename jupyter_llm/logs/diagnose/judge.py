@@ -15,9 +15,11 @@ from ..parse.records import Records
 from ..rules import Role
 from .attempt import Attempt
 from .drafts import DraftFinding, DraftFindings
+from .ending import SIGNS_OF_LIFE, Ending
 from .incident import FAILED_REQUEST, MEMORY, MILD, Incident
 from .reloads import Reloads
 from .run import Run
+from .slowness import TIMED, Slowness
 
 _PASSING_REFUSALS = 2
 _LAST_LINES = 6
@@ -37,6 +39,7 @@ class _Judge:
         self.writer = Writer(OURS) if ours else Writer()
         self.drafts = DraftFindings()
         self.reloads = Reloads()
+        self.slowness = Slowness()
         self.run = Run()
         self.attempt = Attempt()
         self.incident = Incident()
@@ -45,6 +48,7 @@ class _Judge:
         self.worked = self.on_cpu = False
         self.unfinished: Fact | None = None  # the last step of the last load, if that is not seen to end
         self.configured: Fact | None = None  # a limit on devices, which Ollama logs just before its run starts
+        self.answering: Fact | None = None  # the last step of a request that is not seen to end
         self.setback: Fact | None = None
         self.suspect: Fact | None = None
         self.refusals = self.cores = 0
@@ -55,6 +59,8 @@ class _Judge:
             self.add_statement(fact)
         elif fact.role is Role.SIGNATURE:
             self.writer.note(fact)
+        elif fact.role is Role.SETTING:
+            self.writer.situation.note(fact)
         elif fact.role is Role.DISCOVERY:
             self.run.note_discovery(fact)
         elif fact.role is Role.WARNING:
@@ -84,6 +90,12 @@ class _Judge:
     def add_statement(self, fact: Fact) -> None:
         if fact.kind == "plan" and fact["library"] == "gpu" and self.run.no_gpu and not self.run.gpu:
             return  # an old Ollama's, for system memory
+        if fact.kind in TIMED:
+            self.slowness.add(fact)
+        if fact.kind in ("answering", "stood-down", "started", "served"):
+            self.answering = fact if fact.kind == "answering" else None
+        elif fact.kind in ("plan", "offloaded"):
+            self.writer.situation.note(fact)
         if fact.kind == "server":
             self.end_run()
             self.run.override = self.configured
@@ -195,6 +207,8 @@ class _Judge:
         """Why a log without a problem still cannot be called healthy."""
         if self.unfinished:
             return Conclusion("log-unexplained/unfinished", [self.unfinished], severity="info")
+        if self.answering:
+            return Conclusion("log-unexplained/unanswered", [self.answering], severity="info")
         if self.setback:
             return Conclusion(self.setback.kind, [self.setback], severity="warning")
         return None
@@ -204,15 +218,20 @@ def judge(stream: TextIO, *, ours: bool = False) -> Judgement:
     """A log's findings. If it is `ours`, the output of a child that we ran, only certain causes are named."""
     records = Records(stream)
     state = _Judge(ours)
-    for fact in read_facts(records):
+    ending = Ending(records)
+    for fact in read_facts(ending.watch()):
         state.add(fact)
+        if fact.kind in SIGNS_OF_LIFE and not ours:
+            ending.restart_at(fact)
     state.end_run()
     for conclusion in state.tentative.values():
         state.drafts.record(conclusion)
-    further = list(state.reloads.drafts())
+    further = [*state.reloads.drafts(), *state.slowness.drafts()]
     if records.cut:
         summary = f"A pager cut {count(records.cut_count, 'line')} short, so causes may be hidden."
         further.append(DraftFinding("log-cut", "info", summary, [f"such as lines {', '.join(map(str, records.cut))}"]))
+    if state.worked and not (state.unfinished or state.drafts.has_problem_after(ending.first_line)):
+        state.drafts.record_strange(ending.strange_lines())
     if not (state.drafts.has_problem or any(draft.severity != "info" for draft in further)):
         doubt = state.doubt()
         if doubt:

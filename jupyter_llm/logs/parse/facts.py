@@ -23,7 +23,7 @@ _PREAMBLE = re.compile(r"^.{0,200}?(?:source=\S+ |\w\[\d+\]: (?!time=))")
 _VAGUE = (Role.HINT, Role.GUESS, Role.FAILURE, Role.COMPLAINT, Role.MILD_COMPLAINT)
 _MASKS = (Role.HARMLESS, Role.LOW_LEVEL, Role.IGNORED)
 # These account for their whole line, so what is vague on it adds nothing.
-_CONCLUSIVE = (Role.HARMLESS, Role.TELL_TALE, Role.WARNING, Role.NOTE, Role.DISCOVERY)
+_CONCLUSIVE = (Role.TELL_TALE, Role.WARNING, Role.NOTE, Role.DISCOVERY)
 _LINE_REACH = 200  # a paste may have lost its line ends
 _QUOTE_LENGTH = 320
 _QUOTE_LEAD = 120  # characters before the match
@@ -31,11 +31,18 @@ _LONGEST_WORD = 30
 _MAX_DIGITS = 18
 _MAX_REMEMBERED = 2000
 UNITS = {"K": KIB, "M": MIB, "G": GIB}
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?)\s*([KMG])i?B")
+_Found = tuple[re.Match[str], Rule, int]
 
 
 def number_in(text: str) -> int:
     """The number that the text spells, or 0."""
     return int(text[:_MAX_DIGITS]) if text.isdecimal() else 0
+
+
+def bytes_in(size: str) -> int:
+    """The total of the sizes that the text spells, such as `1.5 GiB 300 MiB`."""
+    return sum(round(float(number) * UNITS[unit]) for number, unit in _SIZE.findall(size))
 
 
 class Fact:
@@ -64,9 +71,12 @@ class Fact:
     def number(self, name: str) -> int:
         return number_in(self[name])
 
+    def real(self, name: str) -> float:
+        return float(self[name][:_MAX_DIGITS] or 0)
+
     @property
     def size(self) -> int:
-        return round(float(self["size"][:_MAX_DIGITS]) * UNITS[self["unit"][0].upper()])
+        return round(self.real("size") * UNITS[self["unit"][0].upper()])
 
     @property
     def use(self) -> str:
@@ -89,6 +99,10 @@ class Fact:
         return self.record.line_at(self._span()[1] - 1)
 
     @property
+    def end(self) -> int:
+        return self._span()[1]
+
+    @property
     def time(self) -> str:
         match = _TIME.search(self.record.text)
         return match[0] if match else ""
@@ -106,10 +120,12 @@ class Fact:
         preamble = _PREAMBLE.match(text)
         if preamble and preamble.end() <= max(start, first + _LINE_REACH // 2):
             first = max(first, preamble.end())
-        shown = " ".join(text[max(first, start - _QUOTE_LEAD) : last].split())
-        if len(shown) > _QUOTE_LENGTH:
-            shown = f"{shown[:_QUOTE_LENGTH]}…"
-        return f"line {self.line}: {shown}"
+        return f"line {self.line}: {shortened(text[max(first, start - _QUOTE_LEAD) : last])}"
+
+
+def shortened(text: str) -> str:
+    shown = " ".join(text.split())
+    return f"{shown[:_QUOTE_LENGTH]}…" if len(shown) > _QUOTE_LENGTH else shown
 
 
 def _lines_around(text: str, start: int, end: int) -> tuple[int, int]:
@@ -143,22 +159,48 @@ def _lowered(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_ASCII_LOWER)  # which keeps positions
 
 
-def _matching(record: LogRecord) -> list[tuple[Rule, int]]:
-    """Each match that counts, as its rule and its number among that rule's, in the order of the text."""
+def _search(record: LogRecord) -> list[_Found]:
+    """Every match outside quoted text, with its rule and its number among that rule's."""
     text = _lowered(record.text)
     rules = _by_trigger()
     triggered = [rule for word in sorted(rules.keys() & _words(record)) for rule in rules[word]]
     found = [(match, rule, nth) for rule in triggered for nth, match in enumerate(rule.pattern.finditer(text))]
-
     quoted = _mask(text, [match.span() for match, rule, _ in found if rule.role is Role.IGNORED])
     found = [entry for entry in found if not quoted[entry[0].start()]]
-    settled = _mask(text, [span for match, rule, _ in found for span in _settled_by(rule, match)])
-    counted = [
-        (match.start(), rule, nth)
-        for match, rule, nth in found
-        if rule.role not in _MASKS and not (rule.role in _VAGUE and settled[match.end() - 1])
-    ]
-    return [(rule, nth) for _, rule, nth in sorted(counted, key=lambda entry: entry[0])]
+
+    # What is harmless by itself is the reason when it shares a line with the engine's end.
+    if any(rule.role is Role.HARMLESS for _, rule, _ in found):
+        stopped = _mask(text, [_line_of(match) for match, rule, _ in found if rule.is_a_stop])
+        found = [entry for entry in found if not (entry[1].role is Role.HARMLESS and stopped[entry[0].start()])]
+    return found
+
+
+def roles_in(line: str) -> set[Role]:
+    return {rule.role for _, rule, _ in _search(LogRecord(0, line))}
+
+
+def _matching(record: LogRecord) -> list[tuple[Rule, int]]:
+    """Each match that counts, as its rule and its number among that rule's, in the order of the text."""
+    found = _search(record)
+    settled = _mask(record.text, [span for match, rule, _ in found for span in _settled_by(rule, match)])
+    harmless = [match for match, rule, _ in found if rule.role is Role.HARMLESS]
+    excused = _mask(record.text, [(match.start(), _line_of(match)[1]) for match in harmless])
+    doubted = _mask(record.text, [_line_of(match) for match in harmless])
+    counted = []
+    for match, rule, nth in sorted(found, key=lambda entry: entry[0].start()):
+        end = match.end() - 1
+        if rule.role in _MASKS or (rule.role in _VAGUE and (settled[end] or excused[end])):
+            continue
+        if rule.role not in _VAGUE or not doubted[end]:
+            counted.append((rule, nth))
+        elif rule.role is Role.FAILURE:  # an error's level, before harmless words
+            counted.append((rule.as_complaint, nth))
+    return counted
+
+
+def _line_of(match: re.Match[str]) -> tuple[int, int]:
+    first, last = _lines_around(match.string, *match.span())
+    return max(first, match.start() - _LINE_REACH), min(last, match.end() + _LINE_REACH)
 
 
 def _settled_by(rule: Rule, match: re.Match[str]) -> Iterator[tuple[int, int]]:
@@ -166,8 +208,7 @@ def _settled_by(rule: Rule, match: re.Match[str]) -> Iterator[tuple[int, int]]:
     if rule.role is Role.LOW_LEVEL:
         yield match.span()
     elif rule.role in _CONCLUSIVE or (rule.kind.endswith("-failed") and rule.role is Role.STATEMENT):
-        first, last = _lines_around(match.string, *match.span())
-        yield max(first, match.start() - _LINE_REACH), min(last, match.end() + _LINE_REACH)
+        yield _line_of(match)
 
 
 def _mask(text: str, spans: Iterable[tuple[int, int]]) -> bytearray:

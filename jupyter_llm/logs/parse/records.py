@@ -17,6 +17,7 @@ _CUT_LINES_KEPT = 3
 _PAGER_SLACK = 8  # a line that a pager cut may be this much shorter than the widest
 _MIN_WIDTH = 40
 _MAX_WIDTH = 400
+_MAX_WORD_WRAP = 80  # a wider log's longest line may well be whole
 _MAX_JOINED = 4000
 _TERMINAL_WIDTHS = (80, 100, 120, 132)
 _DIGITS = re.compile(r"\d")
@@ -30,6 +31,8 @@ _LIKELY_START = re.compile(
 )
 _INNER_START = re.compile(rf"(?={_STAMP}|(?<=\s){_ENGINE_PREFIX})")
 _LABEL_END = re.compile(r"(?:\b[DIWE]|\bsrv|\bslot|:) +$")
+_STARTS_WITH_A_VALUE = re.compile(r"[\w.]+=|[\"|]")
+_LEVELS_ALONE = ("[ERROR]", "[INFO]", "[DEBUG]")  # LM Studio puts the message on the next line
 _JSON_START = re.compile(r'(?<=\})\s*(?=\{"log":)')
 
 
@@ -50,11 +53,13 @@ class Records:
         self._stream = stream
         self.cut: list[int] = []
         self.cut_count = 0
+        self._widest = 0
 
     def __iter__(self) -> Iterator[LogRecord]:
         lines = self._lines()
         sample = list(itertools.islice(lines, _SAMPLE_LINES))
         width, paged = _shape([text for _, text in sample])
+        self._widest = max((len(text) for _, text in sample), default=0)
         record = None
         previous = ""
         for number, text in itertools.chain(sample, lines):
@@ -75,6 +80,20 @@ class Records:
             previous = text
         if record:
             yield from _separated(record)
+
+    def unwrapped(self, record: LogRecord) -> Iterator[tuple[int, str]]:
+        """The lines that a record was written as, each with its position, mending those wrapped between words."""
+        start = position = 0
+        pieces = record.text.split("\n")
+        for piece, following in itertools.pairwise([*pieces, ""]):
+            position += len(piece) + 1
+            next_word = following.partition(" ")[0]
+            was_full = len(piece) <= self._widest <= len(piece) + len(next_word)
+            is_open = record.text.count('"', start, position) % 2 or _STARTS_WITH_A_VALUE.match(following)
+            is_wrapped = was_full and (is_open or self._widest <= _MAX_WORD_WRAP)
+            if not (following and (is_wrapped or piece.endswith(_LEVELS_ALONE))):
+                yield start, record.text[start : position - 1].replace("\n", " ")
+                start = position
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         number = 1

@@ -8,9 +8,10 @@ alternatives are separate lines. Named groups become the fact's values.
 A table's key is what its lines state, or a finding id. `id/variant` picks a narrower summary and fix from `advice/`.
 """
 
-from . import failures, guesses, machine, models, running, statements, tools
+from . import failures, guesses, machine, models, running, settings, statements, tools
 from .rule import Role, Rule
 
 __all__ = ["RULES", "Role", "Rule"]
 
-RULES = [rule for table in (statements, tools, machine, models, running, guesses, failures) for rule in table.RULES]
+_TABLES = (statements, tools, settings, machine, models, running, guesses, failures)
+RULES = [rule for table in _TABLES for rule in table.RULES]

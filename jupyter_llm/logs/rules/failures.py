@@ -17,7 +17,28 @@ FAILURES = {
         Assertion \W[^\n]{1,200} failed
         \.(?:c|cpp|cu|m):\d+: fatal error
     """,
+    "log-unexplained/heap": r"""
+        \bfree\(\): (?:invalid|double|corrupted|unaligned|too many)
+        \bmalloc\(\): (?:invalid|corrupted|unaligned|memory corruption|unsorted|smallbin|mismatching)
+        \brealloc\(\): invalid
+        \bmunmap_chunk\(\): invalid
+        \bmalloc_consolidate\(\):
+        double free or corruption
+        corrupted (?:size vs|double-linked list|top size)
+        stack smashing detected
+        buffer overflow detected
+        Fatal glibc error
+        \bmalloc\b: (?:\*\*\*|Heap corruption|Incorrect checksum|Double free)
+        AddressSanitizer:
+    """
+    + windows_status(0xC0000374),
     "log-unexplained/access": r"""
+        Speicherzugriffsfehler
+        Erreur de segmentation
+        (?:Violaci.n|Fallo) de \bsegmento\b
+        Errore di segmentazione
+        \bsegfault\b at [0-9a-f]
+        general protection fault
         Segmentation (?:fault|violation)
         access violation
         EXC_BAD_ACCESS
@@ -33,7 +54,9 @@ FAILURES = {
         terminate called
         libc\+\+abi: terminating
         Exit code: 6\b
-        free\(\): (?:invalid|double)
+        IOT instruction
+        pure virtual method called
+        requested the Runtime to terminate it
         \bggml_abort\b(?: \(|\+0x)
         in ggml_print_backtrace
         Abort was called at
@@ -51,13 +74,40 @@ FAILURES = {
         Exit code: (?:1844674407\d+|null)
         crashed without additional information
         runner has unexpectedly stopped
-        kernel (?:appears to have died|crashed)
         goroutine \d+ (?:gp=\S+ m=\d+ mp=\S+ )?\[(?:running|syscall)
         dumped core
         signal arrived during cgo execution
         The model has crashed
         Trace/BPT trap
         Exit code: 133\b
+        zsh: trace trap
+        has stopped working
+        quit unexpectedly
+        Faulting (?:application|module) name
+        terminated abruptly
+        CrashLoopBackOff
+        Back-off restarting failed container
+        \bExited\b \((?!0\)|130\)|137\)|143\))\d+\)
+    """
+    + windows_status(0xC00000FD),
+    "log-unexplained/kernel": r"""
+        kernel (?:for [^\n]{1,200})?(?:appears to have died|crashed|died|has died)
+        KernelRestarter: restart
+        AsyncIOLoopKernelRestarter: restart
+        DeadKernelError
+        Your session crashed(?! after using all)
+    """,
+    "log-unexplained/outside": r"""
+        CANCELLED AT \S+ (?:DUE TO|\*\*\*)
+        job killed: walltime
+        TERM_RUNLIMIT
+        WORKER TIMEOUT \(
+        Liveness probe failed
+        CPU time limit exceeded
+        Watchdog timeout \(
+        ^Terminated\b(?:: 15)?$
+        zsh: terminated
+        ^Hangup$
     """,
     "log-unexplained/stopped": r"""
         error loading (?:the )?(?:model|llama server)
@@ -76,11 +126,14 @@ FAILURES = {
         llama_decode returned -
         exiting due to
         Main process exited, code=(?!exited, status=0|killed, status=(?:15|2)/)
-        exited with (?:exit )?(?:code|status):? (?!0\b|130\b|143\b)-?\d
+        exited with (?:exit )?(?:code|status)[:=]? (?!0\b|130\b|143\b)-?\d
+        Process finished with exit code (?!0\b|130\b|143\b)-?\d
+        \brunner\b failed: \w
         exited before becoming healthy
         Could not load Llama model from path
         failed to start a llama runner
         Failed to execute script
+        not enough space in the (?:scratch|context's) \bmemory\b
         Failed to predict at\b
         token repeat limit reached
         msg="server crash \d
@@ -94,6 +147,7 @@ FAILURES = {
         \[error\](?: \S)?
         (?:^|\d\s|-\s)\bERROR\s\s
         (?:^|\s)\bERR \[
+        \s-\s\bERROR\b - \S
         (?<![\w-])error(?: \d+)?:(?:\s|$)
         \bwhat\(\):
         Traceback \(most recent call last
@@ -172,18 +226,17 @@ _HARMLESS = r"""
     unable to cleanup stale tmpdir
     NativeCommandError
     Exception ignored in
-    object has no attribute \W(?:sampler|_?model|_stack|ctx)\W
+    (?:AttributeError: \S{1,40} )?object has no attribute \W(?:sampler|_?model|_stack|ctx)\W
     pip's dependency resolver does not currently
     Performing Test \w+
     -- Looking for
     -- Could NOT find (?:OpenMP|Git|OpenSSL)
     not marked as EOG
-    (?<!at:\s)key not found(?! in model)
+    (?<!at:\s)key (?:with type )?not found(?! in model)
     ccache not found
     was not control-type
     cache_reuse is not supported
     speculative decoding (?:is )?not supported
-    forcing full prompt re-processing
     failed to (?:load prompt from cache|truncate tokens with position)
     cuda driver library failed to get device context 2\b
     Failed to infer a tool call example
@@ -193,7 +246,8 @@ _HARMLESS = r"""
     dlerr:
     gpu\.go:\d+: (?:Unable to load|\w+ not detected)
     MLX: Failed to load symbol
-    \[LM Studio\] (?:GPU Configuration|Live GPU|Model load size|Strict GPU|Resolved GPU|Not using full context)
+    (?:\[error\] )?\[LM Studio\] \
+        (?:GPU Configuration|Live GPU|Model load size|Strict GPU|Resolved GPU|Not using full context)
     (?:\[ERROR\] )?Unexpected endpoint or method\. \(GET /(?!(?:v1/)?(?:models|chat))
     IPv6 Socket Failed to Bind
     Could not find (?:Embedded|KoboldAI Lite)
@@ -226,10 +280,15 @@ _IGNORED = r"""
     \bprompt="(?:[^"\\]|\\.)*
     "prompt": "(?:[^"\\]|\\.)*
     "content": "(?:[^"\\]|\\.)*
-    raise_exception\([^\n]{0,400}
     Model metadata: \{[^\n]*
-    (?:^|\s)\braise \w+\([^\n]*
-    (?:logger|logging)\.error\([^\n]*
+"""
+
+# To a call's closing bracket, as a paste may have joined the next line to it.
+_ARGUMENTS = r"\((?:[^()\n]|\([^()\n]{0,200}\)){0,400}"
+_CODE = rf"""
+    raise_exception{_ARGUMENTS}
+    (?:^|\s)\braise [\w.]+{_ARGUMENTS}
+    (?:logger|logging)\.error{_ARGUMENTS}
 """
 
 
@@ -244,5 +303,5 @@ RULES = [
     *rules(Role.MILD_COMPLAINT, {"log-unexplained": _after_a_name(_MILD_COMPLAINTS)}),
     *rules(Role.HARMLESS, {"": _HARMLESS}),
     *rules(Role.LOW_LEVEL, {"": _LOW_LEVEL}),
-    *rules(Role.IGNORED, {"": _IGNORED}),
+    *rules(Role.IGNORED, {"": _IGNORED + _CODE}),
 ]

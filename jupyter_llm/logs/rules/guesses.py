@@ -22,6 +22,8 @@ _GUESSES = {
     "context-overflow": rf"""
         \bcontext\b \W?(?:length|size|window|limit){_NEAR}(?:exceed|too (?:small|long)|overflow|full|reached)
         (?:exceed|too (?:long|large|many)|greater than|longer than){_NEAR}\bcontext\b
+        not enough space in the (?:scratch|context's) \bmemory\b
+        IndexError: index \d+ is out of bounds for axis 0 with size \d
     """
     + _beside("n_ctx num_ctx prompt tokens", _TOO_MUCH),
     "chat-template-failed": r"""
@@ -69,13 +71,14 @@ _GUESSES = {
     "shared-library-load-failed": _beside("dll dylib", f"load|find|open|{_ABSENT}")
     + rf"(?:load|find|open){_NEAR}\blib\w+\.so\b",
     "load-timeout": _beside("timed timeout", r"\bload(?:ing)?\b|\bstart(?:ing)?\b|\bready\b"),
-    "hub-unreachable": rf"\bhttps\b://[^\n]{{0,900}}(?:{_BROKEN})"
+    "hub-unreachable": rf"\bhttps\b://[^\n]{{0,900}}(?:{_BROKEN})\npull model manifest:"
     + _beside("download downloading pull pulling registry", _BROKEN),
     "remote-unreachable": r"""
         connection refused
         actively refused
         connection attempts failed
         ECONNREFUSED
+        \bConnection\b error\.
     """,
     "build-cuda-toolkit": r"""
         \bnvcc\b
@@ -84,9 +87,15 @@ _GUESSES = {
     """,
     "companion-mismatch": _beside("mmproj LoRA adapter projector", r"\bload|\binit|\bapply|mismatch|incompatible"),
     "invalid-metadata": rf"loading \bmodel\b{_NEAR}(?:vocab|tokenizer|hparams|metadata)"
+    + "\nGGML_ASSERT[^\\n]{0,200}hparams"
     + _beside("tensor", r"\bmissing|not found|(?:could not|cannot) find|wrong shape|shape mismatch|duplicate"),
     "invalid-argument/media": _beside("image audio", f"{_WRONG}|to decode|unsupported"),
-    "invalid-argument/request": _beside("JSON messages", _WRONG) + "BadRequestError\n400 Bad Request",
+    "invalid-argument/request": _beside("JSON messages", _WRONG)
+    + r"""
+        BadRequestError
+        400 Bad Request
+        invalid character (?!'<')\S{1,6} (?:looking for|in string|after)
+    """,
     "invalid-argument": _beside("argument parameter option flag Modelfile", r"\binvalid|unknown|unrecogni[sz]ed"),
     # The engine says no more than this unless it is verbose.
     "vram-oom-context/likely": r"""

@@ -178,6 +178,10 @@ _TELL_TALES = {
         not compiled with GPU offload support
         (?<!cpp\swas\s)compiled without (?:support for GPU offload|CUDA|cuBLAS)
     """,
+    "shared-library-load-failed/driver": r"""
+        Failed to load shared library[^\n]{0,400}libcuda\.so\.1: cannot open
+        error while loading shared libraries: libcuda\.so\.1
+    """,
     "shared-library-load-failed": r"""
         Failed to load shared library(?! \W{1,3}_lib)[^\n]{0,400}
         error while loading shared libraries[^\n]{0,200}
@@ -225,7 +229,9 @@ _HINTS = {
         Could not find module \W[^\n]{1,400}\.dll
         DLL load failed
         Failed to load dynlib/dll
-        \.dll was not found
+        \.dll (?:was )?not found
+        \.dylib not found
+        \.so(?:\.\d+)* not found
         WinError (?:126|127|193|1114)\b
         function \W(?:llama|ggml|mtmd)_\w+' not found
         Unable to load dynamic (?:server )?library
@@ -259,7 +265,7 @@ _HINTS = {
         cannot execute binary file
         cannot execute: required file not found
         failed to map segment from shared object
-        llama-server binary not found
+        llama-server\b\W{0,2}(?:binary|is)? not (?:found|installed)
         no suitable llama servers found
         unable to lookup executable path
         Application Control policy has blocked
@@ -296,7 +302,6 @@ _HINTS = {
         picking default device: [^\n]{0,60}\s(?:signal arrived|SIGABRT|SIGSEGV)
         program_source:\d+:\d+: (?:fatal )?error
     """,
-    "cuda-init-unknown-error": r"CUDA error: unknown error",
     "gpu-not-visible/index": r"""
         invalid value for main_gpu
         invalid device(?::| ordinal| number| \d)

@@ -79,6 +79,7 @@ _TELL_TALES = {
         GGML_ASSERT.{0,200}type < GGML_TYPE_COUNT
         tensor \S{1,100} of type \d+ [^\n]{0,80}not a multiple of block size
         pull model manifest: 412
+        \brunner\b failed: [^\n]{0,100}unsupported architecture
         unable to determine vision architecture
         unsupported prism\.hadamard
         unknown (?:metaspace prepend_scheme|rope section order)
@@ -188,12 +189,12 @@ _HINTS = {
     "not-a-gguf/empty": r"failed to read magic",
     "not-a-gguf": r"""
         bad GGUF version
-        load (?:Llama )?model from (?:path|file): [^\n]{1,300}\.(?:bin|safetensors|pth?)\b
         Error: unknown type
         unsupported content type:
         unsupported model format
         Unknown Model, cannot load
     """,
+    "not-a-gguf/likely": r"load (?:Llama )?model from (?:path|file): [^\n]{1,300}\.(?:bin|safetensors|pth?)\b",
     "not-a-gguf/none": r"\bglob\b\(\W\*\W?(?:gguf|ggml)[^\n]{0,20}\[0\]",  # in text-generation-webui's traceback
     "engine-too-old-for-model/likely": r"unable to load model: [^\n]{1,300}\bsha256\b",
     "truncated-file": r"""
@@ -226,7 +227,7 @@ _HINTS = {
         alignment \d+ is not a power of 2
         Index out of array bounds (?:in|for)
         model has expert layers but no expert layers are used
-        GGML_ASSERT.{0,200}(?:hparams\.n_|id_to_token\.size)
+        GGML_ASSERT.{0,200}id_to_token\.size
         key \S{1,100} must be of type
         has wrong array element type
         array length \d+ for key \S+ exceeds
@@ -257,7 +258,7 @@ _HINTS = {
         no base model (?:specified for the adapter|was found)
     """,
     "conversion-unsupported": r"""
-        unsupported architecture(?! for)
+        Error: unsupported architecture(?:$|\s\W{1,2}\w+For)
         Model \w+For\w+ is not supported
         BPE pre-tokenizer was not recognized
         Can not map tensor
@@ -275,7 +276,6 @@ _HINTS = {
         cannot unmarshal \w+ into Go struct field (?!\w*Request)
     """,
     "hub-unreachable": r"""
-        pull model manifest:
         failed to download (?:Docker )?model
         download failed(?:: [^\n]{0,100}\(status| for model)
         Failed to get Docker (?:manifest|registry token)
@@ -310,11 +310,10 @@ _HINTS = {
         couldn't remove blob
         \bmanifests\b[^\n]{1,300}: (?:permission denied|Access is denied)
         \bblobs\b[^\n]{1,400}being used by another process
-        PermissionError: \[
     """,
     # The loader says no more than this when it could not even read the header.
+    "model-path-unopenable/likely": r"llama_model_loader: failed to load model from",
     "model-path-unopenable": r"""
-        llama_model_loader: failed to load model from
         (?:open|stat) [^\n]{1,300}\bsha256\b[^\n]{1,80}: (?:no such file|permission denied|The system cannot find)
         couldn't (?:open model file|stat blob)
         mmap failed: (?:No such device|Invalid argument|Operation not)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 class Role(enum.Enum):
     STATEMENT = enum.auto()  # what was planned, found or done
     SIGNATURE = enum.auto()  # which tool wrote the log
+    SETTING = enum.auto()  # how the tool or the machine is set up, which a fix takes into account
     TELL_TALE = enum.auto()  # names a cause by itself
     WARNING = enum.auto()  # the same, but the engine carries on, with worse results
     NOTE = enum.auto()  # the same, and it may well be intended
@@ -22,7 +23,7 @@ class Role(enum.Enum):
     FAILURE = enum.auto()  # something failed, for whatever reason
     COMPLAINT = enum.auto()  # sounds like a failure, and is one unless something works afterwards
     MILD_COMPLAINT = enum.auto()  # a milder complaint, which counts only where no model loaded
-    HARMLESS = enum.auto()  # no hint, failure or complaint counts on its line
+    HARMLESS = enum.auto()  # no hint or complaint counts on its line, unless the engine stops there
     LOW_LEVEL = enum.auto()  # logged below the level of an error: none of those counts inside it
     IGNORED = enum.auto()  # such as a user's own text: nothing at all counts inside it
 
@@ -46,6 +47,15 @@ class Rule:
         """The wording compiled for lower-case text, as a pattern that ignores case is several times slower."""
         lowered = re.sub(r"(?<!\\)(?<!\(\?)[A-Z]", lambda letter: letter[0].lower(), self.wording)
         return re.compile(lowered.replace(" ", r"\s{0,60}"), re.DOTALL | re.MULTILINE)
+
+    @functools.cached_property
+    def as_complaint(self) -> Rule:
+        return Rule(Role.COMPLAINT, self.kind, self.wording)
+
+    @property
+    def is_a_stop(self) -> bool:
+        """Whether it says that the engine ended, and not just that it logged an error or failed a request."""
+        return self.role is Role.FAILURE and self.kind not in ("log-unexplained", "log-unexplained/request")
 
     @property
     def trigger(self) -> bytes:

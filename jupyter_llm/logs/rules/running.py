@@ -36,6 +36,14 @@ _TELL_TALES = {
         Unable to allocate [\d.]+ [GMT]iB for an array
         Killed signal terminated program
         Not enough resources to load the model
+        crashed after using all available RAM
+        notebook tried to allocate more memory than is available
+        \d oom_kill events?
+        Exceeded (?:job|step) memory limit
+        TERM_MEMLIMIT
+        node was low on resource: memory
+        systemd-oomd killed
+        \bearlyoom\b[^\n]{0,40}sending SIG
     """,
     "kv-quant-needs-flash-attn": r"""
         cache quantization requires flash\W?_?attn
@@ -49,6 +57,7 @@ _TELL_TALES = {
         timed out waiting for llama.?(?:runner|server) to start.{0,40}context cancel
         client connection closed before \S+ finished loading
         msg="Load failed"[^\n]{0,400}error="context canceled
+        error loading llama server" error="context canceled
     """,
     "gpu-device-lost": r"""
         ErrorDeviceLost
@@ -208,6 +217,9 @@ _HINTS = {
         exit(?:ed)?(?: with)?(?: exit)? (?:code|status)\W{1,3}\b137\b
         \bcode[:=]? -9\b
         SIGKILL
+        zsh: killed
+        Killed: 9\b
+        \bExited\b \(137\)
     """,
     "truncated-file/mapped": r"\bBus error\b" + signal(7, "BUS") + windows_status(0xC0000006),
     "context-overflow": r"""
@@ -218,17 +230,15 @@ _HINTS = {
         KV cache is full
         Restored prompt does not fit in the slot context
         could not broadcast input array from shape
-        not enough space in the scratch memory
-        ggml_new_tensor_impl: not enough space in the context's memory
         llama_tokenize\w*: too many tokens
         not enough cells in kv cache$
         failed to find (?:\d+ )?available cells in kv cache
         context shift cannot be used
         Tokenization failed: input text too large
         Check your context buffer sizes
-        IndexError: index \d+ is out of bounds for axis 0 with size \d
         failed to decode, ret = 1\b
     """,
+    "backend-op-unsupported/cache": r"GGML_ASSERT[^\n]{0,100}ggml_blck_size\((?:\w+\.)?type_[kv]\)",
     "backend-op-unsupported": r"""
         op not supported
         unsupported op\b
@@ -455,7 +465,6 @@ _HINTS = {
     "invalid-argument/request": r"""
         json\.exception\.(?:parse_error|type_error|out_of_range)
         json: cannot unmarshal \w+ into Go (?:struct field \w*Request|value of type api)
-        invalid character (?!'<')\S{1,6} (?:looking for|in string|after)
         missing request body
         Prompt contains invalid tokens
         invalid token\[\d+\] =

@@ -126,7 +126,7 @@ _LOADS = {
         Load (?:Text )?Model OK: True
         INFO Loaded "[^"]{{1,300}}" in [\d.]+ seconds
         Available chat formats from metadata
-        Using (?:gguf chat template|fallback chat format)
+        Using (?:gguf chat template|fallback chat format|chat bos_token)
         generate: n_ctx = \d
         main: interactive mode on
         sampler seed: \d
@@ -144,7 +144,6 @@ _LOADS = {
         Output generated in [\d.]+ seconds \((?!0\.00)
         CtxLimit: \d+/\d+, Amt:
         Generated prediction:
-        all slots are idle
         CtxLimit: \d+/\d+, Process:
         Finished streaming response
         First token generated
@@ -153,8 +152,32 @@ _LOADS = {
         \| \bpp512\b \| \d+\.\d+
         \| n_decoded = \d
     """,
+    "answering": r"""
+        \| processing task
+        prompt processing(?: progress)?, n_
+        \| n_decoded = \d+, tg
+        slot is processing task
+        Processing Prompt (?:\[\w+\] )?\(
+        msg="completion request"
+    """,
+    "stood-down": r"""
+        all slots are idle
+        cancel task, id
+        slot released
+        cleaning up before exit
+        due to client closing the connection
+        context for request finished
+        Deactivated successfully
+    """,
     "pulled": r"downloading \w+ in 1 \d+ B part",  # a model's smallest files come last
     "busy": r"\| 503 \| [\d.]+ (?:[µμun]s|ms) \|[^|]{0,80}\| POST",
+}
+
+_TOOK = r"eval time = (?P<ms>\d+\.\d+) ms / (?P<tokens>\d+)"
+_TIMES = {
+    "cache-missed": r"forcing full prompt re-processing",
+    "prompt-read": rf"\bprompt\b {_TOOK}",
+    "answer-written": rf"(?<!prompt\s)\b{_TOOK}",
 }
 
 _ALLOCATIONS = {
@@ -225,4 +248,4 @@ _ALLOCATIONS = {
     """,
 }
 
-RULES = rules(Role.STATEMENT, _DEVICES | _LOADS | _ALLOCATIONS)
+RULES = rules(Role.STATEMENT, _DEVICES | _LOADS | _TIMES | _ALLOCATIONS)
