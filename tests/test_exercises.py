@@ -80,7 +80,15 @@ MISTAKES = {
         (lambda messages, limit: messages[-1:], "More would fit"),
         (lambda messages, limit: [], "newest"),
     ],
-    cache.cache_size: [(512, "half"), (2**30, "in bytes"), (1, "GiB"), (1073.7, "million"), (900, "too small")],
+    cache.cache_size: [
+        (512, "half"),
+        (2**30, "in bytes"),
+        (1, "GiB"),
+        (1073.7, "million"),
+        (900, "too small"),
+        (1020, "too small"),
+        (1025, "too large"),
+    ],
     cache.make_prompt: [
         (lambda question: f"{question} {PASSAGE} Answer briefly.", "Where could the question go?"),
         (lambda question: f"{PASSAGE} {question} Answer briefly.", "Where could the question go?"),
@@ -93,9 +101,18 @@ MISTAKES = {
         (lambda *model: 2 * context(*model), "keys and values"),
         (lambda *model: context(*model) / 2**20, "into bytes"),
         (context, "round down"),
+        (lambda *model: max(0, round(context(*model))), "round down"),
+        (lambda *model: max(0, math.ceil(context(*model))), "round down"),
         (lambda *model: int(context(*model)), "Return 0"),
     ],
-    quantisation.file_size: [(4, "scale"), (36, "gigabits"), (4.5e9, "in bytes"), (4.19, "GiB"), (9, "too large")],
+    quantisation.file_size: [
+        (4, "scale"),
+        (36, "gigabits"),
+        (4.5e9, "in bytes"),
+        (4.19, "GiB"),
+        (9, "too large"),
+        (4.48, "too small"),
+    ],
     quantisation.disagreement: [("The United States of", "Both choose"), ("The", "three words"), (TEXT, "your own")],
     quantisation.kl: [
         (lambda p, q: terms(q, p).sum(), "swapped"),
@@ -118,7 +135,14 @@ MISTAKES = {
         (lambda question: "I don't know.", "does answer it"),
         (lambda question: " ".join(NOTES), "does not answer it"),
     ],
-    labels.recall: [(0.89, "accuracy"), (0.8, "column"), (0.4, "missed"), (60, "between 0 and 1"), (0.3, "row")],
+    labels.recall: [
+        (0.89, "accuracy"),
+        (0.8, "column"),
+        (0.4, "missed"),
+        (60, "between 0 and 1"),
+        (0.3, "row"),
+        (0.602, "row"),
+    ],
     labels.precision: [
         (lambda truth, answers, label: shares(truth, answers, label) / truth.count(label), "recall"),
         (lambda truth, answers, label: np.mean(np.array(truth) == answers), "accuracy"),
@@ -227,3 +251,13 @@ def test_a_missing_package_is_named_with_its_remedy():
     folder = Path(__file__).parents[1] / "notebooks"
     result = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
     assert "The lessons need matplotlib. Run `%pip install matplotlib`" in result.stderr
+
+
+def test_forgetting_single_messages_is_a_mistake(smol, capsys):
+    def forget(messages, limit):
+        while len(smol.tokenize(messages)) > limit:
+            messages = messages[1:]
+        return messages
+
+    chat.forget(forget, smol)
+    assert "together" in capsys.readouterr().out

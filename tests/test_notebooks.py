@@ -13,6 +13,7 @@ import nbformat
 import pytest
 
 import jupyter_llm as llm
+from tests.conftest import stop_workers
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 INDEX, *NAMES = sorted(path.name for path in NOTEBOOKS.glob("*.ipynb"))
@@ -63,8 +64,25 @@ def run_all(run, notebook):
     return shown
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in LESSONS + STAGED])
-def test_a_worked_example_passes_nbval(name, smol_path, alone, tmp_path):
+@pytest.fixture(scope="class")
+def one_readers_workers():
+    stop_workers()
+    yield
+    stop_workers()
+
+
+class TestInOrder:
+    """Each meets the workers that those before it left, as a reader's would."""
+
+    @pytest.mark.parametrize("name", NAMES)
+    def test_a_notebook_runs(self, name, smol_path, one_readers_workers, tmp_path):
+        if name in LESSONS:
+            check_lesson(name)
+        else:
+            check_worked_example(name, tmp_path)
+
+
+def check_worked_example(name, tmp_path):
     notebook = read(name)
     notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS_ARE_CHECKED))
     nbformat.write(notebook, tmp_path / name)
@@ -74,8 +92,8 @@ def test_a_worked_example_passes_nbval(name, smol_path, alone, tmp_path):
     assert result.returncode == 0, result.stdout[-4000:]
 
 
-@pytest.mark.parametrize("name", LESSONS)
-def test_a_lesson_runs_unsolved_and_then_takes_its_solutions_and_any_cell_again(name, smol_path, alone):
+def check_lesson(name):
+    """It runs unsolved, and then takes its solutions and any cell again."""
     notebook = read(name)
     with open_kernel() as run:
         shown = run_all(run, notebook)
@@ -87,7 +105,25 @@ def test_a_lesson_runs_unsolved_and_then_takes_its_solutions_and_any_cell_again(
         for cell in reversed(code_cells(notebook)[1:-1]):
             run(cell.source)
         assert workers
-        assert {worker.pid for worker in llm.ps()} == workers
+        assert {worker.pid for worker in llm.ps()} <= workers  # an earlier notebook's may have expired
+
+
+def test_a_lesson_that_is_handed_out_with_its_results_needs_no_model(smol_path, alone, tmp_path, monkeypatch):
+    lesson = read("17-judging-labels.ipynb")
+    storing = f"%load_ext jupyter_llm\n%config LLMMagics.checkpoint = {str(tmp_path / 'results.jsonl')!r}"
+    with open_kernel() as run:
+        run(storing)
+        teachers = run_all(run, lesson)
+    stop_workers()
+    for variable in ("JUPYTER_LLM_CACHE_DIR", "HF_HOME", "HF_HUB_CACHE"):
+        monkeypatch.setenv(variable, str(tmp_path / "empty"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with open_kernel() as run:
+        run(f"{storing}\n%config LLMMagics.replay_only = True")
+        students = run_all(run, lesson)
+    assert not llm.ps()
+    scores = [re.findall(r"\d+% right.*|Accuracy: .*", "".join(shown.values())) for shown in (teachers, students)]
+    assert scores[0] == scores[1] != []
 
 
 @pytest.mark.parametrize("name", STAGED)

@@ -13,6 +13,8 @@ from ..manager.status import WorkerStatus
 from ..views.blocks import Bar, Block, Callout, Note
 from ..views.viewable import View, blocks_of
 
+_PLAIN_WORD = re.compile(r"[\w/.~][\w ./:@+,=~()\\-]*")
+
 
 def devices_card(devices: Devices) -> View:
     blocks: list[Block] = []
@@ -71,8 +73,13 @@ def source_of(model: FoundModel) -> str:
 
 def load_line(source: str, options: Keywords) -> str:
     """Code that loads a model. A file's name is untrusted, and IPython evaluates braces in a magic's line."""
-    if not re.fullmatch(r"[\w/.~][\w ./:@+,=~()\\-]*", source):
-        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+    words = {name: ",".join(map(str, v)) if isinstance(v, list | tuple) else str(v) for name, v in options.items()}
+    has_flags = not any(value is False or value is None for value in options.values())
+    if not (has_flags and all(map(_PLAIN_WORD.fullmatch, [source, *words.values()]))):
+        keywords = "".join(f", {name}={value!a}" for name, value in options.items())
         return f"import jupyter_llm as llm\nllm.load({source!a}{keywords})"
-    flags = "".join(f" --{name.replace('_', '-')} {value}" for name, value in options.items())
-    return f'%llm_load "{source}"{flags}' if " " in source else f"%llm_load {source}{flags}"
+    line = ["%llm_load", source]
+    for name, word in words.items():
+        flag = f"--{name.replace('_', '-')}"
+        line += [flag] if options[name] is True else [flag, word]
+    return " ".join(f'"{word}"' if " " in word else word for word in line)

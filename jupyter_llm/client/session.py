@@ -29,6 +29,7 @@ from ..files.source import Source
 from ..files.templates import with_template
 from ..manager import status
 from ..manager.acquire import Acquisition
+from ..manager.limits import within_limits
 from ..manager.replicas import Replication, is_replicated
 from ..protocol.placement import Plan
 from ..protocol.requests import Holder
@@ -161,7 +162,8 @@ class Session:
             if isinstance(source, str) and not os.path.lexists(expand_home(source.strip())):
                 reference = source
         found = with_template(found, named.chat_template)
-        for_worker = replace(found.load_options | named, quant=None, chat_template=None, name=None)
+        found, limited = within_limits(found, found.load_options | named)
+        for_worker = replace(limited, quant=None, chat_template=None, name=None)
         recipe = LocalRecipe(found, for_worker, origin, reference, named.quant)
         return recipe, factory.holder_for(self._id, named.name or found.name)
 

@@ -36,6 +36,7 @@ VARIABLES = (
     "JUPYTER_LLM_WHEEL_INDEX",
     "JUPYTER_LLM_REPLAY_ONLY",
     "JUPYTER_LLM_AUTO_SETUP",
+    "JUPYTER_LLM_LIMITS",
 )
 # The engine's names for instruction sets, and Linux's.
 _INSTRUCTIONS = {

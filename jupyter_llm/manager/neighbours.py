@@ -8,6 +8,7 @@ from ..core.findings import Finding, finding
 from ..core.options.parse import split_endpoint
 from ..protocol.events import Report
 from ..protocol.requests import Holder
+from .holder_names import labels_of
 from .registry import Worker
 from .reuse import Wanted
 
@@ -52,7 +53,7 @@ class Neighbours:
         if conflicts.keys() == {"ctx"} and not self.reload_reason:
             self.options = worker.record.named | self._wanted.options  # its holders follow, with what they asked for
         elif others or "visibility" in conflicts:
-            holders = ", ".join(dict.fromkeys(holder.label for holder in others)) or "nobody"
+            holders = ", ".join(dict.fromkeys(labels_of(others))) or "nobody"
             self.obstacles.append(f"another copy (pid {worker.record.pid}) is held by {holders}, but {differences}")
             return
         self.replaced.append(worker)

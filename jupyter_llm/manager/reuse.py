@@ -6,6 +6,8 @@ import functools
 from dataclasses import replace
 from typing import Any
 
+import psutil
+
 from ..core.findings import Finding, finding
 from ..core.options import LoadOptions
 from ..core.options.parse import split_endpoint
@@ -77,6 +79,8 @@ class Wanted:
             found["draft"] = "its draft changed"
         if record.engine != self.engine:
             found["engine"] = "the engine build changed"
+        if _has_lost_a_server(record):
+            found["servers"] = "one of its RPC servers has gone"
         if not self._may_use_cards_of(record):
             found["visibility"] = "its cards are not among those granted here"
         for name, value in self.options.named(PLACEMENT_OPTIONS).items():
@@ -128,6 +132,19 @@ class Wanted:
 def _has_spilt_experts(record: Record) -> bool:
     """In RAM for lack of room, rather than by anyone's choice."""
     return bool(record.layout.expert_layers_in_ram) and not record.named.cpu_moe
+
+
+def _has_lost_a_server(record: Record) -> bool:
+    """An idle worker does not notice. A server takes one client, so the worker's own connections are the only sign."""
+    if record.state != "ready" or not record.layout.endpoints:
+        return False
+    try:
+        connections = psutil.Process(record.pid).net_connections("tcp")
+    except psutil.Error:
+        return False
+    ports = [connection.raddr.port for connection in connections if connection.status == psutil.CONN_ESTABLISHED]
+    needed = [int(endpoint.rpartition(":")[2]) for endpoint in record.layout.endpoints]
+    return any(ports.count(port) < needed.count(port) for port in needed)
 
 
 def _is_on_servers(record: Record, entries: list[str]) -> bool:

@@ -21,6 +21,7 @@ from ..protocol.requests import Drain, Request, Status
 from ..views.blocks import Block, Callout, Note, Table
 from ..views.viewable import Listing
 from .connection import Connection, GoneError
+from .holder_names import labels_of
 from .registry import Registry, Worker, wait_for_exit
 from .replica_sets import grouped
 
@@ -143,7 +144,7 @@ def _status(worker: Worker, report: Report | LLMError) -> WorkerStatus:
         tokens_per_second=report.speed.tokens,
         prompt_tokens_per_second=report.speed.prompt_tokens,
         rows_per_second=report.speed.rows,
-        holders=tuple({holder.client: holder.label for holder in report.holders}.values()),
+        holders=labels_of(report.holders),
         aliases=tuple(sorted({holder.name for holder in report.holders})),
         expires_in=report.expires_in,
         reload_reason=record.reload_reason,

@@ -18,7 +18,7 @@ from ..core.json_values import JsonObject
 from ..core.paths import expand_home
 from ..core.units import format_size
 from ..files import catalog
-from ..manager import status
+from ..manager import holder_names, status
 from ..manager.devices.inventory import recent_inventory
 from ..views.blocks import Block, Callout, Note
 from ..views.viewable import View, html_of
@@ -88,6 +88,19 @@ class _Report(_Handler):
         await self.answer(self._work)
 
 
+class _Workers(_Report):
+    @web.authenticated
+    @authorized
+    async def get(self) -> None:
+        names = {}
+        for session in await self.session_manager.list_sessions():
+            provisioner = getattr(self.kernel_manager.get_kernel(session["kernel"]["id"]), "provisioner", None)
+            if pid := getattr(provisioner, "pid", None):  # a remote kernel has none
+                names[pid] = Path(session["path"]).name
+        await asyncio.to_thread(holder_names.publish, names)
+        await self.answer(self._work)
+
+
 class _Models(_Handler):
     @web.authenticated
     @authorized
@@ -115,8 +128,8 @@ class _Unload(_Handler):
 
 
 ROUTES: list[tuple[str, type[APIHandler], dict[str, Any]]] = [
-    ("workers", _Report, {"work": _workers}),
-    ("status", _Report, {"work": _status}),
+    ("workers", _Workers, {"work": _workers}),
+    ("status", _Workers, {"work": _status}),
     ("doctor", _Report, {"work": _doctor}),
     ("models", _Models, {}),
     ("unload", _Unload, {}),

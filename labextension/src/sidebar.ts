@@ -24,6 +24,7 @@ export class Sidebar extends Widget {
   private readonly _poll: Poll;
   private readonly _modelsPoll: Poll;
   private _shownModels = '';
+  private _loaded = '[]';
   private _failed = false;
 
   constructor(
@@ -104,7 +105,9 @@ export class Sidebar extends Widget {
       return;
     }
     const { workers, devices } = status;
-    const changed = this._failed || workers.length !== this._rows.size;
+    const loaded = JSON.stringify(workers.map(worker => [worker.pid, worker.where]));
+    const changed = this._failed || loaded !== this._loaded;
+    this._loaded = loaded;
     const only = workers.length === 1 ? `${workers[0].name} · ${workers[0].where}` : `${workers.length} loaded`;
     this.summary.textContent = `LLM: ${only}`;
     this._showWorkers(workers, 'No model is loaded.');
@@ -113,8 +116,6 @@ export class Sidebar extends Widget {
     }
     if (open && changed) {
       void this._modelsPoll.refresh(); // a load may have followed a download
-    }
-    if (open && this._failed) {
       void this._updateDoctor();
     }
     this._failed = false;

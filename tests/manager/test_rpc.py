@@ -14,7 +14,7 @@ from jupyter_llm.manager.devices import engine_build
 from jupyter_llm.tables.inputs.rows import Rows
 from jupyter_llm.tables.mapping import start_map
 from notebooks.staging import rpc_server
-from tests.support.helpers import fails, gone, ids, reporting_to
+from tests.support.helpers import eventually, fails, gone, ids, reporting_to
 from tests.support.tiny import write_model
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -119,6 +119,19 @@ def test_a_server_lost_mid_answer_is_a_finding(tiny_path, server, how, cause):
     how(psutil.Process(server.engine.pid))
     with fails(cause, server.endpoint):
         _ = reply.text
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_worker_whose_server_has_gone_is_never_shared(tiny_path, two, server, is_held):
+    session = llm.SessionManager() if is_held else llm
+    remote = session.load(tiny_path, rpc=[two[0], server.endpoint])
+    pid = remote.pid
+    assert llm.load(tiny_path).pid == pid
+    server.engine.kill()
+    eventually(lambda: gone(server.engine.pid))
+    plain = llm.load(tiny_path)
+    assert plain.pid != pid
+    assert plain.chat("a", regex="b").text == "b"
 
 
 def test_a_build_without_rpc_says_how_to_get_it(tiny_path, monkeypatch):

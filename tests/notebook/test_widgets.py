@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 
+import psutil
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
@@ -18,6 +19,7 @@ from jupyter_llm.notebook.widgets.model_table import RECOMMENDED
 from jupyter_llm.notebook.widgets.monitor import Monitor
 from jupyter_llm.notebook.widgets.picker import Picker
 from tests.support.helpers import eventually
+from tests.support.tiny import write_model
 
 
 @pytest.fixture
@@ -139,11 +141,55 @@ def test_the_loaded_card_follows_the_model(picker, session, tiny_path):
 
 
 def test_it_loads_with_the_magic_s_defaults(picker, session):
-    with contextlib.closing(Picker(session, {"ctx": 768})) as configured:
+    defaults = {"ctx": 640}
+    with contextlib.closing(Picker(session, lambda: defaults)) as configured:
         configured.search.value = "img"
+        shows(configured.plan, "context 640")
+        defaults = {"ctx": 768, "keep_alive": "5m"}
+        configured.cell_ended()
         shows(configured.plan, "context 768")
+        assert configured.context.label == "768 (default)"
+        assert "ctx=768, keep_alive=" in configured.line.value
         load(configured)
     assert session.find().placement.ctx == 768
+
+
+def test_a_search_does_not_change_the_choice(picker, tmp_path):
+    picker.search.value = ""
+    picker.model.value = chosen = next(row.source for row in picker.model.rows if "junk" in row.name)
+    picker.search.value = "img"
+    assert picker.model.value != chosen
+    picker.search.value = ""
+    assert picker.model.value == chosen
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_a_repaired_file_is_seen_though_no_cell_runs(picker, tiny_path, tmp_path, is_typed):
+    broken = tmp_path / (".hidden.gguf" if is_typed else "junk.gguf")
+    broken.write_text("<html>")
+    picker.search.value, picker.repository.value = ("", str(broken)) if is_typed else ("junk", "")
+    shows(picker.plan, "not-a-gguf")
+    broken.write_bytes(tiny_path.read_bytes())
+    load(picker)
+
+
+def test_the_badge_follows_free_memory(picker, monkeypatch):
+    full = psutil.virtual_memory()._replace(available=1 << 20)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: full)
+    eventually(lambda: [row.badge for row in picker.model.rows] == ["too large"])
+    shows(picker.plan, "system-ram-insufficient")
+
+
+def test_a_smaller_model_is_offered_as_a_draft(picker, session, tmp_path):
+    write_model(tmp_path / "major.gguf", layers=12)
+    write_model(tmp_path / "minor.gguf", layers=1)
+    picker.search.value = "major"
+    eventually(lambda: "minor" in dict(picker.draft.options) and picker.model.value == "major")
+    assert "major" not in dict(picker.draft.options)
+    picker.draft.label = "minor"
+    assert "%llm_load major --draft minor" in picker.line.value
+    load(picker)
+    assert session.find().placement.draft
 
 
 def test_with_no_models_some_are_recommended(monkeypatch):
@@ -154,6 +200,8 @@ def test_with_no_models_some_are_recommended(monkeypatch):
 
 def test_a_file_s_name_never_becomes_code():
     assert load_line("my models/a.gguf", {"kv_type": "q8_0"}) == '%llm_load "my models/a.gguf" --kv-type q8_0'
+    assert load_line("a", {"gpu": [0, 1], "strict": True}) == "%llm_load a --gpu 0,1 --strict"
+    assert load_line("a", {"draft": "$HOME"}).endswith("llm.load('a', draft='$HOME')")
     for name in ("{print(1)}", "$HOME", "a\n!ls", 'a" --out "b', "--gpu"):
         assert TransformerManager().transform_cell(load_line(name, {})).endswith(f"llm.load({name!r})\n")
 

@@ -38,6 +38,11 @@ def test_picking_from_the_table_and_unloading_during_a_map(lab, page):
     long_row, small_row = (picker.get_by_role("row", name=name) for name in (LONG, "small chat"))
     expect(long_row.get_by_role("cell")).to_have_text([LONG, "chat", re.compile("MiB"), "F32", "fits"])
     assert picker.get_by_role("table").evaluate("table => table.offsetWidth <= table.parentNode.clientWidth")
+    wide = page.viewport_size
+    page.set_viewport_size({"width": 640, "height": 800})
+    eventually(lambda: 200 < long_row.get_by_role("cell").first.bounding_box()["width"] < 500)
+    expect(long_row.get_by_text("fits")).to_be_visible()
+    page.set_viewport_size(wide)
 
     picker.get_by_role("row", name="broken").click()
     expect(picker).to_contain_text("not-a-gguf")

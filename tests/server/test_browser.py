@@ -78,6 +78,10 @@ def test_pick_chat_stop_unload_and_reopen(smol_path, lab, page, alone):
     page.get_by_role("button", name="Show language models").click()
     sidebar = page.locator(".jp-llm-sidebar")
     expect(sidebar).to_contain_text("Held by tour.ipynb")
+    for name in ("trip.ipynb", "tour.ipynb"):
+        page.evaluate("name => window.jupyterapp.shell.currentWidget.context.rename(name)", name)
+        expect(sidebar).to_contain_text(f"Held by {name}")
+        assert llm.ps()[0].holders[0].startswith(name)
     expect(sidebar).to_contain_text("<img src=x onerror=alert(1)>")
     expect(page.locator(".jp-llm-status")).to_contain_text("SmolLM2-135M-Instruct-Q8_0")
     assert not sidebar.locator("img").count()
@@ -92,6 +96,19 @@ def test_pick_chat_stop_unload_and_reopen(smol_path, lab, page, alone):
     eventually(lambda: "cancelled" in (lab.work / "tour.ipynb").read_text())
     page.reload()
     expect(page.locator(".jp-Cell").nth(1)).to_contain_text(written)
+
+
+def test_the_sidebars_doctor_follows_loads_and_unloads(lab, page, tiny_path, alone):
+    page.goto(f"{lab.url}lab?token={lab.token}")
+    page.get_by_role("button", name="Show language models").click()
+    sidebar = page.locator(".jp-llm-sidebar")
+    doctor = sidebar.locator("h2:text-is('Doctor') + div")
+    expect(sidebar.get_by_text("No model is loaded.")).to_be_visible()
+    expect(doctor).not_to_contain_text("Checking")
+    model = llm.load(tiny_path, threads=512)
+    expect(doctor).to_contain_text("cpu-threads-oversubscribed")
+    model.unload()
+    expect(doctor).not_to_contain_text(re.compile("cpu-threads-oversubscribed|Checking"))
 
 
 def from_palette(page, label):

@@ -19,7 +19,17 @@ VARIANTS = 6  # of images, documents and stored questions: few, so that clients 
 TOLERANCE = 0.02
 PASSAGES = {name: f"{name} " * 5 for name in ("apple", "bridge", "cloud", "dune", "ember", "fjord", "gull", "harp")}
 WEIGHTS = {"load": 2, "chat": 8, "map": 3, "cancel": 3, "drop": 2, "gather": 2, "pickle": 1, "unload": 1, "ps": 1}
-WEIGHTS |= {"image": 4, "replicas": 3, "replay": 3, "prompt_cache": 3, "index": 2}
+WEIGHTS |= {
+    "image": 4,
+    "replicas": 3,
+    "replay": 3,
+    "prompt_cache": 3,
+    "index": 2,
+    "labels": 2,
+    "draft": 2,
+    "match": 1,
+    "refresh": 1,
+}
 
 
 @dataclass
@@ -29,8 +39,10 @@ class World:
     writers: list[Path]
     seer: Path
     embedder: Path
+    drafted: Path  # the first writer is its draft
     replicated: Path | None  # if there are cards for it
     disk: Path  # which may be full
+    adapts: bool = False  # whether workers choose their own threads
     expected: dict = field(default_factory=dict)
 
     @classmethod
@@ -38,7 +50,8 @@ class World:
         writers = [write_model(folder / f"{kind}.gguf", kind, layers=2) for kind in ("plain", "recurrent")]
         embedder = write_model(folder / "embedder.gguf", layers=2, metadata={"llama.pooling_type": 1})
         replicated = write_model(folder / "replicated.gguf", layers=2, seed=1) if has_cards else None
-        world = cls(writers, write_seeing_model(folder / "seer", "mrope"), embedder, replicated, disk)
+        drafted = write_model(folder / "drafted.gguf", layers=12, faint_from=2)
+        world = cls(writers, write_seeing_model(folder / "seer", "mrope"), embedder, drafted, replicated, disk)
         for path in (*writers, world.seer):
             model = llm.load(path, **ON_CPU)
             prompt = about_image if path == world.seer else about_document
@@ -72,6 +85,7 @@ async def gathered(model, tags):
 class Client:
     def __init__(self, dice, world):
         self.dice, self.world, self.models = dice, world, {}
+        self.on_cpu = {"gpu": "cpu"} if world.adapts else ON_CPU
 
     def choose(self):
         weights = WEIGHTS | ({} if self.world.replicated else {"replicas": 0})
@@ -79,7 +93,7 @@ class Client:
 
     def held(self, path, **options):
         if path not in self.models:
-            self.models[path] = llm.load(path, **(options or ON_CPU))
+            self.models[path] = llm.load(path, **(options or self.on_cpu))
         return self.models[path]
 
     def writer(self):
@@ -90,7 +104,7 @@ class Client:
 
     def load(self):
         path = self.dice.choice(self.world.writers)
-        self.models[path] = llm.load(path, **ON_CPU, ctx=self.dice.choice([None, None, 256, 512]))
+        self.models[path] = llm.load(path, **self.on_cpu, ctx=self.dice.choice([None, None, 256, 512]))
 
     def chat(self, model=None):
         model, tags = model or self.writer(), self.tags()
@@ -148,9 +162,27 @@ class Client:
 
     def prompt_cache(self):
         path, number = self.dice.choice(self.world.writers), self.dice.randrange(VARIANTS)
-        self.models[path] = llm.load(path, **ON_CPU, ctx=1024, prompt_cache="4MiB")
+        self.models[path] = llm.load(path, **self.on_cpu, ctx=1024, prompt_cache="4MiB")
         found = probabilities(self.models[path], about_document(number))
         assert abs(found - self.world.expected[path, number]).max() < TOLERANCE
+
+    def labels(self):
+        """A row's label does not depend on the rows beside it."""
+        model, tags = self.writer(), self.tags()
+        among, alone = (model.map(rows, choices=["a", "b"], details=True) for rows in (tags, tags[:1]))
+        assert abs(among["confidence"][0] - alone["confidence"][0]) < TOLERANCE
+
+    def draft(self):
+        self.chat(self.held(self.world.drafted, **self.on_cpu, draft=self.world.writers[0]))
+
+    def match(self):
+        names = self.dice.sample(list(PASSAGES), 3)
+        assert list(self.held(self.world.embedder).match(names, names[::-1])["match"]) == [2, 1, 0]
+
+    def refresh(self):
+        model, tag, file = self.writer(), self.tags()[0], self.world.disk / "answers.jsonl"
+        rows = model.map(["a", "b"], regex=f"[a-z]{tag}", checkpoint=file, refresh=True)
+        assert [row[1:] for row in rows] == [tag, tag]
 
     def index(self):
         every = list(PASSAGES)

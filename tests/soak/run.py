@@ -42,6 +42,11 @@ def client(seed, operations, world, journal):
     assert baseline is None or process.memory_info().rss - baseline < 20 << 20
 
 
+def spin():
+    while True:
+        pass
+
+
 def fill_for_a_while(disk, seconds):
     filler = disk / "filler"
     with contextlib.suppress(OSError), filler.open("wb", buffering=0) as file:

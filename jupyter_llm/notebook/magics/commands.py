@@ -221,7 +221,7 @@ class LLMMagics(Magics):
         from ..widgets.common import present
         from ..widgets.picker import Picker
 
-        self._store(picker := Picker(self._session, self.load_options), arguments)
+        self._store(picker := Picker(self._session, lambda: self.load_options), arguments)
         present(picker, "The model picker is a widget: run this cell to see it, or use %llm_models and %llm_load.")
 
     @_magic("%llm_monitor")

@@ -19,6 +19,7 @@ from ...files.resolve import preview, resolve
 from ...files.source import Source
 from ...manager import status
 from ...manager.devices.engine_build import build_id
+from ...manager.limits import within_limits
 from ...manager.registry import Registry
 from ...manager.replicas import is_replicated
 from ...manager.reuse import Wanted
@@ -45,7 +46,7 @@ def look_up(text: str) -> Source | None:
 
 
 def forecast(session: Session, source: Source, options: Keywords) -> Iterator[Block]:
-    named = source.load_options | LoadOptions.checked(options)
+    _, named = within_limits(source, source.load_options | LoadOptions.checked(options))
     wanted = Wanted(with_companions(source, named), build_id(), named)
     records = [worker.record for worker in Registry().workers()]
     running = [record for record in records if wanted.is_model_of(record) and record.state != "draining"]

@@ -28,6 +28,7 @@ class Row:
     quant: str
     badge: str
     problem: Finding | None = None  # if it is broken
+    bytes: int = 0  # if it is on this machine
 
     def matches(self, words: Iterable[str]) -> bool:
         text = " ".join([self.name, self.kind, self.size, self.quant, self.badge]).casefold()
@@ -51,7 +52,7 @@ _BADGE_COLOURS = {
     "broken": SEVERITY_COLOURS["error"],
 }
 _STYLE = f"""<style>
-.jp-llm-models .widget-html-content {{max-height: 17em; overflow: auto}}
+.jp-llm-models .widget-html-content {{max-height: 17em; overflow: auto; container-type: inline-size}}
 .jp-llm-models table {{width: 100%; border-collapse: collapse; line-height: 1.4}}
 .jp-llm-models th, .jp-llm-models td {{padding: 3px 6px; text-align: left; white-space: nowrap;
   border-bottom: {BORDER}}}
@@ -63,6 +64,11 @@ _STYLE = f"""<style>
 .jp-llm-models button {{padding: 0; border: 0; background: none; color: inherit; font: inherit;
   text-align: left; cursor: inherit}}
 .jp-llm-models:has(input:disabled) table {{opacity: .6; pointer-events: none}}
+@container (max-width: 36em) {{
+  .jp-llm-models thead {{display: none}}
+  .jp-llm-models tr {{display: flex; flex-wrap: wrap; border-bottom: {BORDER}}}
+  .jp-llm-models td {{border: 0}}
+}}
 </style>"""
 # ipywidgets has no table, so a click is passed on through a hidden text box. The time makes each click a change.
 _ON_CLICK = (
@@ -88,7 +94,7 @@ def badge(model: FoundModel, devices: Devices) -> str:
 def rows_for(models: list[FoundModel], devices: Devices) -> list[Row]:
     """Chat models come first and broken ones last. If none can chat, a few are recommended."""
     rows = [
-        Row(source_of(m), m.name, m.kind, format_size(m.size), m.quant, badge(m, devices), m.finding)
+        Row(source_of(m), m.name, m.kind, format_size(m.size), m.quant, badge(m, devices), m.finding, m.size)
         for m in sorted(models, key=lambda model: (model.broken, model.kind != "chat"))
     ]
     if any(row.kind == "chat" for row in rows):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,8 @@ from ...core.cancellation import Cancellation
 from ...core.engines import sets_up_automatically
 from ...core.findings import Finding, LLMError, as_finding
 from ...core.options.declaration import Keywords
-from ...core.units import format_size
+from ...core.paths import expand_home
+from ...core.storage import stamps_of
 from ...files.catalog import FoundModel
 from ...files.source import Source
 from ...manager.devices.inventory import Devices, recent_inventory
@@ -27,18 +29,16 @@ from ...views.blocks import Block, Callout, Code, Meter, Note
 from ...views.progress import throttled
 from ...views.viewable import View
 from . import forecast, markup, model_table
-from .common import ROW, WIDE, Latest, Pane, in_background
+from .common import ROW, Latest, Pane, in_background
+from .load_settings import LoadSettings, control, drafts_for
 from .panel import Panel
 
-_CONTEXTS = [("automatic", 0), *((f"{512 << doubling:,}", 512 << doubling) for doubling in range(10))]
-_KV_TYPES = [
-    ("Automatic", ""),
-    ("Full (f16)", "f16"),
-    ("Half the memory (q8_0)", "q8_0"),
-    ("A quarter, less exact (q4_0)", "q4_0"),
-]
-_REPLICAS = "replicas"  # among the places, which are otherwise values of `gpu`
-_HELP = "The context is how much text the model keeps in mind; the KV cache is its memory."
+_RESCAN_SECONDS = 4
+_MEMORY_STEP = 0.05  # of a device's memory: a smaller change is not worth a new plan
+_HELP = (
+    "The context is how much text the model keeps in mind; the KV cache is its memory. "
+    "A draft is a small model whose guesses speed a large one up."
+)
 
 
 @dataclass(eq=False)
@@ -52,12 +52,15 @@ class _Selection:
 
 
 class Picker(Panel):
-    def __init__(self, session: Session, defaults: Keywords | None = None) -> None:
-        """`defaults` are those of `%llm_load`."""
+    def __init__(self, session: Session, defaults: Callable[[], Keywords] = dict) -> None:
+        """`defaults` gives those of `%llm_load`, which `%config` may change at any time."""
         models = lookup.models()
         devices = recent_inventory()
         self._session = session
-        self._defaults = defaults or {}
+        self._defaults = defaults
+        self._devices = devices
+        self._scanned: object = None
+        self._scanned_at = time.monotonic()
         self._choice = _Selection(None, {})
         self._rows: list[model_table.Row] = []
         self._row: str | None = None  # the chosen row's source
@@ -68,15 +71,14 @@ class Picker(Panel):
         self._outdated = False
         self._redraw = Latest(self._draw_plan)
 
-        self.search = _control(widgets.Text, "Search", placeholder="Part of a name")
+        self.search = control(widgets.Text, "Search", placeholder="Part of a name")
         self.model = model_table.ModelTable(self._choose)
         # Not at each key, or the hub would be asked for every prefix of a name.
-        self.repository = _control(
+        self.repository = control(
             widgets.Text, "From the hub", placeholder="owner/repo:QUANT, then Enter", continuous_update=False
         )
-        self.device = _control(widgets.Dropdown, "Run on", options=_places(devices))
-        self.context = _control(widgets.SelectionSlider, "Context", options=_CONTEXTS)
-        self.kv_type = _control(widgets.Dropdown, "KV cache", options=_KV_TYPES)
+        self._settings = LoadSettings(self._changed)
+        self.device, self.context, self.kv_type, self.draft = self._settings.controls
         self.load = widgets.Button(description="Load", button_style="primary")
         self.cancel = widgets.Button(description="Cancel", disabled=True)
         help_pane = Pane()
@@ -84,14 +86,13 @@ class Picker(Panel):
         self.plan = Pane()
         self.line = Pane()
         help_pane.show(View(Note(_HELP)))
-        settings = [self.repository, self.device, self.context, self.kv_type]
+        settings = [self.repository, *self._settings.controls]
         # Above what changes its height, so that the buttons do not move from under the pointer.
         buttons = widgets.HBox([self.load, self.cancel], layout=ROW)
         super().__init__([self.search, self.model, *settings, help_pane, buttons], [self.result, self.plan, self.line])
 
         self.search.observe(self._filter, "value")
-        for setting in settings:
-            setting.observe(self._changed, "value")
+        self.repository.observe(self._changed, "value")
         self.load.on_click(self._start_load)
         self.cancel.on_click(self._cancel_load)
         self._show_machine(models, devices)
@@ -103,12 +104,12 @@ class Picker(Panel):
             self.repository.value = ""
             self._changed()
 
-    def can_act(self, control: Any) -> bool:
-        if control is self.cancel:
+    def can_act(self, widget: Any) -> bool:
+        if widget is self.cancel:
             return bool(self._loading and not self._loading.requested)
         if self._loading:
             return False
-        if control is self.load:
+        if widget is self.load:
             choice = self._choice
             return bool(choice.source) and not choice.broken and not self._is_in_use(choice.model)
         return True
@@ -124,10 +125,15 @@ class Picker(Panel):
     def poll(self) -> None:
         try:
             surroundings = self._surroundings()
-            if not self._loading and (self._outdated or surroundings != self._seen):
-                self._outdated = False
-                self._seen = surroundings
-                self._show_machine(lookup.models(), recent_inventory())
+            has_changed = self._outdated or surroundings != self._seen
+            if self._loading or not (has_changed or time.monotonic() - self._scanned_at > _RESCAN_SECONDS):
+                return
+            self._outdated = False
+            self._seen = surroundings
+            self._scanned_at = time.monotonic()
+            models, devices = lookup.models(), recent_inventory()
+            if has_changed or self._scan(models, devices) != self._scanned:
+                self._show_machine(models, devices)
         except Exception as problem:
             self.plan.fail(problem)
 
@@ -136,6 +142,12 @@ class Picker(Panel):
         records = [worker.record for worker in Registry().workers()]
         held = [id(model) for model in self._session.held().values()]
         return {(record.pid, record.state, record.layout.ctx) for record in records}, held
+
+    def _scan(self, models: list[FoundModel], devices: Devices) -> object:
+        """What other programs can change: the files, the one that was typed, and free memory."""
+        typed = self.repository.value.strip()
+        free = [round((device.free or 0) / (device.total or 1) / _MEMORY_STEP) for device in devices]
+        return model_table.rows_for(models, devices), stamps_of([expand_home(typed) if typed else None]), free
 
     def _is_in_use(self, model: Model | None) -> bool:
         """Whether loading it again would change nothing."""
@@ -146,7 +158,8 @@ class Picker(Panel):
     def _show_machine(self, models: list[FoundModel], devices: Devices) -> None:
         with self.lock:
             self._rows = model_table.rows_for(models, devices)
-            self._show_places(devices)
+            self._devices = devices
+            self._scanned = self._scan(models, devices)
             self._follow_download(models)
             self._filter()
         self._redraw.request()
@@ -158,39 +171,24 @@ class Picker(Panel):
             return
         for found in models:
             if found.path == choice.model.path:
-                self._row = choice.source = panels.source_of(found)
-
-    def _show_places(self, devices: Devices) -> None:
-        """New options reset a dropdown, which must not count as a choice."""
-        places = _places(devices)
-        chosen = self.device.value
-        if places == list(self.device.options):
-            return
-        self.device.unobserve(self._changed, "value")
-        with self.device.hold_sync():
-            self.device.options = places
-            self.device.value = chosen if chosen in [word for _, word in places] else ""
-        self.device.observe(self._changed, "value")
+                self._row = self._clicked = choice.source = panels.source_of(found)
 
     def _filter(self, *_: object) -> None:
         with self.lock:
             shown = [row for row in self._rows if row.matches(self.search.value.split())]
             self.model.show(shown)
-            if self._row not in [row.source for row in shown]:
-                self._row = shown[0].source if shown else None
+            sources = [row.source for row in shown]
+            # A row that a search hid is the user's choice again once it shows.
+            self._row = next((source for source in (self._clicked, self._row, *sources) if source in sources), None)
             self._changed()
-
-    def _options(self) -> Keywords:
-        options = {"gpu": self.device.value, "ctx": self.context.value, "kv_type": self.kv_type.value}
-        if self.device.value == _REPLICAS:
-            options |= {"gpu": "", "replicas": "auto"}
-        return {name: value for name, value in options.items() if value}
 
     def _changed(self, *_: object) -> None:
         with self.lock:
             typed = self.repository.value.strip()
             source = typed or self._row
-            options = self._options()
+            defaults = self._defaults()
+            self._settings.offer(self._devices, defaults, drafts_for(source, self._rows))
+            options = defaults | self._settings.options()
             self.model.highlight(None if typed else self._row)
             if (source, options) == (self._choice.source, self._choice.options):
                 return
@@ -228,7 +226,7 @@ class Picker(Panel):
                 self.update_controls()
 
     def _describe(self, choice: _Selection) -> Iterable[Block]:
-        options = self._defaults | choice.options
+        options = choice.options
         model = choice.model
         if model and _is_loaded(model):
             return forecast.loaded(self._session, model, options)
@@ -268,6 +266,7 @@ class Picker(Panel):
             if not self.can_act(self.load):  # a double click arrives before the browser has disabled the button
                 return
             choice = self._choice
+            self._clicked = self._row
             cancellation = self._loading = Cancellation()
             self.update_controls()
             self.plan.show(None)
@@ -286,7 +285,7 @@ class Picker(Panel):
         outcome = None
         try:
             with activity.running(draw, is_cancelled=lambda: cancellation.requested):
-                choice.model = self._session.load(choice.source or "", self._defaults | choice.options)
+                choice.model = self._session.load(choice.source or "", choice.options)
         except activity.AbandonedError:
             outcome = View(Note("Cancelled. A download will resume where it stopped."))
         except Exception as problem:
@@ -304,24 +303,3 @@ class Picker(Panel):
 def _is_loaded(model: Model) -> bool:
     running = [worker.record.pid for worker in Registry().workers() if worker.record.state != "draining"]
     return backend_of(model).status().held and model.pid in running
-
-
-def _control(kind: type, description: str, **settings: object) -> Any:
-    return kind(description=description, layout=WIDE, style={"description_width": "7em"}, **settings)
-
-
-def _places(devices: Devices) -> list[tuple[str, str]]:
-    places = [("Automatic", "")]
-    whole_cards = []
-    for card in devices.gpus:
-        if not card.usable:
-            continue
-        word = card.uuid
-        if not word.startswith("MIG-"):
-            word = str(card.index)
-            whole_cards.append(word)
-        places.append((f"{card.name} · {card.description} · {format_size(card.free or 0)} free", word))
-    places.append((f"{devices[-1].name} · {devices[-1].description}", "cpu"))
-    if len(whole_cards) > 1:
-        places += [("All GPUs", ",".join(whole_cards)), ("A copy on each GPU that has room", _REPLICAS)]
-    return places

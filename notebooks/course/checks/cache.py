@@ -42,7 +42,7 @@ def make_prompt(function, model, passage):
 
 @exercise
 def longest_context(function):
-    for memory, weights, layers, kv_heads, head_size in [(8192, 4500, 32, 8, 128), (500, 138, 30, 3, 64)]:
+    for memory, weights, layers, kv_heads, head_size in [(8192, 4500, 32, 8, 128), (500, 137, 30, 3, 64)]:
         result = call(function, memory, weights, layers, kv_heads, head_size, returns=Real)
         per_token = layers * kv_heads * head_size * 2 * 2
         expected = (memory - weights) * _MIB // per_token

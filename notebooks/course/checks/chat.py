@@ -46,9 +46,9 @@ def false_memory(messages, model):
 
 @exercise
 def forget(function, model):
-    for start in (2, 0, 4):
+    for fitting, start in [(2, 2), (0, 0), (4, 4), (1, 2), (3, 4)]:  # some limits have room for half a turn
         expected = _CHAT[start:]
-        limit = len(model.tokenize(expected))
+        limit = len(model.tokenize(_CHAT[fitting:]))
         result = call(function, _CHAT, limit, returns=list)
         case = f"Of five messages, you kept {len(result)} for a limit of {limit} tokens."
         require(result and result == _CHAT[-len(result) :], f"{case} Keep the newest ones, unchanged and in order.")

@@ -82,7 +82,7 @@ def rule_out(answer, slips):
 
 def require_size(size, expected, advice):
     direction = "large" if size > expected else "small"
-    require(near(size, expected), f"{size:g} is too {direction}. {advice}")
+    require(near(size, expected, 1e-6), f"{size:g} is too {direction}. {advice}")
 
 
 def call(function, *arguments, returns):

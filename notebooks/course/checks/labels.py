@@ -23,7 +23,7 @@ def recall(answer):
         found / 100: "You divided by all 100 reviews. How many of them are truly negative?",
     }
     rule_out(share, slips)
-    require(near(share, found / (found + missed)), "Add up the truly negative row. What share of it was found?")
+    require(near(share, found / (found + missed), 1e-6), "Add up the truly negative row. What share of it was found?")
     return "This model is 89% accurate, and still misses four complaints in ten."
 
 
