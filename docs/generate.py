@@ -8,42 +8,57 @@ import jupyter_llm as llm
 from jupyter_llm import cli
 from jupyter_llm.core import options
 from jupyter_llm.core.causes import CAUSES
+from jupyter_llm.core.findings import SEVERITIES
 from jupyter_llm.notebook.magics.arguments import PARSERS
 
 NOTICE = "<!-- Written by docs/generate.py. -->"
-GROUPS = {"load options": options.LOAD, "answer options": {n: o for n, o in options.ROW.items() if n in options.MAP}}
+_ANSWER = {name: option for name, option in options.ROW.items() if name in options.MAP}
+GROUPS = {
+    "load options": options.LOAD,
+    "answer options": _ANSWER,
+    "chat options": {name: option for name, option in options.CHAT.items() if name not in _ANSWER},
+    "map options": {name: option for name, option in options.MAP.items() if name not in options.CHAT},
+}
+SHARED = {name: option for group in GROUPS.values() for name, option in group.items()}
+OTHERWISE_IN_PYTHON = ("stop", "choices", "files", "images", "examples")
 CLASSES = {"model": llm.Model, "reply": llm.Reply, "conversation": llm.Conversation, "manager": llm.SessionManager}
 ALIASES = {"SourceName": "str | os.PathLike[str]", "Prompt": "str | Sequence[Mapping[str, Any]]"}
 
 
-def table(columns, rows):
-    lines = [columns, ["---"] * len(columns), *rows]
-    return "\n".join(
-        "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in line) + " |" for line in lines
-    )
+def taking(names, spell):
+    """The shared options among these: whole groups, groups but for a few, and single ones."""
+    parts = []
+    for title, group in GROUPS.items():
+        lacking = [spell(name) for name in group if name not in names]
+        link = f"the [{title}](#{title.replace(' ', '-')})"
+        if len(lacking) < len(group) / 2:
+            parts.append(f"{link} (without {', '.join(lacking)})" if lacking else link)
+        elif len(lacking) < len(group):
+            parts.append(", ".join(spell(name) for name in group if name in names))
+    return f" It takes {', and '.join(parts)}." if parts else ""
 
 
-def taking(groups):
-    links = " and ".join(f"[{title}](#{title.replace(' ', '-')})" for title in groups)
-    return f" It takes the {links}." if links else ""
+def described(rows):
+    return "\n".join(f"- {name}: {' '.join(text.split())}" for name, text in rows)
 
 
 def command(parser):
     actions = [action for action in parser._actions if action.dest != "help"]
-    shared = {title: group for title, group in GROUPS.items() if group.keys() <= {action.dest for action in actions}}
+    own = [a for a in actions if a.dest not in SHARED or a.help.replace("%%", "%") not in wordings(SHARED[a.dest])]
+    shared = {action.dest for action in actions} & SHARED.keys()
     rows = [
         (
             f"`{' '.join([', '.join(action.option_strings), action.metavar or '']).strip()}`",
             action.help.replace("%%", "%"),
         )
-        for action in actions
-        if not any(action.dest in group for group in shared.values())
+        for action in own
     ]
-    return [
-        f"### `{parser.prog}`",
-        " ".join(parser.description.split()) + taking(shared),
-        table(["Argument", "Meaning"], rows) if rows else "",
-    ]
+    lead = " ".join(parser.description.split()) + taking(shared, lambda name: f"`{SHARED[name].flag}`")
+    return [f"### `{parser.prog}`", lead, described(rows)]
+
+
+def wordings(option):
+    return option.help, option.python_help
 
 
 def sections(member):
@@ -52,30 +67,38 @@ def sections(member):
     return summary, dict(zip(rest[::2], rest[1::2], strict=True))
 
 
-def signature(name, function):
+def signature(name, function, shared):
     found = inspect.signature(function)
-    parameters = [p for p in found.parameters.values() if p.name != "self"]
+    parameters = [p for p in found.parameters.values() if p.name not in ("self", *shared)]
+    if shared:
+        parameters.append(inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD))
     line = str(found.replace(parameters=parameters)).replace("'", "")
     for alias, meaning in ALIASES.items():
         line = re.sub(rf"\b{alias}\b", meaning, line)
     if len(name + line) <= 100:
         return name + line
     listed, _, result = line[1:].rpartition(") -> ")
-    each = re.split(r", (?=\w+: |[*/](?:,|$))", listed)
+    each = re.split(r", (?=\w+: |\*\*|[*/](?:,|$))", listed)
     return "\n".join([f"{name}(", *(f"    {parameter}," for parameter in each), f") -> {result}"])
 
 
 def call(name, function):
     summary, parts = sections(function)
-    described = dict(re.findall(r"^(\w+)\n((?:    .*\n?)+)", parts.get("Parameters", ""), re.MULTILINE))
-    shared = {title: group for title, group in GROUPS.items() if group.keys() <= described.keys()}
-    usual = {name: option.python_help or option.help for group in shared.values() for name, option in group.items()}
-    rows = [(f"`{name}`", text) for name, text in described.items() if text.strip() != usual.get(name)]
+    meanings = dict(re.findall(r"^(\w+)\n((?:    .*\n?)+)", parts.get("Parameters", ""), re.MULTILINE))
+    parameters = inspect.signature(function).parameters.values()
+    shared = {each.name for each in parameters if each.name in SHARED and each.kind is each.KEYWORD_ONLY}
+    if name == "llm.connect":  # its `name` and `parallel` are not a load's
+        shared = set()
+    own = {
+        name: text
+        for name, text in meanings.items()
+        if name not in shared or text.strip() not in wordings(SHARED[name])
+    }
     return [
         f"#### `{name}`",
-        f"```python\n{signature(name, function)}\n```",
-        summary + taking(shared),
-        table(["Parameter", "Meaning"], rows) if rows else "",
+        f"```python\n{signature(name, function, shared)}\n```",
+        summary + taking(shared, lambda name: f"`{name}`"),
+        described((f"`{name}`", text) for name, text in own.items()),
         f"Returns: {parts['Returns']}" if "Returns" in parts else "",
         f"```pycon\n{parts['Examples']}\n```" if "Examples" in parts else "",
     ]
@@ -87,10 +110,20 @@ def members(kind, instance):
         (f"`{name}`", inspect.getdoc(member)) for name, member in public.items() if isinstance(member, property)
     ]
     if attributes:
-        yield table(["Attribute", "Meaning"], attributes)
+        yield described(attributes)
     for name, member in public.items():
         if not isinstance(member, property):
             yield from call(f"{instance}.{name}", member)
+
+
+def flag_of(option):
+    return f"`{option.flag}{f', --no-{option.name}' * option.negatable}{f' {option.metavar}'.rstrip()}`"
+
+
+def meaning_of(option):
+    if option.name in OTHERWISE_IN_PYTHON:
+        return f"{option.help} In Python, `{option.name}`: {option.python_help}"
+    return option.help
 
 
 def reference():
@@ -98,24 +131,23 @@ def reference():
         "# Reference",
         NOTICE,
         "This is the public interface; the package's submodules are not part of it.",
-        "A flag is its Python keyword with hyphens: `--max-tokens` is `max_tokens=`.",
+        "A flag is its Python keyword with hyphens: `--max-tokens` is `max_tokens=`. The options that several "
+        "calls share come first, and `llm.load?` or Tab shows their types.",
     ]
     for title, group in GROUPS.items():
-        rows = [
-            (f"`{o.flag}{f', --no-{o.name}' * o.negatable}{f' {o.metavar}'.rstrip()}`", o.help) for o in group.values()
-        ]
-        parts += [f"## {title.capitalize()}", table(["Option", "Meaning"], rows)]
+        rows = [(flag_of(option), meaning_of(option)) for option in group.values()]
+        parts += [f"## {title.capitalize()}", described(rows)]
     parts += [
         "## Magics",
-        "`%config LLMMagics` sets `default_model`, the notebook's `checkpoint`, and defaults in `load_options` and "
-        "`chat_options`.",
+        "`%config LLMMagics` sets `default_model`, `checkpoint`, `replay_only`, and the magics' defaults in "
+        "`load_options` and `chat_options`.",
     ]
     parts += [part for build in PARSERS.values() for part in command(build())]
     public = {name: getattr(llm, name) for name in llm.__all__}
     parts += [
         "## Python",
         "The examples assume `import jupyter_llm as llm`, and that `model` is the quick start's. A keyword that is "
-        "`None` has its default. In a notebook, `llm.load?` shows the same text.",
+        "`None` has its default.",
         "### Functions",
     ]
     parts += [part for name, f in public.items() if inspect.isfunction(f) for part in call(f"llm.{name}", f)]
@@ -131,12 +163,15 @@ def reference():
 
 
 def findings():
-    rows = [(f"`{name}`", cause.severity, cause.summary, cause.fix) for name, cause in CAUSES.items()]
     lead = (
         "A finding has an `id`, a `severity`, a `summary`, `evidence` and a `fix`. These are the ids, with their "
-        "usual wording."
+        "usual cause and fix."
     )
-    return ["# Findings", NOTICE, lead, table(["Id", "Severity", "Cause", "Fix"], rows)]
+    parts = ["# Findings", NOTICE, lead]
+    for severity in SEVERITIES:
+        rows = [(f"`{name}`", f"{c.summary} {c.fix}") for name, c in CAUSES.items() if c.severity == severity]
+        parts += [f"## Usually `{severity}`", described(rows)]
+    return parts
 
 
 def pages():
