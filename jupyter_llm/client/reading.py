@@ -24,7 +24,8 @@ def read(path: str | os.PathLike[str], *, encoding: str | None = None) -> str:
 
     Examples
     --------
-    >>> _ = pathlib.Path("page.html").write_text("<h1>Tea</h1><script>track()</script><p>It is hot.</p>")
+    >>> from pathlib import Path
+    >>> _ = Path("page.html").write_text("<h1>Tea</h1><script>track()</script><p>It is hot.</p>")
     >>> llm.read("page.html")
     '# Tea\\n\\nIt is hot.'
     """

@@ -31,9 +31,11 @@ DECLARED = {
     "Model.next_tokens": options.SHAPING,
     "Model.embed": options.EMBED,
     "Model.rerank": options.RERANK,
+    "Model.match": options.MATCH,
+    "Model.summarize": options.SUMMARIZE,
     "Conversation.chat": options.TURN,
 }
-OTHERS = ["ps", "models", "devices", "inspect", "doctor", "remove"]
+OTHERS = ["ps", "models", "devices", "inspect", "doctor", "remove", "read"]
 OTHERS += [f"Model.{name}" for name in ("tokenize", "score", "conversation")]
 
 
@@ -46,7 +48,9 @@ def test_keywords_are_the_declared_options(name):
     parameters = inspect.signature(public(name)).parameters
     keywords = [p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY or p.name in DECLARED[name]]
     if name in ("Model.embed", "Model.rerank"):
-        keywords.remove("truncate")  # which has no flag, and so no declaration
+        keywords = [k for k in keywords if k not in ("truncate", "allow_unknown")]  # no flag, and so no declaration
+    if name == "Model.match":
+        keywords.remove("judge")
     assert keywords == list(DECLARED[name])
     assert all(parameters[keyword].default is None for keyword in keywords)
     assert all(p.kind is not p.VAR_KEYWORD for p in parameters.values())
@@ -72,7 +76,8 @@ def test_the_wire_and_the_help_agree_with_the_declarations():
         assert default is None or f"Default: {default:g}" in options.SAMPLING[name].help
 
 
-def test_the_examples_give_what_they_show(smol):
+def test_the_examples_give_what_they_show(smol, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner()
     with gateway() as server:
         for name in [*DECLARED, *OTHERS]:

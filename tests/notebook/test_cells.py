@@ -258,8 +258,9 @@ def test_the_default_model_is_of_the_kind_needed(kernel, embedder_path):
     assert kernel.complete("%%chat ") == ["%%chat echo"]
     assert "%llm_unload vectors" in kernel.complete("%llm_unload v")
     kernel.ok("%llm_unload echo")
-    for line in ("%%chat", "%%llm_map df --out rows", "%%llm_tokens --score"):
+    for line in ("%%chat", "%%llm_tokens --score"):
         assert "only for embedding or reranking: vectors" in kernel.run(f"{line}\nq").traceback
+    assert "choices" in kernel.run("%%llm_map df --out rows\nrow {{a}}").traceback  # which an embedder can give
     assert "Unloaded vectors" in kernel.ok("%llm_unload").shown()
 
 

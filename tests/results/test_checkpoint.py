@@ -162,7 +162,7 @@ def test_rows_are_computed_again_only_for_what_they_lack_or_on_request(tiny, fil
 
     def computed(**options):
         sent.clear()
-        tiny.map(["a", "b", "a"], choices=["x", "y"], checkpoint=file, **options)
+        tiny.map(["a", "b", "a"], choices=["x", "y"], describe=False, checkpoint=file, **options)
         return len(sent)
 
     assert [computed(), computed(details=True), computed(calibrate=True), computed()] == [2, 2, 0, 0]

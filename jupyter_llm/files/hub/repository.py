@@ -156,13 +156,13 @@ def _vet_checkpoint(repo: str, files: list[str], quant: str | None) -> Path:
     config = checkpoint.read_config(folder, repo)
     if "tokenizer.json" not in files:
         raise checkpoint.refuse("it lacks tokenizer.json")
-    download(repo, "tokenizer.json")
-    checkpoint.check_tokenizer(folder, config)
     if checkpoint.needs_pooling_file(config):
         for name in (checkpoint.POOLING, "modules.json"):
             if name in files:
                 download(repo, name)
         checkpoint.read_pooling(folder)
+    download(repo, "tokenizer.json")  # last, as it can be megabytes
+    checkpoint.check_tokenizer(folder, config)
     return folder
 
 

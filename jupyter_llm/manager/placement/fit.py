@@ -38,9 +38,7 @@ class Shape:
     parallel: int
     layers: int  # so many are offloaded; the CPU keeps the first ones
     experts_from: int = 0  # the experts of the layers before this one stay in RAM
-    companions: bool = (
-        False  # its projector and its draft are offloaded, to the first device if that is a card of this machine
-    )
+    companions: bool = False  # its projector and its draft go to the first device, if that is a card of this machine
 
 
 @dataclass(frozen=True)

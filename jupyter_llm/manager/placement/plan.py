@@ -232,6 +232,8 @@ class Planner:
         offloaded = choice.offloads_companions
         companions = self._model.companions_memory(layout.ctx, layout.parallel, offloaded=offloaded)
         computes[0 if offloaded else -1] += companions.compute
+        if offloaded:
+            computes[-1] += self._model.left_in_ram_by_companions(layout.ctx, layout.parallel).compute
         memory = [replace(device, compute=size) for device, size in zip(choice.memory, computes, strict=True)]
         growth = max(further.on(buffer, "").compute - report.on(buffer, "").compute for buffer in buffers)
         excess = max(after.compute - before.compute for before, after in zip(choice.memory, memory, strict=True))
