@@ -230,10 +230,13 @@ class Planner:
         buffers = [*(offload.buffer for offload in layout.offloads), ""]
         computes = [report.on(buffer, "").compute for buffer in buffers]
         offloaded = choice.offloads_companions
-        companions = self._model.companions_memory(layout.ctx, layout.parallel, offloaded=offloaded)
-        computes[0 if offloaded else -1] += companions.compute
-        if offloaded:
-            computes[-1] += self._model.left_in_ram_by_companions(layout.ctx, layout.parallel).compute
+        if self._model.projector:
+            computes[0 if offloaded else -1] += self._model.projector.size(offloaded=offloaded).compute
+        if self._draft:
+            version = [self._version, self._draft.stamps()]
+            (log,) = dry_run(self._draft.describe(), self._layout(choice).of_draft(), [layout.ctx], version)["contexts"]
+            of_draft = read_memory(log)
+            computes = [size + of_draft.on(buffer, "").compute for size, buffer in zip(computes, buffers, strict=True)]
         memory = [replace(device, compute=size) for device, size in zip(choice.memory, computes, strict=True)]
         growth = max(further.on(buffer, "").compute - report.on(buffer, "").compute for buffer in buffers)
         excess = max(after.compute - before.compute for before, after in zip(choice.memory, memory, strict=True))
