@@ -61,11 +61,11 @@ def _chat(arguments: argparse.Namespace) -> int:
     """Chat with a model: one answer to PROMPT, to standard input or to both, or a conversation in a terminal."""
     chosen = {name: value for name, value in arguments.options.items() if name in options.CHAT}
     checked = options.CallOptions.checked(chosen)
-    documents = read_documents(checked)  # now, so that a bad file does not cost a load
+    documents = read_documents(checked) if checked.files else []  # now, so that a bad file does not cost a load
     images = read_images(checked.images or [])
     question = " ".join(arguments.prompt)
     is_one_answer = bool(question) or not sys.stdin.isatty()
-    piped = _piped(beside_a_prompt=bool(question))
+    piped = _piped(checked.encoding, beside_a_prompt=bool(question))
     if piped and question:
         documents.append(piped)
     elif piped:
@@ -75,7 +75,7 @@ def _chat(arguments: argparse.Namespace) -> int:
     for found in (*findings_of(documents), *model.findings):
         _say(Callout(found).text())
     conversation = model.conversation(checked.system)
-    turn = dataclasses.replace(checked, system=None, files=None, images=None).named()
+    turn = dataclasses.replace(checked, system=None, files=None, encoding=None, images=None).named()
 
     def answer(prompt: str) -> None:
         if not prompt.strip():
@@ -106,7 +106,7 @@ def _chat(arguments: argparse.Namespace) -> int:
             _say(problem)
 
 
-def _piped(*, beside_a_prompt: bool) -> Document | None:
+def _piped(encoding: str | None, *, beside_a_prompt: bool) -> Document | None:
     """A caller that never closes its end would keep this waiting, so after a moment it says what it waits for."""
     if not sys.stdin or sys.stdin.isatty():
         return None
@@ -120,7 +120,7 @@ def _piped(*, beside_a_prompt: bool) -> Document | None:
         raise invalid(f"Standard input has over {format_size(MAX_FILE)}.", "Send a part of it.")
     if not data.strip():
         return None
-    return document_of("standard input", data)
+    return document_of("standard input", data, encoding)
 
 
 def _stop(arguments: argparse.Namespace) -> int:

@@ -28,6 +28,14 @@ def test_a_pipe_and_a_file_go_with_the_prompt(smol_path, tmp_path):
     assert "`note.txt`" in missing.stderr
 
 
+def test_an_encoding_is_for_a_file_and_for_a_pipe(smol_path, tmp_path):
+    (tmp_path / "note.txt").write_text("The password is tulip.", encoding="cp500")
+    question = ["What is the password?", "--temperature", "0", "--max-tokens", "20", "--encoding", "cp500"]
+    assert "tulip" in cli("chat", smol_path, *question, "--file", tmp_path / "note.txt").stdout.lower()
+    question[-1] = "utf-7"
+    assert "tulip" in cli("chat", smol_path, *question, input="The password is +AHQAdQBsAGkAcA-.").stdout.lower()
+
+
 def test_reports_are_json(tiny_path):
     assert json.loads(cli("plan", tiny_path, "--json", "--ctx", "512").stdout)["total_layers"] == 7
     assert json.loads(cli("inspect", tiny_path, "--json").stdout)["architecture"] == "llama"

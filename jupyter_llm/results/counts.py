@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 
 from ..backends.base import Backend
 from ..core.findings import LLMError
@@ -13,12 +14,17 @@ from .records import StoredCounts
 from .store import Checkpoint, Store
 from .stream import call
 
-_BYTES_A_TOKEN = 3  # few, for a server whose tokenizer cannot be asked
+_BYTES_A_TOKEN = 3  # fewer than in any language that a model is trained on
+
+
+def estimate_tokens(texts: list[str]) -> list[int]:
+    """For a server, whose tokenizer cannot be asked."""
+    return [math.ceil(len(text.encode(errors="replace")) / _BYTES_A_TOKEN) for text in texts]
 
 
 def count_tokens(backend: Backend, checkpoint: Checkpoint | None, texts: list[str]) -> list[int]:
     if backend.info.is_remote:
-        return [len(text.encode(errors="replace")) // _BYTES_A_TOKEN + 1 for text in texts]
+        return estimate_tokens(texts)
     store = Store(backend, checkpoint)
     key = digest(["counts", texts], 32)
     stored = store.find([key], StoredCounts).get(key)

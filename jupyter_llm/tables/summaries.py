@@ -15,6 +15,7 @@ from ..core.options import CallOptions, MapOptions, SummaryOptions
 from ..prompts.documents.folders import names_a_file, paths_in, read_all
 from ..prompts.splitting import split
 from ..results.batch import Stage, run_stages
+from ..results.counts import estimate_tokens
 from ..results.embedding import texts_of
 from ..results.passages import PassageCutter
 from ..results.store import Store, checkpoint_for
@@ -29,7 +30,6 @@ _SHRINKS_BY = 5  # at the least, at each step
 _FOR_THE_TEMPLATE = 150
 _LEAST_PART = 100
 _ASSUMED_CONTEXT = 4096  # of a server that does not say
-_BYTES_A_TOKEN = 3  # fewer than in any language that a model is trained on
 _OF_A_PART = "Summarize the text above in a few sentences. Keep the most important facts, names and numbers."
 _OF_THE_WHOLE = "Summarize the text above."
 _OF_SUMMARIES = "Above are notes on the parts of one text, in order. Combine all of them into one summary of the whole."
@@ -47,10 +47,9 @@ class Summaries:
             raise error("unsupported", "An embedding model cannot summarise.", fix="Load a chat model.")
         context = status.context or _ASSUMED_CONTEXT
         self._longest = named.max_tokens or min(_LONGEST_SUMMARY, context // 4)
-        asking = _estimated([f"{named.instruction or ''}{named.system or backend.info.defaults.options.system or ''}"])[
-            0
-        ]
-        room = context - self._longest - asking - _FOR_THE_TEMPLATE
+        system = named.system or backend.info.defaults.options.system
+        instructions = sum(estimate_tokens([named.instruction or "", system or ""]))
+        room = context - self._longest - instructions - _FOR_THE_TEMPLATE
         self._cutter.tokens = min(_LONGEST_PART, room, context // 2)
         if self._cutter.tokens < _LEAST_PART:
             summary = (
@@ -95,7 +94,7 @@ class Summaries:
 
     def _parts(self, text: str) -> list[str]:
         if self._backend.info.is_remote:
-            return [text[start:end] for start, end in split(text, _estimated, self._cutter.tokens, 0)]
+            return [text[start:end] for start, end in split(text, estimate_tokens, self._cutter.tokens, 0)]
         return [text[start:end] for start, end in self._cutter.spans(text)]
 
     def _map(self, texts: Iterable[str], task: str, max_tokens: int, name: str) -> ChatMap:
@@ -123,10 +122,6 @@ class Summaries:
                 )
         self.findings += run.report.notices
         return [answer.text.strip() for answer in run.answers if answer]
-
-
-def _estimated(texts: list[str]) -> list[int]:
-    return [-(-len(text.encode(errors="replace")) // _BYTES_A_TOKEN) for text in texts]
 
 
 def summarize(backend: Backend, source: Any, named: SummaryOptions) -> tuple[Any, list[Finding]]:

@@ -133,9 +133,8 @@ class LLMMagics(Magics):
     @_magic("%llm_connect")
     def _connect(self, arguments: argparse.Namespace, cell: str) -> None:
         variable = arguments.api_key_env
-        if (
-            variable and variable not in os.environ and not replay.is_replay_only()
-        ):  # not echoed: it may be the key itself
+        if variable and variable not in os.environ and not replay.is_replay_only():
+            # It is not echoed: it may be the key itself.
             raise invalid("The variable in `--api-key-env` is not set.", "Give its name, not its value.")
         key = os.environ.get(variable) if variable else None
         self._show(self._session.connect(arguments.url, key, arguments.options), arguments)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...core.findings import Finding
+from ...core.findings import Finding, LLMError, invalid
 from ...core.units import shorten
 from ..messages import check_length
 
@@ -25,6 +25,10 @@ class Document:
     text: str
     findings: tuple[Finding, ...] = ()
     parts: Sequence[Part] = ()  # none in plain text, which is cited by its lines
+
+
+def password_error(name: str) -> LLMError:
+    return invalid(f"{name} is protected by a password.", "Save a copy without one.")
 
 
 def of_parts(name: str, parts: Iterable[Part]) -> Document:

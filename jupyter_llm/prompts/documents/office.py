@@ -12,7 +12,7 @@ import anydoc
 
 from ...core.findings import invalid
 from ...core.units import MIB, format_size
-from .document import Document, Part, of_markdown
+from .document import Document, Part, of_markdown, password_error
 from .sheets import read_xls, read_xlsx
 from .slides import read_odp, read_pptx
 
@@ -36,7 +36,7 @@ def read_office(name: str, data: bytes) -> Document | None:
         return read_xlsx(name, data) if members else read_xls(name, data)
     if kind is None:
         if "EncryptedPackage".encode("utf-16-le") in data:
-            raise invalid(f"{name} is protected by a password.", "Save a copy without one.")
+            raise password_error(name)
         return None
     document = of_markdown(name, _markdown(name, data))
     if kind in ("ods", "xlsx"):
@@ -60,7 +60,7 @@ def _markdown(name: str, data: bytes) -> str:
     try:
         text = anydoc.to_markdown_bytes(data)
     except anydoc.EncryptedError:
-        raise invalid(f"{name} is protected by a password.", "Save a copy without one.") from None
+        raise password_error(name) from None
     except anydoc.ResourceLimitError as problem:
         raise invalid(f"{name} is past a limit: {problem}.", "Save a part of it.") from None
     return _ESCAPED.sub(r"\1", _ANCHOR.sub("", text))  # it is for a model and for searching, not for showing

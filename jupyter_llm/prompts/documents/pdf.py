@@ -12,7 +12,7 @@ import pypdf
 
 from ...core.findings import error, finding, invalid
 from ...core.units import count, shorten
-from .document import Document, Part, of_parts
+from .document import Document, Part, of_parts, password_error
 
 MAX_PAGES = 2000
 _LEAST_TABLE_ROWS = 3
@@ -24,7 +24,7 @@ def read_pdf(name: str, data: bytes) -> Document:
         pages = pypdf.PdfReader(io.BytesIO(data)).pages
         total = len(pages)
     except pypdf.errors.FileNotDecryptedError:
-        raise invalid(f"{name} is protected by a password.", "Save a copy without one.") from None
+        raise password_error(name) from None
     if total > MAX_PAGES:
         raise invalid(f"{name} has {total:,} pages; the limit is {MAX_PAGES:,}.", "Attach some.")
     document = of_parts(name, (Part(f"page {number}", _text(page)) for number, page in enumerate(pages, 1)))

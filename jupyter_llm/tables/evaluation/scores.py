@@ -14,7 +14,7 @@ from ...views.pictures import Intervals, Matrix
 from ...views.viewable import Viewable, blocks_of
 from ..outputs.columns import make_column, make_frame
 from ..statistics import cohens_kappa, sign_test, wilson_interval
-from .shares import estimate_shares, label_of_a_gap, tally_of, with_picture
+from .shares import estimate_shares, label_of_a_gap, tally_of_column, with_picture
 
 NO_ANSWER = "(no answer)"
 _MISTAKES_SHOWN = 5
@@ -89,7 +89,7 @@ class PromptScore(Viewable):
 
         `labels` is the whole table's column, mapped with this prompt. The judged rows must be a random sample.
         """
-        tally = tally_of(labels, self._labels, are_choices="label_mass" in self.results.columns)
+        tally = tally_of_column(labels, self._labels, are_choices="label_mass" in self.results.columns)
         estimates = estimate_shares(self._labels, tally, self._pairs(label_of_a_gap(self._labels)))
         columns = {
             name: make_column(self._library, name, list(values), {float})

@@ -24,7 +24,7 @@ def label_of_a_gap(labels: list[str]) -> str:
     return "None" if "None" in labels else NONE
 
 
-def tally_of(column: Any, labels: list[str], *, are_choices: bool) -> Counter[str]:
+def tally_of_column(column: Any, labels: list[str], *, are_choices: bool) -> Counter[str]:
     """How many rows the model gave each label."""
     fix = "Give the one column that `map` made of the whole table, with the same prompt and options."
     if is_dask(column):
