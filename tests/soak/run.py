@@ -123,7 +123,7 @@ def soak(operations, seed, world, folder, *, fills):
             )
 
     eventually(lambda: not any(map(ours, psutil.process_iter())), 90)
-    left = [name for name in os.listdir(runtime) if not re.fullmatch(r"(registry|planning|replicas-\w+)\.lock", name)]
+    left = [name for name in os.listdir(runtime) if not re.fullmatch(r"(registry|planning|replicas)\.lock", name)]
     assert not llm.ps(), left
     assert not left, left
     return tally
