@@ -30,9 +30,10 @@ _SHRINKS_BY = 5  # at the least, at each step
 _FOR_THE_TEMPLATE = 150
 _LEAST_PART = 100
 _ASSUMED_CONTEXT = 4096  # of a server that does not say
-_OF_A_PART = "Summarize the text above in a few sentences. Keep the most important facts, names and numbers."
+# Asked to summarise a part, a small model copies its start until it is cut, and the rest is lost.
+_OF_A_PART = "What is the text above about? Answer in at most three short sentences that cover all of its topics."
 _OF_THE_WHOLE = "Summarize the text above."
-_OF_SUMMARIES = "Above are notes on the parts of one text, in order. Combine all of them into one summary of the whole."
+_OF_SUMMARIES = "Above are notes on the parts of one text, in order. Write one short summary that covers all of them."
 
 
 class Summaries:
