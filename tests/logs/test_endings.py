@@ -30,6 +30,8 @@ ROUTINE = [
     "1.10.000.000 W srv          stop: cancel task, id_task = 7",
     "1.10.000.000 I srv  update_slots: all slots are idle",
     "srv    operator(): operator(): cleaning up before exit...",
+    "0.05.275.290 D que  process_new_: terminate",
+    "0.00.455.354 I srv          init: preserve_reasoning kwarg: not supported by template",
     "ggml_metal_free: deallocating",
     "systemd[1]: ollama.service: Deactivated successfully.",
     'INFO:     127.0.0.1:50000 - "GET /v1/models HTTP/1.1" 200 OK',

@@ -54,6 +54,7 @@ PHRASES = r"""
     purging slot
     security: [^"]*
     see http
+    \w+ kwarg: not supported by template
     matches expectation of
     \| +(?:memory breakdown|- ).*
     Chat format: .*
@@ -68,6 +69,7 @@ PHRASES = r"""
 LINES = r"""
     [\s.=*#'`~+|{}\[\],>-]*
     \^C
+    (?:[\d.]+ D )?que +\w+: terminate
     \[GIN\] [^|]*\| *(?:[123]\d\d|404|499) \|[^|]*\|[^|]*\| *[A-Z]+ +"[^"]*"
     \[GIN-debug\] .*
     INFO: +\S+ - "[A-Z]+ [^"]*" (?:[123]\d\d|404)[\w ]*
