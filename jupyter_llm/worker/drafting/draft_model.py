@@ -57,9 +57,7 @@ class DraftModel:
         except PoolError:
             self._scheduler.forget()
             return {}
-        if self.engine.window:
-            for slot in self._cache.slots:
-                slot.earliest = self.engine.earliest(slot.id)
+        self._cache.note_earliest(self.engine.earliest)
         last_rows = {chunk.seq: its_rows[-1] for chunk, its_rows in zip(step.chunks, rows, strict=True) if its_rows}
         written = {}
         for task, guesser in guessers.items():

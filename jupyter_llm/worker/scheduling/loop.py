@@ -268,9 +268,7 @@ class Loop:
             looking.result()
 
     def _apply(self, step: Step[Chunk], rows: list[range]) -> StepCounts:
-        if self._engine.window:
-            for slot in self._cache.slots:
-                slot.earliest = self._engine.earliest(slot.id)
+        self._cache.note_earliest(self._engine.earliest)
         read = sum(len(chunk.tokens) for chunk in step.chunks if not chunk.seq.answering)
         written = 0
         for chunk, logit_rows in zip(step.chunks, rows, strict=True):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ class Slot(Key):
     in_use: bool = False
     retention: Retention = Retention.ROW
     used_at: int = 0
-    earliest: int = 0  # the first position that a sliding window still holds; the loop keeps it current
+    earliest: int = 0  # the first position that a sliding window still holds
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,12 @@ class PrefixCache:
                 source = slot
                 best = (length, continues_in_place)
         return Match(source, best[0], longest)
+
+    def note_earliest(self, earliest_of: Callable[[int], int]) -> None:
+        """After a step, in which a sliding window may have forgotten the start of any slot."""
+        if self.window:
+            for slot in self.slots:
+                slot.earliest = earliest_of(slot.id)
 
     def can_resume_at(self, slot: Slot, length: int) -> bool:
         if length == len(slot.tokens):
